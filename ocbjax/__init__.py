@@ -1,0 +1,44 @@
+"""Offline contextual bandits in JAX: certified policies from logs, and recommenders over millions of items.
+
+The public names are those in this `__all__` and in the `__all__` of each module that it lists.
+"""
+
+import importlib.metadata
+
+from ocbjax import datasets, estimators, gradients, intervals, models, objectives, policies, retrieval
+from ocbjax.certificate import Certificate
+from ocbjax.logs import Batch, Logs
+from ocbjax.rewards import Reward
+from ocbjax.training import Trained, train
+from ocbjax.workflows.certify import certify
+from ocbjax.workflows.evaluate import Report, evaluate
+from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.learn import Learned, learn
+from ocbjax.workflows.recommender import LearnedRecommender, learn_recommender
+
+__version__ = importlib.metadata.version("ocbjax")
+
+__all__ = [
+    "Batch",
+    "Certificate",
+    "Holdout",
+    "Learned",
+    "LearnedRecommender",
+    "Logs",
+    "Report",
+    "Reward",
+    "Trained",
+    "certify",
+    "datasets",
+    "estimators",
+    "evaluate",
+    "gradients",
+    "intervals",
+    "learn",
+    "learn_recommender",
+    "models",
+    "objectives",
+    "policies",
+    "retrieval",
+    "train",
+]

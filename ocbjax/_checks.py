@@ -1,0 +1,104 @@
+"""Checks of values on the host, made once where data enters."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def numeric(name: str, values: ArrayLike, *, ndim: int) -> NDArray[Any]:
+    """`values` as an array of real numbers with `ndim` axes. It may share the caller's memory."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.ndim != ndim:
+        got = f"shape {array.shape}" if array.ndim else f"a {type(values).__name__}"
+        raise ValueError(f"{name} must be a dense {ndim}-dimensional array, got {got}")
+    if array.dtype.kind in "biuf":
+        return array
+    if np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin
+        return array.astype(np.float32)
+    cells = np.asarray(values, dtype=object)
+    is_number = np.vectorize(lambda cell: isinstance(cell, numbers.Real | np.bool_), otypes=[bool])
+    require(name, cells, is_number(cells), "must hold numbers")
+    return cells.astype(np.float64)
+
+
+def require(name: str, values: NDArray[Any], valid: NDArray[np.bool_], rule: str) -> None:
+    """Raise a ValueError that names the first entry of `values` that is not `valid`."""
+    if valid.all():
+        return
+    where = np.unravel_index(np.argmin(valid), valid.shape)
+    place = f"row {where[0]}" + (f", column {where[1]}" if len(where) > 1 else "")
+    value = values[where]
+    shown = repr(str(value)) if isinstance(value, str) else str(value)
+    raise ValueError(f"{name} {rule}, but {place} is {shown}")
+
+
+def finite_matrix(name: str, values: ArrayLike) -> NDArray[Any]:
+    """A matrix whose entries are finite, in float32 too."""
+    array = numeric(name, values, ndim=2)
+    largest = np.finfo(np.float32).max
+    # The extremes carry any NaN, so the clean case needs no second array of this size.
+    if array.size and not (-largest <= array.min() and array.max() <= largest):
+        require(name, array, np.abs(array) <= largest, "must be finite (in float32)")
+    return array
+
+
+def ids(name: str, values: ArrayLike, *, ndim: int, low: int, count: int) -> NDArray[np.int32]:
+    """Whole numbers from `low` to `count - 1`: JAX would read any other index without complaint."""
+    array = numeric(name, values, ndim=ndim)
+    valid = (array >= low) & (array < count)
+    if array.dtype.kind == "f":
+        valid &= array == np.floor(array)
+    require(name, array, valid, f"must be a whole number from {low} to {count - 1}")
+    return array.astype(np.int32)
+
+
+def probabilities(name: str, values: ArrayLike, *, ndim: int) -> NDArray[Any]:
+    """A vector of probabilities, or a matrix with one distribution in each row."""
+    array = numeric(name, values, ndim=ndim)
+    require(name, array, (array >= 0) & (array <= 1), "must be in [0, 1]")
+    if ndim == 2:
+        total = array.sum(axis=1, dtype=np.float64)
+        require(f"the sum of each row of {name}", total, np.abs(total - 1) <= 1e-3, "must be 1")
+    return array
+
+
+def same_rows(name: str, rows: int, other: str, other_rows: int) -> None:
+    if rows != other_rows:
+        lacking = name if rows < other_rows else other
+        raise ValueError(
+            f"{name} has {rows} rows but {other} has {other_rows}: "
+            f"row {min(rows, other_rows)} is missing from {lacking}"
+        )
+
+
+def count(name: str, value: Any, *, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def fraction(name: str, value: float, *, closed: bool = False) -> None:
+    if not (0 <= value <= 1 if closed else 0 < value < 1):
+        raise ValueError(f"{name} must be in {'[0, 1]' if closed else '(0, 1)'}, got {value!r}")
+
+
+def positive(name: str, value: float) -> None:
+    if not 0 < value < np.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+
+
+def maps_to(name: str, model: Any, n_features: int, n_outputs: int) -> None:
+    """Check the shapes of a user's model without running it."""
+    wanted = f"{name} must map [n, {n_features}] to [n, {n_outputs}]"
+    try:
+        output = jax.eval_shape(lambda model, rows: model(rows), model, np.zeros((3, n_features), np.float32))
+    except TypeError as error:
+        raise ValueError(f"{wanted}, but it failed on such input: {error}") from error
+    if output.shape != (3, n_outputs):
+        raise ValueError(f"{wanted}, but gave {output.shape} for 3 rows")

@@ -1,0 +1,80 @@
+"""Bandit logs made from supervised data, where the true value of any policy is known."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.logs import Logs
+
+__all__ = ["supervised_to_bandit", "true_value"]
+
+
+def supervised_to_bandit(
+    context: ArrayLike, labels: ArrayLike, *, logger: Any = None, replays: int = 1, seed: int = 0
+) -> Logs:
+    """Let a logger guess one label for each example, and reward it with 1 if the example has it.
+
+    Source: Sakhi (2023), section 4.6.
+
+    Args:
+        context: [n, features].
+        labels: [n] class ids from 0 (multi-class), or [n, K] zeros and ones (multi-label).
+        logger: a policy with `probs`, or its probabilities [n, K]; by default uniform. It must not
+            have been fitted on these examples.
+        replays: how often each example is played. Its rows then form a group, as the bounds require.
+        seed: fixes the logger's draws.
+
+    >>> supervised_to_bandit([[0.1], [0.7], [0.9]], [0, 2, 1], replays=4)
+    Logs(rows=12, features=1, n_actions=3, reward_range=(0.0, 1.0), grouped=True)
+    """
+    context, rewards, probs = _checked(context, labels, logger)
+    example = np.tile(np.arange(len(context)), _checks.count("replays", replays))
+    probs = probs[example]
+    with np.errstate(divide="ignore"):
+        action = (np.log(probs) + np.random.default_rng(seed).gumbel(size=probs.shape)).argmax(axis=1)
+    return Logs(
+        context=context[example],
+        action=action,
+        reward=rewards[example, action],
+        propensity=probs[np.arange(len(probs)), action],
+        n_actions=probs.shape[1],
+        group=example if replays > 1 else None,
+        logging_probs=probs,
+    )
+
+
+def true_value(policy: Any, context: ArrayLike, labels: ArrayLike) -> float:
+    """A policy's expected reward on labelled examples. The arguments are `supervised_to_bandit`'s."""
+    _, rewards, probs = _checked(context, labels, policy)
+    return float((probs * rewards).sum(axis=1).mean())
+
+
+def _checked(
+    context: ArrayLike, labels: ArrayLike, policy: Any
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.float64]]:
+    """The context, and every action's reward [n, K] and probability [n, K]."""
+    context = _checks.finite_matrix("context", context)
+    if len(context) == 0:
+        raise ValueError("context has no rows")
+    if policy is None:
+        rewards = _rewards(labels, None)
+        probs = np.full(rewards.shape, 1 / rewards.shape[1])
+    else:
+        given = policy.probs(context) if hasattr(policy, "probs") else policy
+        probs = _checks.probabilities("the policy's probabilities", given, ndim=2).astype(np.float64)
+        _checks.same_rows("the policy's probabilities", len(probs), "context", len(context))
+        rewards = _rewards(labels, probs.shape[1])
+    _checks.same_rows("labels", len(rewards), "context", len(context))
+    return context, rewards, probs / probs.sum(axis=1, keepdims=True)
+
+
+def _rewards(labels: ArrayLike, n_actions: int | None) -> NDArray[np.bool_]:
+    if np.ndim(labels) == 1:
+        classes = _checks.ids("labels", labels, ndim=1, low=0, count=n_actions or np.iinfo(np.int32).max)
+        return classes[:, None] == np.arange(n_actions or classes.max(initial=0) + 1)
+    rewards = _checks.ids("labels", labels, ndim=2, low=0, count=2).astype(bool)
+    if n_actions not in (None, rewards.shape[1]):
+        raise ValueError(f"labels has {rewards.shape[1]} columns but the policy has {n_actions} actions")
+    return rewards

@@ -1,0 +1,78 @@
+"""Finite-sample bounds on a mean."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+__all__ = ["betting_lower"]
+
+_FRACTIONS = (0.9, 0.75, *(2.0**-power for power in range(1, 15)))
+# The bound is sought between exp(-_LOG_RANGE) times the sample mean and the sample mean.
+_LOG_RANGE = 64.0
+_BISECTIONS = 40
+
+
+@jax.jit
+def betting_lower(
+    terms: ArrayLike, *, delta: ArrayLike, sizes: ArrayLike | None = None, max_size: ArrayLike | None = None
+) -> Array:
+    """A lower bound on the mean of iid non-negative terms, which holds with probability 1 - delta.
+
+    A gambler stakes a fraction f of their wealth on each term exceeding m, for 16 fractions from 0.9
+    down to 2^-14. At the true mean the game is fair, so the bound is the largest m at which
+
+        mean over f of prod_i (1 + f (X_i / m - 1)) >= 1 / delta,
+
+    or 0 if there is none. The terms need no upper limit. For groups the factor is
+    1 + f (S_g / m - n_g) / M, and the bound is on E[S] / E[n], the mean of a row.
+    Source: Ville's inequality, as used by Waudby-Smith and Ramdas (2024).
+
+    Args:
+        terms: [n], the X_i or, for groups, each group's sum S_g.
+        delta: the probability of failure.
+        sizes: [n], the number of rows n_g in each group.
+        max_size: M, a limit on the sizes that was fixed without seeing these groups.
+
+    Returns:
+        A scalar with an exact gradient. It is NaN if a term is negative or not finite, a size
+        exceeds M, or delta is outside (0, 1).
+
+    >>> round(float(betting_lower(jnp.tile(jnp.array([0.0, 1.0]), 500), delta=0.05)), 3)
+    0.452
+    """
+    if (sizes is None) != (max_size is None):
+        raise ValueError("sizes and max_size go together: give both or neither")
+    terms = jnp.asarray(terms) * 1.0
+    sizes = jnp.ones_like(terms) if sizes is None else jnp.asarray(sizes, terms.dtype)
+    chex.assert_rank(terms, 1)
+    chex.assert_equal_shape([terms, sizes])
+    chex.assert_axis_dimension_gt(terms, 0, 0)
+    limit = jnp.asarray(1 if max_size is None else max_size, terms.dtype)
+    mean = lax.stop_gradient(terms.sum() / sizes.sum())
+    relative = terms / jnp.where(mean > 0, mean, 1)
+
+    def surplus(log_ratio: Array, relative: Array) -> Array:
+        """ln(delta * wealth) at m = mean * exp(log_ratio). It falls as m rises."""
+        gain = (relative * jnp.exp(-log_ratio) - sizes) / limit
+        log_wealth = lax.map(lambda f: jnp.log1p(f * gain).sum(), jnp.array(_FRACTIONS, terms.dtype))
+        return jax.nn.logsumexp(log_wealth) + jnp.log(delta / len(_FRACTIONS))
+
+    def bisect(halving: Array, low: Array) -> Array:
+        middle = low + (_LOG_RANGE * 0.5 ** (halving + 1)).astype(low.dtype)
+        return jnp.where(surplus(middle, lax.stop_gradient(relative)) >= 0, middle, low)
+
+    low = lax.stop_gradient(lax.fori_loop(0, _BISECTIONS, bisect, jnp.array(-_LOG_RANGE, terms.dtype)))
+    found = low > -_LOG_RANGE
+    low = jnp.where(found, low, 0)
+    # Adding a zero that carries the implicit function theorem's gradient spares the loop.
+    at_root, slope = jax.jvp(lambda log_ratio: surplus(log_ratio, relative), (low,), (jnp.ones_like(low),))
+    low -= (at_root - lax.stop_gradient(at_root)) / lax.stop_gradient(jnp.where(found, slope, 1))
+    valid = (
+        jnp.all((terms >= 0) & (sizes <= limit))
+        & jnp.isfinite(mean)
+        & jnp.greater(delta, 0)
+        & jnp.less(delta, 1)
+    )
+    return jnp.where(valid, jnp.where(found, mean * jnp.exp(low), 0), jnp.nan)

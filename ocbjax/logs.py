@@ -1,0 +1,220 @@
+"""The record of a past policy's decisions, checked once on the host."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+
+__all__ = ["Batch", "Logs"]
+
+
+class Batch(NamedTuple):
+    """Logs as a pytree of device arrays, with the row on the first axis."""
+
+    context: Array
+    action: Array
+    reward: Array
+    log_propensity: Array
+    logging_probs: Array | None = None
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Logs:
+    """What a logging policy saw, did and earned. It holds read-only copies of the arrays.
+
+    Args:
+        context: [n, features], known before the action was chosen. None means no features.
+        action: [n], ids from 0 to `n_actions - 1`.
+        reward: [n], larger being better.
+        propensity: [n], the probability in (0, 1] with which the logger chose that action.
+        log_propensity: its logarithm, in its place.
+        n_actions: the number of actions, logged or not.
+        reward_range: the least and the most that a reward could have been.
+        group: [n], numbers or text: the user or replayed context of each row. Rows of one group
+            may depend on each other, and must be in the order in which they happened.
+        logging_probs: [n, n_actions], the logger's probability of every action.
+
+    Raises:
+        ValueError: naming the field, the first bad row and its value.
+
+    >>> Logs(action=[0, 1], reward=[1, 0], propensity=[0.5, 0], n_actions=2)
+    Traceback (most recent call last):
+    ValueError: propensity must be in (0, 1], but row 1 is 0.0
+    """
+
+    context: NDArray[np.floating]
+    action: NDArray[np.int32]
+    reward: NDArray[np.float64]
+    log_propensity: NDArray[np.float64]
+    n_actions: int
+    reward_range: tuple[float, float]
+    group: NDArray[Any] | None
+    logging_probs: NDArray[np.floating] | None
+
+    def __init__(
+        self,
+        *,
+        context: ArrayLike | None = None,
+        action: ArrayLike,
+        reward: ArrayLike,
+        propensity: ArrayLike | None = None,
+        log_propensity: ArrayLike | None = None,
+        n_actions: int,
+        reward_range: tuple[float, float] = (0, 1),
+        group: ArrayLike | None = None,
+        logging_probs: ArrayLike | None = None,
+    ) -> None:
+        n_actions = _checks.count("n_actions", n_actions)
+        if n_actions > np.iinfo(np.int32).max:
+            raise ValueError(f"n_actions must be below 2^31, got {n_actions}")
+        action = _checks.ids("action", action, ndim=1, low=0, count=n_actions)
+        if len(action) == 0:
+            raise ValueError("action has no rows: logs need at least one")
+        reward_range = _checked_range(reward_range)
+        columns = {
+            "action": action,
+            "context": _floats(
+                np.zeros((len(action), 0)) if context is None else _checks.finite_matrix("context", context)
+            ),
+            "reward": _checked_reward(reward, reward_range),
+            "log_propensity": _checked_log_propensity(propensity, log_propensity),
+            "group": None if group is None else _checked_group(group),
+            "logging_probs": None
+            if logging_probs is None
+            else _floats(_checks.probabilities("logging_probs", logging_probs, ndim=2)),
+        }
+        for name, column in columns.items():
+            if column is not None:
+                given_as = "propensity" if name == "log_propensity" and propensity is not None else name
+                _checks.same_rows(given_as, len(column), "action", len(action))
+        self._set(n_actions=n_actions, reward_range=reward_range, **columns)
+        self._check_logging_probs()
+
+    @property
+    def propensity(self) -> NDArray[np.float64]:
+        return np.exp(self.log_propensity)
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __repr__(self) -> str:
+        return (
+            f"Logs(rows={len(self)}, features={self.context.shape[1]}, n_actions={self.n_actions}, "
+            f"reward_range={self.reward_range}, grouped={self.group is not None})"
+        )
+
+    def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
+        """A random `fraction` of the groups (of the rows, if there are none) and the rest.
+
+        Both parts keep the rows' order, and neither is empty.
+        """
+        _checks.fraction("fraction", fraction)
+        unit = self._units()
+        units = int(unit.max()) + 1
+        if units < 2:
+            raise ValueError(f"cannot split logs with only one {'row' if self.group is None else 'group'}")
+        # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
+        chosen = np.random.default_rng(seed).permutation(units) < np.clip(
+            round(fraction * units), 1, units - 1
+        )
+        return self._take(chosen[unit]), self._take(~chosen[unit])
+
+    def batch(self) -> Batch:
+        """All rows on the device, for `train`. Rewards keep their own units."""
+        columns = (getattr(self, name) for name in Batch._fields)
+        return Batch._make(None if column is None else jnp.asarray(column) for column in columns)
+
+    def _units(self) -> NDArray[np.intp]:
+        """The number, from 0, of the independent unit to which each row belongs."""
+        return np.arange(len(self)) if self.group is None else np.unique(self.group, return_inverse=True)[1]
+
+    def _unit_reward(self) -> NDArray[np.float64]:
+        """The rewards mapped from `reward_range` to [0, 1]."""
+        low, high = self.reward_range
+        return (self.reward - low) / (high - low)
+
+    def _take(self, rows: NDArray[np.bool_]) -> Self:
+        part = object.__new__(type(self))
+        part._set(
+            **{
+                name: field[rows] if isinstance(field, np.ndarray) else field
+                for name, field in vars(self).items()
+            }
+        )
+        return part
+
+    def _set(self, **fields: Any) -> None:
+        for name, field in fields.items():
+            if isinstance(field, np.ndarray):
+                field.flags.writeable = False
+            object.__setattr__(self, name, field)
+
+    def _check_logging_probs(self) -> None:
+        if self.logging_probs is None:
+            return
+        if self.logging_probs.shape[1] != self.n_actions:
+            raise ValueError(
+                f"logging_probs has {self.logging_probs.shape[1]} columns but n_actions is {self.n_actions}"
+            )
+        logged = self.logging_probs[np.arange(len(self)), self.action]
+        agrees = np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
+        _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
+
+
+def _floats(values: NDArray[Any]) -> NDArray[np.floating]:
+    """A copy wide enough to lose nothing: a timestamp would not survive float32."""
+    return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def _checked_range(reward_range: tuple[float, float]) -> tuple[float, float]:
+    limits = _checks.numeric("reward_range", reward_range, ndim=1)
+    if len(limits) != 2 or not -np.inf < limits[0] < limits[1] < np.inf:
+        raise ValueError(f"reward_range must be (low, high), finite with low < high, got {reward_range!r}")
+    return float(limits[0]), float(limits[1])
+
+
+def _checked_reward(reward: ArrayLike, reward_range: tuple[float, float]) -> NDArray[np.float64]:
+    given = _checks.numeric("reward", reward, ndim=1)
+    low, high = reward_range
+    # Compared in the rewards' own type, in which a float32 0.1 is not above a limit of 0.1.
+    _checks.require(
+        "reward", given, (given >= low) & (given <= high), f"must be within reward_range {reward_range}"
+    )
+    return given.astype(np.float64).clip(low, high)
+
+
+def _checked_log_propensity(
+    propensity: ArrayLike | None, log_propensity: ArrayLike | None
+) -> NDArray[np.float64]:
+    if propensity is not None and log_propensity is None:
+        given = _checks.numeric("propensity", propensity, ndim=1)
+        _checks.require("propensity", given, (given > 0) & (given <= 1), "must be in (0, 1]")
+        return np.log(given.astype(np.float64))
+    if log_propensity is not None and propensity is None:
+        given = _checks.numeric("log_propensity", log_propensity, ndim=1)
+        _checks.require(
+            "log_propensity", given, np.isfinite(given) & (given <= 0), "must be finite and at most 0"
+        )
+        return given.astype(np.float64)
+    raise ValueError("give exactly one of propensity and log_propensity")
+
+
+def _checked_group(group: ArrayLike) -> NDArray[Any]:
+    given = np.array(group)
+    if given.ndim != 1:
+        raise ValueError(f"group must be a 1-dimensional array, got shape {given.shape}")
+    # A list of text with a NaN in it would otherwise become the text "nan".
+    cells = np.array(group, dtype=object) if given.dtype.kind in "OU" else given
+    if cells.dtype.kind == "O":
+        present = np.array(
+            [cell is not None and (cell == cell) is not False and str(cell) != "<NA>" for cell in cells], bool
+        )
+    else:
+        present = cells == cells
+    _checks.require("group", cells, present, "must not be missing")
+    return given.astype(str) if given.dtype.kind == "O" else given

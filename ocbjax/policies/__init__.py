@@ -1,0 +1,6 @@
+"""Policies: frozen models, each with its way of acting."""
+
+from ocbjax.policies._scoring import Greedy, Policy, Softmax
+from ocbjax.policies._two_tower import TwoTower
+
+__all__ = ["Greedy", "Policy", "Softmax", "TwoTower"]

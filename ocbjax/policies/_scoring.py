@@ -1,0 +1,104 @@
+"""Policies that score every action."""
+
+import abc
+import dataclasses
+from typing import Any, Protocol, Self, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax import _checks
+from ocbjax.certificate import Certificate
+from ocbjax.policies._serving import Model, frozen, run
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """What `evaluate` and `certify` ask of a policy."""
+
+    def log_prob(self, context: Any, action: Any, /) -> Array:
+        """The log-probability [n] of action [n] in context [n, features], each row on its own."""
+        ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _ScoringPolicy(abc.ABC):
+    model: Model
+    _: dataclasses.KW_ONLY
+    explore: float = 0.0
+    encoder: Model | None = None
+    # Neither an argument nor a leaf, so that no altered copy can inherit it.
+    certificate: Certificate | None = dataclasses.field(default=None, init=False)
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(cls, ["model", "encoder"], ["explore"], drop_fields=["certificate"])
+
+    def __post_init__(self) -> None:
+        _checks.fraction("explore", self.explore, closed=True)
+        object.__setattr__(self, "model", frozen(self.model))
+
+    def probs(self, context: Any) -> Array:
+        """The probabilities [n, K] of all actions in context [n, features]."""
+        return jnp.exp(self._log_probs(context))
+
+    def log_prob(self, context: Any, action: Any) -> Array:
+        """The log-probability [n] of action [n] in context [n, features]."""
+        log_probs = self._log_probs(context)
+        if not isinstance(action, jax.core.Tracer):
+            action = _checks.ids("action", action, ndim=1, low=0, count=log_probs.shape[-1])
+        if action.shape != log_probs.shape[:-1]:
+            raise ValueError(
+                f"action must have shape {log_probs.shape[:-1]}, one for each context, got {action.shape}"
+            )
+        return jnp.take_along_axis(log_probs, action[..., None], axis=-1)[..., 0]
+
+    def sample(self, key: Array, context: Any) -> Array:
+        """Actions [n], drawn independently for the rows of context [n, features]."""
+        return jax.random.categorical(key, self._log_probs(context))
+
+    def __repr__(self) -> str:
+        certified = self.certificate is not None
+        return f"{type(self).__name__}({type(self.model).__name__}, explore={self.explore}, certified={certified})"
+
+    @abc.abstractmethod
+    def _act(self, scores: Array) -> Array:
+        """Log-probabilities before exploration."""
+
+    def _log_probs(self, context: Any) -> Array:
+        scores = run(self.model, self.encoder, context)
+        log_probs = jnp.where(jnp.isnan(scores).any(axis=-1, keepdims=True), jnp.nan, self._act(scores))
+        if self.explore == 0:
+            return log_probs
+        return jnp.logaddexp(jnp.log1p(-self.explore) + log_probs, jnp.log(self.explore / scores.shape[-1]))
+
+    def _certified(self, certificate: Certificate) -> Self:
+        policy = dataclasses.replace(self)
+        object.__setattr__(policy, "certificate", certificate)
+        return policy
+
+
+class Softmax(_ScoringPolicy):
+    """Plays a with probability (1 - explore) softmax(scores)_a + explore / K.
+
+    Args:
+        model: an NNX module or a pure function from contexts to scores [n, K]. It is copied.
+        explore: the probability of a uniformly random action.
+        encoder: a pytree that is called on contexts before the model.
+
+    `certificate` is set on a policy that `learn` returns. A copy made by `dataclasses.replace` or a
+    pytree operation may act differently, so it has none.
+
+    >>> Softmax(lambda x: x, explore=0.5).probs([[0.0, 0.0]]).tolist()
+    [[0.5, 0.5]]
+    """
+
+    def _act(self, scores: Array) -> Array:
+        return jax.nn.log_softmax(scores)
+
+
+class Greedy(_ScoringPolicy):
+    """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
+
+    def _act(self, scores: Array) -> Array:
+        return jnp.log(jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1], dtype=scores.dtype))

@@ -1,0 +1,38 @@
+"""Running a frozen model on users' contexts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax import _checks
+
+Model = Callable[[Any], Array]
+
+
+def frozen(model: Model) -> Model:
+    """A copy that later in-place updates of an NNX module do not reach. A function becomes a pytree."""
+    if callable(model) and jax.tree_util.all_leaves([model]):
+        return jax.tree_util.Partial(model)
+    return jax.tree.map(lambda leaf: leaf, model)
+
+
+def run(model: Model, encoder: Model | None, context: Any) -> Array:
+    """The model's outputs [n, width], at the precision that certificates assume on every device."""
+    if not isinstance(context, jax.core.Tracer):
+        context = _checks.finite_matrix("context", context)
+    with jax.default_matmul_precision("highest"):
+        features = jnp.asarray(context, float) if encoder is None else encoder(context)
+        return _apply(model, features)
+
+
+@jax.jit
+def _apply(model: Model, features: Array) -> Array:
+    outputs = model(features)
+    if outputs.shape[:-1] != features.shape[:-1]:
+        raise ValueError(
+            f"the model must give one row for each context, got {outputs.shape} for {features.shape}"
+        )
+    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))

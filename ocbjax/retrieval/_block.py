@@ -1,0 +1,183 @@
+"""Approximate search in plain JAX: one shared scan of the largest norms, then each query's best blocks."""
+
+import dataclasses
+import functools
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.retrieval._exact import ITEMS_AT_ONCE, scan_items
+from ocbjax.retrieval._head import Head, SharedItems
+from ocbjax.retrieval._partition import BLOCK, partition
+from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number
+from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._top_k import pick, top_k
+
+_SAMPLE_QUERIES = 384
+# About the expected maximum of BLOCK standard normal draws.
+_OPTIMISM = 2.5
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class BlockIndex:
+    """A sublinear index that is a pytree of arrays, with no host callback. Make one with `build`.
+
+    Items lie in blocks of 128, grouped by norm and then by direction. All queries scan the blocks
+    of largest norm in one matrix product. Each query q then ranks the other blocks by
+    q.mean + 2.5 sqrt(q^2.variance) and scans the best. How many blocks of each kind a given k needs
+    is decided from recall measured on sample queries; above `max_k` the search is exact.
+
+    >>> embeddings = np.random.default_rng(0).normal(size=(2000, 8))
+    >>> index = BlockIndex.build(embeddings)
+    >>> ids, scores = index.search(embeddings[:3], 5)
+    >>> ids.shape, index.recall(5) >= 0.95
+    ((3, 5), True)
+    """
+
+    _items: Array  # [blocks * BLOCK, d]
+    _ids: Array  # [blocks * BLOCK], -1 in empty slots
+    _slot_of: Array  # [items]
+    _mean: Array  # [blocks, d]
+    _variance: Array  # [blocks, d]
+    _recall: Array  # [max_k]
+    _plans: tuple[Plan, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def build(
+        cls,
+        embeddings: ArrayLike,
+        *,
+        queries: ArrayLike | None = None,
+        recall: float = 0.96,
+        max_k: int = 1024,
+        seed: int = 0,
+    ) -> Self:
+        """Index embeddings [items, d].
+
+        Args:
+            embeddings: the items' vectors, of any norms.
+            queries: a sample [n, d] of the queries to come, on which recall is measured. By default
+                items stand in for them, drawn in proportion to their norms.
+            recall: the share of the true top k that a search must find on average, for every k.
+            max_k: the largest k to plan for. Measuring takes longer for a larger one.
+            seed: fixes the clustering and the sample.
+        """
+        vectors = checked_embeddings(embeddings)
+        rng = np.random.default_rng(seed)
+        ids = partition(vectors, rng)
+        real = ids >= 0
+        items = vectors[ids]
+        items[~real] = 0
+        sizes = real.sum(axis=1, keepdims=True, dtype=np.float32)
+        mean = items.sum(axis=1) / sizes
+        variance = np.maximum(np.einsum("bid,bid->bd", items, items) / sizes - mean**2, 0)
+        slot_of = np.empty(len(vectors), np.int32)
+        slot_of[ids[real]] = np.flatnonzero(real)
+        arrays = (items.reshape(ids.size, -1), ids.ravel(), slot_of, mean, variance, np.ones(0))
+        unplanned = cls(*map(jnp.asarray, arrays), _plans=())
+        sample = _stand_in_queries(vectors, rng) if queries is None else queries
+        return unplanned.calibrate(sample, recall=recall, max_k=max_k, seed=seed)
+
+    def calibrate(
+        self, queries: ArrayLike, *, recall: float = 0.96, max_k: int = 1024, seed: int = 0
+    ) -> Self:
+        """An index on the same blocks, sized for other queries [n, d]; the options are `build`'s."""
+        _checks.fraction("recall", recall, closed=True)
+        sample = _checks.finite_matrix("queries", queries)
+        if len(sample) == 0:
+            raise ValueError("queries has no rows, so recall cannot be measured")
+        sample = sample[np.random.default_rng(seed).permutation(len(sample))[:_SAMPLE_QUERIES]]
+        sample = checked_queries(sample, self._items.shape[1])
+        exact = dataclasses.replace(self, _plans=())
+        neighbours, _ = exact.search(sample, min(_checks.count("max_k", max_k), len(self)))
+        plans, measured = cheapest_plans(
+            np.asarray(self._slot_of)[np.asarray(neighbours)] // BLOCK,
+            np.asarray(_promise(self, sample)),
+            (np.asarray(self._ids).reshape(-1, BLOCK) >= 0).sum(axis=1),
+            recall,
+        )
+        return dataclasses.replace(self, _plans=plans, _recall=jnp.asarray(measured))
+
+    def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
+        """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
+        return _search(self, checked_queries(queries, self._items.shape[1]), _checks.count("k", k))
+
+    def recall(self, k: int) -> float:
+        """The mean share of the true top `k` that `search` found for the sample queries."""
+        return float(self._recall[k - 1]) if _checks.count("k", k) <= len(self._recall) else 1.0
+
+    def _head(self, queries: Array, k: int) -> Head:
+        """A superset of `search(queries, k)` that skips the sorting of the shared scan."""
+        plan = self._plan(k)
+        if plan.shared * BLOCK > ITEMS_AT_ONCE:
+            return Head(self.search(queries, k)[0])
+        own = _best([_probe(self, queries, plan)], k)[0] if plan.probes else jnp.zeros((len(queries), 0), int)
+        return Head(own, SharedItems(self._ids[: plan.shared * BLOCK], self._slot_of))
+
+    def __len__(self) -> int:
+        return len(self._slot_of)
+
+    def __repr__(self) -> str:
+        return f"BlockIndex(shape={jnp.shape(self._slot_of) + jnp.shape(self._items)[1:]})"
+
+    def _plan(self, k: int) -> Plan:
+        planned = self._plans and k <= len(self._recall)
+        return self._plans[plan_number(k)] if planned else Plan(len(self._ids) // BLOCK)
+
+
+def _stand_in_queries(vectors: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
+    norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
+    return vectors[rng.choice(len(vectors), _SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)]
+
+
+@functools.partial(jax.jit, static_argnames=("start", "stop"))
+def _promise(index: BlockIndex, queries: Array, start: int = 0, stop: int | None = None) -> Array:
+    """An estimate [n, stop - start] of the best score in each block."""
+    spread = jnp.sqrt(queries**2 @ index._variance[start:stop].T)
+    return queries @ index._mean[start:stop].T + _OPTIMISM * spread
+
+
+def _scan_shared(index: BlockIndex, queries: Array, k: int, plan: Plan) -> tuple[Array, Array]:
+    """Ids and scores of the shared blocks: all of them, or the best `k` if they are too many to hold."""
+    count = plan.shared * BLOCK
+    if count > ITEMS_AT_ONCE:
+        slots, scores = scan_items(queries, index._items, k, count=count, valid=index._ids >= 0)
+        return index._ids[slots], scores
+    scores = jnp.matmul(queries, index._items[:count].T, precision="highest")
+    return jnp.broadcast_to(index._ids[:count], scores.shape), scores
+
+
+def _probe(index: BlockIndex, queries: Array, plan: Plan) -> tuple[Array, Array]:
+    """Ids and scores [n, probes * BLOCK] of the items in each query's most promising blocks."""
+    best = plan.shared + top_k(_promise(index, queries, plan.shared, plan.reach), plan.probes)[1]
+    blocks = index._items.reshape(-1, BLOCK, queries.shape[1])
+
+    def score(block: Array) -> Array:
+        return jnp.einsum("nd,nid->ni", queries, blocks[block], precision="highest")
+
+    scores = lax.map(score, best.T)  # one probe at a time, so that the gathered blocks stay in the cache
+    ids = index._ids.reshape(-1, BLOCK)[best].reshape(len(queries), plan.probes * BLOCK)
+    return ids, scores.transpose(1, 0, 2).reshape(ids.shape)
+
+
+def _best(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+    scores, column = top_k(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]))
+    return pick(ids, column), scores
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def _search(index: BlockIndex, queries: Array, k: int) -> tuple[Array, Array]:
+    plan = index._plan(k)
+
+    def search(rows: Array) -> tuple[Array, Array]:
+        probed = [_probe(index, rows, plan)] if plan.probes else []
+        return _best([*probed, _scan_shared(index, rows, k, plan)], k)
+
+    return search_in_chunks(search, queries, k)

@@ -1,0 +1,62 @@
+"""What every index promises, and the parts of that promise that the built-in ones share."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+
+_QUERIES_AT_ONCE = 128
+
+
+@runtime_checkable
+class Index(Protocol):
+    """The top-K hook: any pytree with this method can serve and train a recommender."""
+
+    def search(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """Ids and scores, each [n, k], of the items with the largest products with queries [n, d].
+
+        Best first, and no item twice. Padding is id -1 with score -inf. `k` is static, and the
+        method must work under `jit`, `scan` and `vmap`.
+        """
+        ...
+
+
+def checked_embeddings(embeddings: ArrayLike) -> NDArray[np.float32]:
+    array = _checks.finite_matrix("embeddings", embeddings)
+    if array.size == 0:
+        raise ValueError(f"embeddings must have at least one item and one column, got shape {array.shape}")
+    return array.astype(np.float32, copy=False)
+
+
+def checked_queries(queries: Any, dim: int) -> Array:
+    array = jnp.asarray(queries, jnp.float32)
+    if array.shape[-1:] != (dim,):
+        raise ValueError(f"queries must have shape [..., {dim}] like the embeddings, got {array.shape}")
+    return array
+
+
+def search_in_chunks(
+    search: Callable[[Array], tuple[Array, Array]], queries: Array, k: int
+) -> tuple[Array, Array]:
+    """Run `search` on a bounded number of queries [..., d] at a time, and pad its results to [..., k]."""
+    rows = queries.reshape(-1, queries.shape[-1])
+    if len(rows) <= _QUERIES_AT_ONCE:
+        ids, scores = search(rows)
+    else:
+        padded = jnp.pad(rows, ((0, -len(rows) % _QUERIES_AT_ONCE), (0, 0)))
+        found = jax.lax.map(search, padded.reshape(-1, _QUERIES_AT_ONCE, rows.shape[-1]))
+        ids, scores = (part.reshape(len(padded), -1)[: len(rows)] for part in found)
+    real = scores > -jnp.inf  # false for a NaN query too
+
+    def fill(found: Array, padding: float) -> Array:
+        missing = ((0, 0), (0, k - found.shape[1]))
+        filled = jnp.pad(jnp.where(real, found, padding), missing, constant_values=padding)
+        return filled.reshape(*queries.shape[:-1], k)
+
+    return fill(ids, -1), fill(scores, -jnp.inf)

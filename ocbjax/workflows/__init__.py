@@ -1,0 +1,1 @@
+"""One-call compositions of the layers beneath."""

@@ -1,0 +1,76 @@
+"""The inputs of `learn_recommender`, checked and split into training and validation users."""
+
+import dataclasses
+from collections.abc import Sized
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.objectives._catalogue import item_rewards
+from ocbjax.retrieval import Index
+from ocbjax.rewards import Reward, distinct_ids
+
+_VALIDATION_SHARE = 0.1
+_FEWEST_VALIDATION_USERS = 200
+_MOST_VALIDATION_USERS = 4096
+_ROWS_AT_ONCE = 4096
+
+
+class Users(NamedTuple):
+    contexts: Any
+    reward: Reward
+
+    def take(self, rows: Any) -> "Users":
+        return jax.tree.map(lambda column: column[rows], self)
+
+
+def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int) -> Users:
+    contexts = _checks.finite_matrix("contexts", contexts)
+    if len(contexts) < 2 or contexts.shape[1] == 0:
+        raise ValueError(
+            f"contexts needs two rows (one to validate on) and a feature, got shape {contexts.shape}"
+        )
+    if not isinstance(reward, Reward):
+        reward = Reward.from_relevant(_checks.ids("reward", reward, ndim=2, low=-1, count=n_items))
+    reward = dataclasses.replace(reward, data=jax.tree.map(np.asarray, reward.data))
+    for column in jax.tree.leaves(reward.data):
+        _checks.same_rows("reward", len(column) if column.ndim else 0, "contexts", len(contexts))
+    if reward.support is not None:
+        support = distinct_ids("the reward's support", reward.support, count=n_items)
+        _checks.same_rows("the reward's support", len(support), "contexts", len(contexts))
+        if not (support >= 0).any():
+            raise ValueError("reward names no item for any row, so there is nothing to learn")
+        reward = dataclasses.replace(reward, support=support)
+    return Users(contexts, reward)
+
+
+def split_users(users: Users, seed: int) -> tuple[Users, Users]:
+    n = len(users.contexts)
+    held = int(np.clip(_VALIDATION_SHARE * n, _FEWEST_VALIDATION_USERS, _MOST_VALIDATION_USERS))
+    held = min(held, max(n // 4, 1))
+    order = np.random.default_rng(seed).permutation(n)
+    return users.take(order[held:]), users.take(order[:held])
+
+
+def support_rewards(users: Users, slate_size: int) -> NDArray[np.floating]:
+    """What each item of the support [n, m] earns on its own."""
+    starts = range(0, len(users.contexts), _ROWS_AT_ONCE)
+    chunks = (users.take(slice(start, start + _ROWS_AT_ONCE)).reward for start in starts)
+    rewards = np.concatenate([_item_rewards(chunk, chunk.support, slate_size) for chunk in chunks])
+    _checks.require("the reward on its support", rewards, np.isfinite(rewards), "must be finite")
+    return rewards
+
+
+def check_index(index: Index, n_items: int) -> None:
+    if isinstance(index, type) or not isinstance(index, Index):
+        raise ValueError(f"index must be a built index, such as BlockIndex.build(embeddings), got {index!r}")
+    if jax.tree_util.all_leaves([index]):
+        raise ValueError("index must be a pytree, such as a NamedTuple, to enter the compiled step")
+    if isinstance(index, Sized) and not isinstance(index, tuple) and len(index) != n_items:
+        raise ValueError(f"index holds {len(index)} items but embeddings has {n_items}")
+
+
+_item_rewards = jax.jit(item_rewards, static_argnums=2)

@@ -1,0 +1,94 @@
+"""A target's importance weights on logs, in float64, and what they say about overlap."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.logs import Logs
+from ocbjax.policies import Policy
+
+Target = Policy | ArrayLike
+
+_CELLS_AT_ONCE = 2**22
+# Keeps sums of squared weights finite. Lowering a weight can only widen a bound.
+_LARGEST_LOG_WEIGHT = 200.0
+_FEW_EFFECTIVE_ROWS = 30
+
+
+def importance_weights(logs: Logs, target: Target) -> NDArray[np.float64]:
+    """The target's probability [n] of each logged action over the logger's."""
+    if isinstance(target, Policy):
+        log_prob = _policy_log_prob(logs, target)
+    else:
+        with np.errstate(divide="ignore"):
+            log_prob = np.log(_given_probability(logs, target).astype(np.float64))
+    return np.exp(np.minimum(log_prob - logs.log_propensity, _LARGEST_LOG_WEIGHT))
+
+
+def effective_sample_size(w: NDArray[np.float64]) -> float:
+    """(sum w)^2 / sum w^2, or 0 if every weight is 0."""
+    if not w.any():
+        return 0.0
+    relative = w / w.max()
+    return float(relative.sum() ** 2 / (relative**2).sum())
+
+
+def overlap_notes(logs: Logs, w: NDArray[np.float64]) -> tuple[str, ...]:
+    """Why, if at all, these logs say little about the target. The weights `w` should average 1."""
+    effective, mean = effective_sample_size(w), float(w.mean())
+    if logs.log_propensity.min() > -1e-6:
+        return (
+            "The logger never explored: every propensity is 1, so the logs hold nothing about any other "
+            "action. Log a share of random actions first.",
+        )
+    if effective == 0:
+        return ("There is no overlap: the policy would have played none of the logged actions.",)
+    if mean - 5 * w.std() / len(w) ** 0.5 > 1.05:
+        return (
+            f"The weights average {mean:.3g} where at most 1 is expected. The bounds are void if the "
+            "propensities are wrong, or if the policy was fitted on these rows.",
+        )
+    if mean < 0.5:
+        return (
+            f"Overlap is poor: the weights average {mean:.2g} instead of 1, so the logger rarely or "
+            "never explored much of what the policy plays.",
+        )
+    if effective < _FEW_EFFECTIVE_ROWS:
+        return (f"Evidence is thin: the rows count for only {effective:.3g} of the policy's own. Log more.",)
+    return ()
+
+
+def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:
+    if probs := getattr(policy, "probs", None):
+        _require_actions(np.shape(probs(logs.context[:1]))[-1], logs)
+    size = max(1, _CELLS_AT_ONCE // max(logs.n_actions, logs.context.shape[1], 128))
+    chunks = [slice(start, start + size) for start in range(0, len(logs), size)]
+    with jax.default_matmul_precision("highest"):
+        parts = [np.asarray(policy.log_prob(logs.context[rows], logs.action[rows])) for rows in chunks]
+    name = "the policy's log_prob"
+    log_prob = np.concatenate([_checks.numeric(name, part, ndim=1) for part in parts]).astype(np.float64)
+    _checks.same_rows(name, len(log_prob), "the logs", len(logs))
+    _checks.require(name, log_prob, log_prob <= 1e-5, "must be at most 0")
+    return np.minimum(log_prob, 0)
+
+
+def _given_probability(logs: Logs, target: Any) -> NDArray[Any]:
+    if np.ndim(target) not in (1, 2):
+        raise ValueError(
+            "target must be a policy (such as policies.Softmax(model)), [n] probabilities of the logged "
+            f"actions, or [n, n_actions]; got a {type(target).__name__} of shape {np.shape(target)}"
+        )
+    given = _checks.probabilities("target", target, ndim=np.ndim(target))
+    _checks.same_rows("target", len(given), "the logs", len(logs))
+    if given.ndim == 1:
+        return given
+    _require_actions(given.shape[1], logs)
+    return given[np.arange(len(logs)), logs.action]
+
+
+def _require_actions(actions: int, logs: Logs) -> None:
+    if actions != logs.n_actions:
+        raise ValueError(f"the target has {actions} actions but the logs have n_actions={logs.n_actions}")
