@@ -10,7 +10,7 @@ from ocbjax.rewards import Reward
 from ocbjax.workflows.learn import learn
 from ocbjax.workflows.recommender import learn_recommender
 
-_ITEMS, _USERS, _TEST_USERS, _DIM, _SLATE = 20_000, 6_000, 1_000, 16, 5
+_ITEMS, _USERS, _TEST_USERS, _DIM, _SLATE = 20_000, 3_000, 1_000, 16, 5
 
 
 def run() -> None:

@@ -39,7 +39,8 @@ class Standardiser:
         return cls(bulk.mean(axis=0).astype(context.dtype), _or_infinite(scale).astype(context.dtype))
 
     def __call__(self, context: Any) -> Array:
-        return _soften(_z_scores(context, self.centre, self.scale))
+        z = _z_scores(context, self.centre, self.scale).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)
+        return jnp.asarray(_SOFT_LIMIT * z.__array_namespace__().asinh(z / _SOFT_LIMIT))
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +65,7 @@ class Whitener:
         return cls(centre, scale, ((axes / np.sqrt(spread + _RIDGE)) @ axes.T).astype(np.float32))
 
     def __call__(self, context: Any) -> Array:
-        z = _z_scores(context, self.centre, self.scale)
+        z = jnp.asarray(_z_scores(context, self.centre, self.scale), jnp.float32)
         return z if self.mixing is None else z @ self.mixing
 
     def inverse(self) -> NDArray[np.float64]:
@@ -84,14 +85,9 @@ def _or_infinite(scale: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.where(scale > 0, scale, np.inf)
 
 
-def _z_scores(context: Any, centre: Any, scale: Any) -> Array:
+def _z_scores(context: Any, centre: Any, scale: Any) -> Any:
     if context.shape[-1] != len(centre):
         raise ValueError(
             f"context has {context.shape[-1]} features but the policy was fitted on {len(centre)}"
         )
-    return jnp.asarray((context - centre[None]) / scale[None], jnp.float32)
-
-
-@jax.jit
-def _soften(z: Array) -> Array:
-    return _SOFT_LIMIT * jnp.arcsinh(z.clip(-_HARD_LIMIT, _HARD_LIMIT) / _SOFT_LIMIT)
+    return (context - centre[None]) / scale[None]

@@ -51,7 +51,7 @@ class _ScoringPolicy(abc.ABC):
             raise ValueError(
                 f"action must have shape {log_probs.shape[:-1]}, one for each context, got {action.shape}"
             )
-        return jnp.take_along_axis(log_probs, action[..., None], axis=-1)[..., 0]
+        return _of_action(log_probs, action)
 
     def sample(self, key: Array, context: Any) -> Array:
         """Actions [n], drawn independently for the rows of context [n, features]."""
@@ -61,16 +61,14 @@ class _ScoringPolicy(abc.ABC):
         certified = self.certificate is not None
         return f"{type(self).__name__}({type(self.model).__name__}, explore={self.explore}, certified={certified})"
 
+    @staticmethod
     @abc.abstractmethod
-    def _act(self, scores: Array) -> Array:
+    def _act(scores: Array) -> Array:
         """Log-probabilities before exploration."""
 
     def _log_probs(self, context: Any) -> Array:
-        scores = run(self.model, self.encoder, context)
-        log_probs = jnp.where(jnp.isnan(scores).any(axis=-1, keepdims=True), jnp.nan, self._act(scores))
-        if self.explore == 0:
-            return log_probs
-        return jnp.logaddexp(jnp.log1p(-self.explore) + log_probs, jnp.log(self.explore / scores.shape[-1]))
+        finish = jax.tree_util.Partial(_explored, jax.tree_util.Partial(self._act), float(self.explore))
+        return run(self.model, self.encoder, context, finish)
 
     def _certified(self, certificate: Certificate) -> Self:
         policy = dataclasses.replace(self)
@@ -93,12 +91,26 @@ class Softmax(_ScoringPolicy):
     [[0.5, 0.5]]
     """
 
-    def _act(self, scores: Array) -> Array:
+    @staticmethod
+    def _act(scores: Array) -> Array:
         return jax.nn.log_softmax(scores)
 
 
 class Greedy(_ScoringPolicy):
     """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
 
-    def _act(self, scores: Array) -> Array:
+    @staticmethod
+    def _act(scores: Array) -> Array:
         return jnp.log(jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1], dtype=scores.dtype))
+
+
+def _explored(act: Model, explore: Array, scores: Array) -> Array:
+    log_probs = jnp.logaddexp(jnp.log1p(-explore) + act(scores), jnp.log(explore / scores.shape[-1]))
+    # An argmax would hide a broken model behind an arbitrary action.
+    return jnp.where(jnp.isnan(scores).any(axis=-1, keepdims=True), jnp.nan, log_probs)
+
+
+@jax.jit
+def _of_action(log_probs: Array, action: Array) -> Array:
+    """NaN for an action out of range, which cannot raise in compiled code."""
+    return jnp.take_along_axis(log_probs, action[..., None], axis=-1, wrap_negative_indices=False)[..., 0]

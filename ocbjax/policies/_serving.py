@@ -11,6 +11,8 @@ from ocbjax import _checks
 
 Model = Callable[[Any], Array]
 
+_UNCHANGED = jax.tree_util.Partial(jnp.asarray)
+
 
 def frozen(model: Model) -> Model:
     """A copy that later in-place updates of an NNX module do not reach. A function becomes a pytree."""
@@ -19,20 +21,20 @@ def frozen(model: Model) -> Model:
     return jax.tree.map(lambda leaf: leaf, model)
 
 
-def run(model: Model, encoder: Model | None, context: Any) -> Array:
-    """The model's outputs [n, width], at the precision that certificates assume on every device."""
+def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
+    """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
     if not isinstance(context, jax.core.Tracer):
         context = _checks.finite_matrix("context", context)
     with jax.default_matmul_precision("highest"):
         features = jnp.asarray(context, float) if encoder is None else encoder(context)
-        return _apply(model, features)
+        return _apply(model, features, finish)
 
 
 @jax.jit
-def _apply(model: Model, features: Array) -> Array:
+def _apply(model: Model, features: Array, finish: Model) -> Array:
     outputs = model(features)
     if outputs.shape[:-1] != features.shape[:-1]:
         raise ValueError(
             f"the model must give one row for each context, got {outputs.shape} for {features.shape}"
         )
-    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+    return finish(outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32)))

@@ -52,10 +52,10 @@ class Fitting:
             # Its own loss is a far less noisy guide to a candidate's stopping point than its value is.
             validate = functools.partial(_negative_loss, objective, validation_batch)
             runs.append(self._train((model, objective), batch, self.steps, validate))
-        terms = np.stack([_value_terms(Greedy(run.params, encoder=self.encoder), validation) for run in runs])
-        # The first candidate is the safest, so another must lead it by more than a standard error.
-        lead = terms - terms[0]
-        winner = int(np.argmax(lead.mean(axis=1) - lead.std(axis=1) / len(validation) ** 0.5))
+        w = np.stack(
+            [importance_weights(validation, Greedy(run.params, encoder=self.encoder)) for run in runs]
+        )
+        winner = _most_certifiable(w, validation._unit_reward(), validation.n_actions)
         return candidates[winner], runs[winner].step
 
     def _train(
@@ -85,8 +85,17 @@ def _negative_loss(objective: Loss, batch: Batch, model: Any) -> Array:
     return -objective(model, batch, jax.random.key(0), None)[0]
 
 
-def _value_terms(policy: Greedy, logs: Logs) -> NDArray[np.float64]:
-    """IPS terms, up to a constant, with the noise cut by centring the rewards and capping the weights."""
-    reward = logs._unit_reward()
-    cap = max(logs.n_actions, len(logs) ** 0.5)
-    return np.minimum(importance_weights(logs, policy), cap) * (reward - reward.mean())
+def _most_certifiable(w: NDArray[np.float64], reward: NDArray[np.float64], n_actions: int) -> int:
+    """Which policy, given its weights [policies, n], promises the best certificate on rows like these."""
+
+    def error(terms: NDArray[np.float64]) -> NDArray[np.float64]:
+        return terms.std(axis=1) / len(reward) ** 0.5
+
+    # Capping the weights and centring the rewards take most of the noise out of the comparison.
+    w = np.minimum(w, max(n_actions, len(reward) ** 0.5))
+    terms = w * (reward - reward.mean())
+    # A certificate counts 0 for actions that the logger never plays, and charges for variance.
+    unlogged = np.maximum(1 - w.mean(axis=1) - error(w), 0)
+    promise = terms.mean(axis=1) - reward.mean() * unlogged - error((w - 1) * reward)
+    # The first policy is the safest, so another must lead it clearly.
+    return int(np.argmax(promise - 0.5 * error(terms - terms[0])))

@@ -1,0 +1,31 @@
+"""The default learner's certificate on Fashion-MNIST logs, beside the true values on the test images."""
+
+import argparse
+from pathlib import Path
+
+import workloads
+from measuring import header, row, timed
+
+import ocbjax as ocb
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, required=True, help="the folder of Fashion-MNIST's four .gz files"
+    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of the logs and of the learner")
+    options = parser.parse_args()
+    fashion = workloads.fashion(options.data)
+    header("alpha", "seed", "logger's value", "certified value", "true value", "certified gain", "seconds")
+    for alpha in (0.1, 0.3, 1.0):
+        logger = ocb.datasets.true_value(fashion.logging_probs(fashion.test.images, alpha), *fashion.test)
+        for seed in options.seeds:
+            result, seconds = timed(ocb.learn, fashion.logs(alpha, seed), seed=seed)
+            true = ocb.datasets.true_value(result.policy, *fashion.test)
+            values = (logger, result.certificate.value, true, result.certificate.improvement)
+            row(alpha, seed, *(f"{value:.3f}" for value in values), f"{seconds:.0f}")
+
+
+if __name__ == "__main__":
+    main()
