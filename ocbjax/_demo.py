@@ -22,7 +22,8 @@ def run() -> None:
 def _certified_policy() -> None:
     from sklearn.datasets import load_digits  # slow to import, and needed only here
 
-    images, digits = (np.asarray(array) for array in load_digits(return_X_y=True))
+    images, labels = load_digits(return_X_y=True)
+    images, digits = np.asarray(images), np.asarray(labels, int)
     seen, logged, test = np.split(np.random.default_rng(0).permutation(len(digits)), [30, 1400])
     # A weak logger: it compares an image with the sum of the few that it has seen of each digit.
     templates = np.eye(10)[digits[seen]].T @ images[seen]
@@ -33,14 +34,10 @@ def _certified_policy() -> None:
     print(f"   A weak logger guessed {len(logged):,} handwritten digits 4 times each.", flush=True)
 
     result = learn(logs)
-    certificate = result.certificate
+    certificate, true = result.certificate, true_value(result.policy, images[test], digits[test])
     print(f"   logger's value   {true_value(logger, images[test], digits[test]):.3f}")
-    print(
-        f"   certified value  {certificate.value:.3f}  (at least, with {1 - certificate.delta:.0%} confidence)"
-    )
-    print(
-        f"   true value       {true_value(result.policy, images[test], digits[test]):.3f}  (on unseen images)"
-    )
+    print(f"   certified value  {certificate.value:.3f}  (with {1 - certificate.delta:.0%} confidence)")
+    print(f"   true value       {true:.3f}  (on unseen images)")
     print(f"   verdict          {certificate.verdict}")
 
 
@@ -51,7 +48,7 @@ def _recommender() -> None:
 
     policy = learn_recommender(contexts[:_USERS], embeddings, relevant[:_USERS], slate_size=_SLATE).policy
     reward = Reward.from_relevant(relevant[_USERS:])
-    untrained, _ = policy.index.search(contexts[_USERS:], _SLATE)
+    untrained, _ = ExactIndex.build(embeddings).search(contexts[_USERS:], _SLATE)
     print(f"   reward before    {reward(untrained).mean():.3f}  (the context as the query, on unseen users)")
     print(f"   reward after     {reward(policy.recommend(contexts[_USERS:], _SLATE)).mean():.3f}")
     if isinstance(policy.index, BlockIndex):

@@ -48,5 +48,6 @@ class Certificate:
             f"{self.verdict}\n"
             f"  value        >= {self.value:.4g}  (the logger averaged {self.logger_value:.4g})\n"
             f"  improvement  >= {self.improvement:.4g}\n"
-            f"  each with {100 * (1 - self.delta):.10g}% confidence, by the {self.bound} bound on {self.rows:,} rows"
+            f"  each with {100 * (1 - self.delta):.10g}% confidence, "
+            f"by the {self.bound} bound on {self.rows:,} rows"
         )

@@ -117,8 +117,8 @@ class LGP:
         draws: slates for each row, at least 2.
     """
 
-    noise: float = 0.5
-    draws: int = 8
+    noise: float = 0.35
+    draws: int = 4
 
     def __post_init__(self) -> None:
         _checks.positive("noise", self.noise)

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax.certificate import Certificate
@@ -45,12 +46,10 @@ class _ScoringPolicy(abc.ABC):
     def log_prob(self, context: Any, action: Any) -> Array:
         """The log-probability [n] of action [n] in context [n, features]."""
         log_probs = self._log_probs(context)
-        if not isinstance(action, jax.core.Tracer):
+        if not isinstance(action, Tracer):
             action = _checks.ids("action", action, ndim=1, low=0, count=log_probs.shape[-1])
         if action.shape != log_probs.shape[:-1]:
-            raise ValueError(
-                f"action must have shape {log_probs.shape[:-1]}, one for each context, got {action.shape}"
-            )
+            raise ValueError(f"action must have shape {log_probs.shape[:-1]}, got {action.shape}")
         return _of_action(log_probs, action)
 
     def sample(self, key: Array, context: Any) -> Array:
@@ -58,8 +57,8 @@ class _ScoringPolicy(abc.ABC):
         return jax.random.categorical(key, self._log_probs(context))
 
     def __repr__(self) -> str:
-        certified = self.certificate is not None
-        return f"{type(self).__name__}({type(self.model).__name__}, explore={self.explore}, certified={certified})"
+        model, certified = type(self.model).__name__, self.certificate is not None
+        return f"{type(self).__name__}({model}, explore={self.explore}, certified={certified})"
 
     @staticmethod
     @abc.abstractmethod

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import Tracer
 
 from ocbjax import _checks
 
@@ -23,7 +24,7 @@ def frozen(model: Model) -> Model:
 
 def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
     """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
-    if not isinstance(context, jax.core.Tracer):
+    if not isinstance(context, Tracer):
         context = _checks.finite_matrix("context", context)
     with jax.default_matmul_precision("highest"):
         features = jnp.asarray(context, float) if encoder is None else encoder(context)

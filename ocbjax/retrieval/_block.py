@@ -54,7 +54,7 @@ class BlockIndex:
         embeddings: ArrayLike,
         *,
         queries: ArrayLike | None = None,
-        recall: float = 0.96,
+        recall: float = 0.97,
         max_k: int = 1024,
         seed: int = 0,
     ) -> Self:
@@ -85,7 +85,7 @@ class BlockIndex:
         return unplanned.calibrate(sample, recall=recall, max_k=max_k, seed=seed)
 
     def calibrate(
-        self, queries: ArrayLike, *, recall: float = 0.96, max_k: int = 1024, seed: int = 0
+        self, queries: ArrayLike, *, recall: float = 0.97, max_k: int = 1024, seed: int = 0
     ) -> Self:
         """An index on the same blocks, sized for other queries [n, d]; the options are `build`'s."""
         _checks.fraction("recall", recall, closed=True)

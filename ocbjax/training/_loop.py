@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +108,7 @@ def train(
 
     params = _trainable(params)
     # A fresh state may hold weak types that a step makes strong, which would compile the scan twice.
-    state = params, jax.tree.map(_strongly_typed, optimizer.init(params))
+    state = params, jax.tree.map(_strongly_typed, optimizer.init(cast(optax.Params, params)))
     shuffle_key, key = jax.random.split(key)
     order = jax.random.permutation(shuffle_key, rows) if batch_size < rows else None
     records, best, best_step = [], params, 0

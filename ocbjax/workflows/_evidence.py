@@ -40,9 +40,7 @@ class Evidence:
             limit, share = _checks.count("group_limit", group_limit), 1.0
         kept = _place_in_group(unit) < limit
         if not kept.all():
-            notes += (
-                f"The bounds cover each group's first {limit:,} rows; later rows left out: {(~kept).sum():,}.",
-            )
+            notes += (f"The bounds cover each group's first {limit:,} rows, leaving out {(~kept).sum():,}.",)
         return cls(w[kept], reward[kept], unit[kept], limit, share, notes)
 
     def lower_bound(self, terms: NDArray[np.float64], delta: float) -> float:

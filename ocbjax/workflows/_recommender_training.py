@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,9 @@ from ocbjax.workflows._recommender_task import Users
 _TEMPERATURE_SAMPLE = 256
 
 
-class Catalogue(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Catalogue:
     """What training reads and leaves fixed."""
 
     embeddings: Array

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -85,8 +86,8 @@ def learn_recommender(
         scale: whiten the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
         batch_size: users in each step.
-        learning_rate: Adam's, at the start of a cosine decay. By default 0.3 / sqrt(features), at
-            most 0.05, and at most 0.005 for a module.
+        learning_rate: Adam's, at the start of a cosine decay. By default 0.1 / sqrt(features),
+            less if there are fewer users than features x d, and at most 0.005 for a module.
         seed: fixes the validation users, the starting parameters and the draws.
         progress: as in `train`.
     """
@@ -100,7 +101,7 @@ def learn_recommender(
     if steps is None:
         steps = int(np.clip(20 * len(fit.contexts) // _checks.count("batch_size", batch_size), 500, 4000))
     if learning_rate is None:
-        learning_rate = min(0.3 / fit.contexts.shape[1] ** 0.5, 0.05 if isinstance(tower, str) else 0.005)
+        learning_rate = _default_learning_rate(tower, *fit.contexts.shape, vectors.shape[1])
     _checks.positive("learning_rate", learning_rate)
     optimizer = annealed_adam(learning_rate, _checks.count("steps", steps))
 
@@ -148,7 +149,7 @@ def _estimators(
     rewards = None if users.reward.support is None else support_rewards(users, slate_size)
     if gradient is None:
         return [LGP()] if rewards is None else [Covariance(log=bool(rewards.min() >= 0)), LGP()]
-    estimators = list(gradient) if isinstance(gradient, list | tuple) else [gradient]
+    estimators = list(gradient) if isinstance(gradient, Sequence) else [gradient]
     if not estimators or any(isinstance(each, type) or not isinstance(each, Gradient) for each in estimators):
         raise ValueError(
             f"gradient must be an estimator, such as objectives.LGP(), or a list of them, got {gradient!r}"
@@ -163,6 +164,12 @@ def _default_index(vectors: np.ndarray, estimators: list[Gradient], slate_size: 
         return ExactIndex.build(vectors)
     heads = [each.head for each in estimators if isinstance(each, Covariance)]
     return BlockIndex.build(vectors, max_k=max(slate_size, 16, *heads), seed=seed)
+
+
+def _default_learning_rate(tower: Tower, n_users: int, n_features: int, dim: int) -> float:
+    # With fewer users than weights, a full step size overfits before the first validation.
+    caution = min(1.0, math.sqrt(n_users / (n_features * dim)))
+    return min(0.1 * caution / math.sqrt(n_features), 0.05 if isinstance(tower, str) else 0.005)
 
 
 def _starts(
