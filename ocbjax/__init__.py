@@ -9,7 +9,7 @@ from ocbjax import datasets, estimators, gradients, intervals, models, objective
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Batch, Logs
 from ocbjax.rewards import Reward
-from ocbjax.training import Trained, train
+from ocbjax.training import Loss, Trained, train
 from ocbjax.workflows.certify import certify
 from ocbjax.workflows.evaluate import Report, evaluate
 from ocbjax.workflows.holdout import Holdout
@@ -25,6 +25,7 @@ __all__ = [
     "Learned",
     "LearnedRecommender",
     "Logs",
+    "Loss",
     "Report",
     "Reward",
     "Trained",

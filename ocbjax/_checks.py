@@ -17,6 +17,8 @@ def numeric(name: str, values: ArrayLike, *, ndim: int) -> NDArray[Any]:
     if array.ndim != ndim:
         got = f"shape {array.shape}" if array.ndim else f"a {type(values).__name__}"
         raise ValueError(f"{name} must be a dense {ndim}-dimensional array, got {got}")
+    if isinstance(values, np.ma.MaskedArray):
+        require(name, array, ~np.ma.getmaskarray(values), "must have no masked entries")
     if array.dtype.kind in "biuf":
         return array
     if np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin

@@ -19,6 +19,38 @@ _SOFT_LIMIT = 3.0
 _HARD_LIMIT = 20.0
 _MOST_WHITENED_FEATURES = 2048
 _RIDGE = 0.01
+_LARGE_OFFSET = 3.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ZScores:
+    """(context - centre) / scale, for each feature."""
+
+    centre: Any
+    scale: Any
+    # The features whose spread float32 would round away, such as timestamps.
+    fragile: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, context: NDArray[Any], centre: NDArray[np.float64], scale: NDArray[np.float64]) -> Self:
+        dtype = np.promote_types(context.dtype, np.float32)
+        fragile = (np.abs(centre) * np.finfo(np.float32).eps > 0.01 * scale) & (dtype == np.float64)
+        return cls(centre.astype(dtype), scale.astype(dtype), tuple(np.flatnonzero(fragile).tolist()))
+
+    def __call__(self, context: Any) -> Any:
+        if context.shape[-1] != len(self.centre):
+            raise ValueError(
+                f"context has {context.shape[-1]} features but the policy was fitted on {len(self.centre)}"
+            )
+        shape = (1,) * (context.ndim - 1) + self.centre.shape
+        z = (context - self.centre.reshape(shape)) / self.scale.reshape(shape)
+        if self.fragile and np.float32 in (context.dtype, z.dtype):
+            raise ValueError(
+                f"float32 cannot hold feature {self.fragile[0]}, whose offset dwarfs its spread: pass "
+                "float64 NumPy contexts outside jit, or subtract the offset before learning"
+            )
+        return z
 
 
 @jax.tree_util.register_dataclass
@@ -26,8 +58,7 @@ _RIDGE = 0.01
 class Standardiser:
     """3 asinh(z / 3) of each feature's z-score: z itself in the bulk, damped and capped for outliers."""
 
-    centre: Any
-    scale: Any
+    z_scores: ZScores
 
     @classmethod
     def fit(cls, context: NDArray[Any]) -> Self:
@@ -36,10 +67,11 @@ class Standardiser:
         bulk = sample.clip(low, high)
         # A rare feature has no spread in the bulk; its range keeps it from dwarfing the others.
         scale = np.where(high > low, np.maximum(bulk.std(axis=0), (high - low) / 5), np.ptp(sample, axis=0))
-        return cls(bulk.mean(axis=0).astype(context.dtype), _or_infinite(scale).astype(context.dtype))
+        # A feature that never varied taught the model nothing, so it is mapped to 0 for good.
+        return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, np.inf)))
 
     def __call__(self, context: Any) -> Array:
-        z = _z_scores(context, self.centre, self.scale).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)
+        z = self.z_scores(context).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)
         return jnp.asarray(_SOFT_LIMIT * z.__array_namespace__().asinh(z / _SOFT_LIMIT))
 
 
@@ -48,29 +80,34 @@ class Standardiser:
 class Whitener:
     """An affine map to uncorrelated features, so that one step size suits every direction."""
 
-    centre: Any
-    scale: Any
+    z_scores: ZScores
     mixing: Any  # None if there are too many features to decorrelate
 
     @classmethod
-    def fit(cls, context: NDArray[Any], *, centred: bool) -> Self:
+    def fit(cls, context: NDArray[Any]) -> Self:
         sample = _sample(context)
-        centre = np.where(np.ptp(sample, axis=0) > 0, sample.mean(axis=0), sample[0]) * centred
+        varies = np.ptp(sample, axis=0) > 0
+        mean = np.where(varies, sample.mean(axis=0), sample[0])
+        # Only large offsets go: centring would bury the direction of a short embedding under the mean.
+        centre = np.where(np.abs(mean) > _LARGE_OFFSET * sample.std(axis=0), mean, 0)
         scale = np.sqrt(np.mean((sample - centre) ** 2, axis=0))
-        scale = np.where(scale > 0, scale, scale.max() or 1)
+        z_scores = ZScores.of(
+            context, centre, np.where(varies, scale, np.maximum(np.abs(mean), scale.max() or 1))
+        )
         if sample.shape[1] > _MOST_WHITENED_FEATURES:
-            return cls(centre, scale, None)
-        z = (sample - centre) / scale
+            return cls(z_scores, None)
+        z = z_scores(sample)
         spread, axes = np.linalg.eigh(z.T @ z / len(z))
-        return cls(centre, scale, ((axes / np.sqrt(spread + _RIDGE)) @ axes.T).astype(np.float32))
+        return cls(z_scores, ((axes / np.sqrt(spread + _RIDGE)) @ axes.T).astype(np.float32))
 
     def __call__(self, context: Any) -> Array:
-        z = jnp.asarray(_z_scores(context, self.centre, self.scale), jnp.float32)
+        z = jnp.asarray(self.z_scores(context), jnp.float32)
         return z if self.mixing is None else z @ self.mixing
 
     def inverse(self) -> NDArray[np.float64]:
-        """The matrix that takes encoded contexts back to the contexts less `centre`."""
-        return np.diag(self.scale) if self.mixing is None else np.linalg.inv(self.mixing) * self.scale
+        """The matrix [features + 1, features] that takes [encoded context, 1] back to the context."""
+        unmixing = np.eye(len(self.z_scores.scale)) if self.mixing is None else np.linalg.inv(self.mixing)
+        return np.vstack([unmixing * self.z_scores.scale, self.z_scores.centre]).astype(np.float64)
 
 
 def _sample(context: NDArray[Any]) -> NDArray[np.float64]:
@@ -78,16 +115,3 @@ def _sample(context: NDArray[Any]) -> NDArray[np.float64]:
     if len(context) > rows:
         context = context[np.random.default_rng(0).choice(len(context), rows, replace=False)]
     return context.astype(np.float64)
-
-
-def _or_infinite(scale: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A feature that never varied taught the model nothing, so it is mapped to 0 for good."""
-    return np.where(scale > 0, scale, np.inf)
-
-
-def _z_scores(context: Any, centre: Any, scale: Any) -> Any:
-    if context.shape[-1] != len(centre):
-        raise ValueError(
-            f"context has {context.shape[-1]} features but the policy was fitted on {len(centre)}"
-        )
-    return (context - centre[None]) / scale[None]

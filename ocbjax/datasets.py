@@ -75,6 +75,10 @@ def _rewards(labels: ArrayLike, n_actions: int | None) -> NDArray[np.bool_]:
         classes = _checks.ids("labels", labels, ndim=1, low=0, count=n_actions or np.iinfo(np.int32).max)
         return classes[:, None] == np.arange(n_actions or classes.max(initial=0) + 1)
     rewards = _checks.ids("labels", labels, ndim=2, low=0, count=2).astype(bool)
+    if rewards.shape[1] < 2:
+        raise ValueError(
+            f"labels must be [n] class ids or have a column for each label, got shape {rewards.shape}"
+        )
     if n_actions not in (None, rewards.shape[1]):
         raise ValueError(f"labels has {rewards.shape[1]} columns but the policy has {n_actions} actions")
     return rewards

@@ -11,7 +11,7 @@ __all__ = ["ips"]
 def ips(w: ArrayLike, reward: ArrayLike) -> Array:
     """Inverse propensity scoring: w r, unbiased if the logger can play whatever the target plays.
 
-    Source: Horvitz and Thompson (1952); Sakhi (2023), chapter 2.
+    Source: Sakhi (2023), chapter 2.
 
     Args:
         w: [..., n], the target's probability of each logged action over the logger's.

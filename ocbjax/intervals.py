@@ -27,7 +27,7 @@ def betting_lower(
 
     or 0 if there is none. The terms need no upper limit. For groups the factor is
     1 + f (S_g / m - n_g) / M, and the bound is on E[S] / E[n], the mean of a row.
-    Source: Ville's inequality, as used by Waudby-Smith and Ramdas (2024).
+    Source: Ville's inequality for non-negative martingales.
 
     Args:
         terms: [n], the X_i or, for groups, each group's sum S_g.
@@ -40,7 +40,7 @@ def betting_lower(
         exceeds M, or delta is outside (0, 1).
 
     >>> round(float(betting_lower(jnp.tile(jnp.array([0.0, 1.0]), 500), delta=0.05)), 3)
-    0.452
+    0.447
     """
     if (sizes is None) != (max_size is None):
         raise ValueError("sizes and max_size go together: give both or neither")

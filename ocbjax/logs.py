@@ -217,4 +217,6 @@ def _checked_group(group: ArrayLike) -> NDArray[Any]:
     else:
         present = cells == cells
     _checks.require("group", cells, present, "must not be missing")
+    if given.dtype.kind == "O":
+        given = np.array(cells.tolist())  # so that 1 and 1.0 are one group
     return given.astype(str) if given.dtype.kind == "O" else given

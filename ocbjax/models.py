@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
+from jax.typing import ArrayLike
 
-__all__ = ["MLP", "Linear", "QueryTower"]
+__all__ = ["MLP", "Linear"]
 
 
 class Linear(nnx.Module):
@@ -52,15 +53,16 @@ class QueryTower(nnx.Module):
     """Queries [..., d] from contexts [..., n_features] of about unit scale.
 
     The tower appends a constant 1 to the context, divides by the root mean square, and applies a
-    matrix that starts at `kernel` [n_features, d], plus an `MLP` if `hidden` names layers. With no
-    hidden layer it ranks items exactly as an affine map does: the division only evens out the
-    softmax's temperature between users with short and long contexts.
+    matrix that starts at `kernel` [n_features + 1, d], plus an `MLP` if `hidden` names layers.
+    With no hidden layer it ranks items exactly as an affine map does: the division only evens out
+    the softmax's temperature between users with short and long contexts.
     """
 
-    def __init__(self, kernel: Array, *, hidden: Sequence[int] = (), rngs: nnx.Rngs | None = None) -> None:
-        n_features, dim = kernel.shape
-        self.kernel = nnx.Param(jnp.pad(jnp.asarray(kernel, jnp.float32), ((0, 1), (0, 0))))
-        self.network = MLP(n_features + 1, dim, hidden=hidden, rngs=rngs or nnx.Rngs(0)) if hidden else None
+    def __init__(
+        self, kernel: ArrayLike, *, hidden: Sequence[int] = (), rngs: nnx.Rngs | None = None
+    ) -> None:
+        self.kernel = nnx.Param(jnp.asarray(kernel, jnp.float32))
+        self.network = MLP(*self.kernel.shape, hidden=hidden, rngs=rngs or nnx.Rngs(0)) if hidden else None
 
     def __call__(self, context: Array) -> Array:
         features = jnp.concatenate([context, jnp.ones((*context.shape[:-1], 1), context.dtype)], axis=-1)

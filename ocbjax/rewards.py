@@ -22,7 +22,7 @@ class Reward:
 
     Attributes:
         function: pure, `(slates [n, L], data) -> rewards [n]`. An id of -1 is an empty slot.
-        data: a pytree of arrays with one row for each context.
+        data: an array, or a tuple or dict of arrays, with one row for each context.
         support: [n, m] distinct ids padded with -1, if only these items can earn anything.
 
     >>> reward = Reward.from_relevant([[3, 7, -1]])

@@ -18,8 +18,8 @@ from ocbjax.logs import Batch
 class WeightedLikelihood:
     """Reward-weighted log-likelihood: -mean(r / max(p, floor) log softmax(scores)_a).
 
-    It is convex in the scores. With no floor its optimum is proportional to each action's expected
-    reward, so the greedy policy is the best one. Source: Sakhi (2023), section 3.3.
+    Rewards must be in [0, 1]. The loss is convex in the scores. With no floor its optimum is
+    proportional to each action's expected reward, so the greedy policy is the best one.
 
     Attributes:
         floor: on the propensities p. It trades variance for a bias towards the logger.
@@ -42,8 +42,9 @@ class WeightedLikelihood:
 class RewardRegression:
     """The cross-entropy between sigmoid(scores)_a and the reward r, for the logged action a.
 
-    Its optimum is each action's expected reward. It learns from failures as well as successes and
-    divides by no propensity, so it has little variance, but is biased if the model is too simple.
+    Rewards must be in [0, 1]. Its optimum is each action's expected reward. It learns from failures
+    as well as successes and divides by no propensity, so it has little variance, but is biased if
+    the model is too simple.
     """
 
     def __call__(

@@ -24,20 +24,27 @@ class Policy(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _ScoringPolicy(abc.ABC):
+class ScoringPolicy(abc.ABC):
+    """All that `Softmax` and `Greedy` share."""
+
     model: Model
     _: dataclasses.KW_ONLY
     explore: float = 0.0
     encoder: Model | None = None
-    # Neither an argument nor a leaf, so that no altered copy can inherit it.
-    certificate: Certificate | None = dataclasses.field(default=None, init=False)
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(cls, ["model", "encoder"], ["explore"], drop_fields=["certificate"])
+        jax.tree_util.register_dataclass(cls, ["model", "encoder"], ["explore"])
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
         object.__setattr__(self, "model", frozen(self.model))
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The certificate that `learn` gave this policy. A copy or a changed model has none."""
+        certificate, leaves = vars(self).get("_issued", (None, None))
+        unchanged = leaves is not None and list(map(id, leaves)) == list(map(id, jax.tree.leaves(self)))
+        return certificate if unchanged else None
 
     def probs(self, context: Any) -> Array:
         """The probabilities [n, K] of all actions in context [n, features]."""
@@ -71,20 +78,17 @@ class _ScoringPolicy(abc.ABC):
 
     def _certified(self, certificate: Certificate) -> Self:
         policy = dataclasses.replace(self)
-        object.__setattr__(policy, "certificate", certificate)
+        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
         return policy
 
 
-class Softmax(_ScoringPolicy):
+class Softmax(ScoringPolicy):
     """Plays a with probability (1 - explore) softmax(scores)_a + explore / K.
 
     Args:
-        model: an NNX module or a pure function from contexts to scores [n, K]. It is copied.
+        model: an NNX module, which is copied, or a pure function, from contexts to scores [n, K].
         explore: the probability of a uniformly random action.
         encoder: a pytree that is called on contexts before the model.
-
-    `certificate` is set on a policy that `learn` returns. A copy made by `dataclasses.replace` or a
-    pytree operation may act differently, so it has none.
 
     >>> Softmax(lambda x: x, explore=0.5).probs([[0.0, 0.0]]).tolist()
     [[0.5, 0.5]]
@@ -95,7 +99,7 @@ class Softmax(_ScoringPolicy):
         return jax.nn.log_softmax(scores)
 
 
-class Greedy(_ScoringPolicy):
+class Greedy(ScoringPolicy):
     """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
 
     @staticmethod
@@ -103,6 +107,7 @@ class Greedy(_ScoringPolicy):
         return jnp.log(jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1], dtype=scores.dtype))
 
 
+@jax.jit
 def _explored(act: Model, explore: Array, scores: Array) -> Array:
     log_probs = jnp.logaddexp(jnp.log1p(-explore) + act(scores), jnp.log(explore / scores.shape[-1]))
     # An argmax would hide a broken model behind an arbitrary action.

@@ -28,14 +28,18 @@ def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCH
         context = _checks.finite_matrix("context", context)
     with jax.default_matmul_precision("highest"):
         features = jnp.asarray(context, float) if encoder is None else encoder(context)
-        return _apply(model, features, finish)
+        # A function is not compiled, which would pin whatever it closes over to today's values.
+        apply = _apply if isinstance(model, jax.tree_util.Partial) else _compiled_apply
+        return apply(model, features, finish)
 
 
-@jax.jit
 def _apply(model: Model, features: Array, finish: Model) -> Array:
-    outputs = model(features)
+    outputs = jnp.asarray(model(features))
     if outputs.shape[:-1] != features.shape[:-1]:
         raise ValueError(
             f"the model must give one row for each context, got {outputs.shape} for {features.shape}"
         )
     return finish(outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32)))
+
+
+_compiled_apply = jax.jit(_apply)

@@ -17,7 +17,7 @@ class TwoTower:
     """Recommends the items whose fixed embeddings have the largest products with tower(context).
 
     Args:
-        tower: an NNX module or a pure function from contexts to queries [n, d]. It is copied.
+        tower: an NNX module, which is copied, or a pure function, from contexts to queries [n, d].
         index: searches the item embeddings.
         encoder: a pytree that is called on contexts before the tower.
     """

@@ -14,11 +14,13 @@ from ocbjax import _checks
 from ocbjax.retrieval._exact import ITEMS_AT_ONCE, scan_items
 from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
-from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number
+from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number, within_budget
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._top_k import pick, top_k
 
 _SAMPLE_QUERIES = 384
+_FEWEST_QUERIES = 100
+_JITTER = 0.5
 # About the expected maximum of BLOCK standard normal draws.
 _OPTIMISM = 2.5
 
@@ -47,6 +49,7 @@ class BlockIndex:
     _variance: Array  # [blocks, d]
     _recall: Array  # [max_k]
     _plans: tuple[Plan, ...] = dataclasses.field(metadata={"static": True})
+    _target: float = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def build(
@@ -63,14 +66,20 @@ class BlockIndex:
         Args:
             embeddings: the items' vectors, of any norms.
             queries: a sample [n, d] of the queries to come, on which recall is measured. By default
-                items stand in for them, drawn in proportion to their norms.
+                items stand in for them, drawn in proportion to their norms. Queries that are unlike
+                the sample may get a far lower recall, so give one if you can.
             recall: the share of the true top k that a search must find on average, for every k.
             max_k: the largest k to plan for. Measuring takes longer for a larger one.
             seed: fixes the clustering and the sample.
         """
         vectors = checked_embeddings(embeddings)
+        norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
+        if norms.any() and not 1e-12 < norms.max() < 1e12:
+            raise ValueError(
+                f"the largest norm in embeddings is {norms.max():.3g}, too extreme for float32: rescale them"
+            )
         rng = np.random.default_rng(seed)
-        ids = partition(vectors, rng)
+        ids = partition(vectors, norms, rng)
         real = ids >= 0
         items = vectors[ids]
         items[~real] = 0
@@ -80,29 +89,31 @@ class BlockIndex:
         slot_of = np.empty(len(vectors), np.int32)
         slot_of[ids[real]] = np.flatnonzero(real)
         arrays = (items.reshape(ids.size, -1), ids.ravel(), slot_of, mean, variance, np.ones(0))
-        unplanned = cls(*map(jnp.asarray, arrays), _plans=())
-        sample = _stand_in_queries(vectors, rng) if queries is None else queries
-        return unplanned.calibrate(sample, recall=recall, max_k=max_k, seed=seed)
+        unplanned = cls(*map(jnp.asarray, arrays), _plans=(), _target=recall)
+        if queries is not None:
+            return unplanned.calibrate(queries, max_k=max_k, seed=seed)
+        drawn = rng.choice(len(vectors), _SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)
+        return unplanned._planned(vectors[drawn], drawn, recall, max_k)
 
     def calibrate(
-        self, queries: ArrayLike, *, recall: float = 0.97, max_k: int = 1024, seed: int = 0
+        self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
     ) -> Self:
-        """An index on the same blocks, sized for other queries [n, d]; the options are `build`'s."""
-        _checks.fraction("recall", recall, closed=True)
-        sample = _checks.finite_matrix("queries", queries)
-        if len(sample) == 0:
+        """An index on the same blocks, sized for other queries [n, d].
+
+        The options are `build`'s, and by default stay as they were. Fewer than 100 queries say too
+        little, so noisy copies of them fill the sample.
+        """
+        given = _checks.finite_matrix("queries", queries)
+        if len(given) == 0:
             raise ValueError("queries has no rows, so recall cannot be measured")
-        sample = sample[np.random.default_rng(seed).permutation(len(sample))[:_SAMPLE_QUERIES]]
-        sample = checked_queries(sample, self._items.shape[1])
-        exact = dataclasses.replace(self, _plans=())
-        neighbours, _ = exact.search(sample, min(_checks.count("max_k", max_k), len(self)))
-        plans, measured = cheapest_plans(
-            np.asarray(self._slot_of)[np.asarray(neighbours)] // BLOCK,
-            np.asarray(_promise(self, sample)),
-            (np.asarray(self._ids).reshape(-1, BLOCK) >= 0).sum(axis=1),
-            recall,
-        )
-        return dataclasses.replace(self, _plans=plans, _recall=jnp.asarray(measured))
+        rng = np.random.default_rng(seed)
+        sample = given[rng.permutation(len(given))[:_SAMPLE_QUERIES]].astype(np.float64)
+        if len(sample) < _FEWEST_QUERIES:
+            copies = sample[rng.integers(len(sample), size=_SAMPLE_QUERIES - len(sample))]
+            size = np.sqrt(np.mean(copies**2, axis=1, keepdims=True))
+            sample = np.vstack([sample, copies + _JITTER * size * rng.normal(size=copies.shape)])
+        target = self._target if recall is None else recall
+        return self._planned(sample, None, target, len(self._recall) if max_k is None else max_k)
 
     def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
         """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
@@ -112,7 +123,31 @@ class BlockIndex:
         """The mean share of the true top `k` that `search` found for the sample queries."""
         return float(self._recall[k - 1]) if _checks.count("k", k) <= len(self._recall) else 1.0
 
-    def _head(self, queries: Array, k: int) -> Head:
+    def _planned(
+        self, sample: NDArray[np.floating], sources: NDArray[np.integer] | None, target: float, max_k: int
+    ) -> Self:
+        """Sized for queries `sample`, which are the items `sources` if those stand in for real ones."""
+        _checks.fraction("recall", target, closed=True)
+        queries = checked_queries(sample, self._items.shape[1])
+        exact = dataclasses.replace(self, _plans=())
+        neighbours = np.asarray(exact.search(queries, min(_checks.count("max_k", max_k) + 1, len(self)))[0])
+        if sources is not None:  # an item would always find itself, which flatters the recall
+            itself_last = np.argsort(neighbours == sources[:, None], axis=1, kind="stable")
+            neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
+        plans, measured = cheapest_plans(
+            np.asarray(self._slot_of)[neighbours[:, :max_k]] // BLOCK,
+            np.asarray(_promise(self, queries)),
+            (np.asarray(self._ids).reshape(-1, BLOCK) >= 0).sum(axis=1),
+            target,
+        )
+        return dataclasses.replace(self, _plans=plans, _recall=jnp.asarray(measured), _target=float(target))
+
+    def _on_a_budget(self) -> Self:
+        """A copy whose searches stay sublinear, at whatever loss of recall; `recall` no longer applies."""
+        blocks = len(self._ids) // BLOCK
+        return dataclasses.replace(self, _plans=tuple(within_budget(plan, blocks) for plan in self._plans))
+
+    def _gradient_head(self, queries: Array, k: int) -> Head:
         """A superset of `search(queries, k)` that skips the sorting of the shared scan."""
         plan = self._plan(k)
         if plan.shared * BLOCK > ITEMS_AT_ONCE:
@@ -129,11 +164,6 @@ class BlockIndex:
     def _plan(self, k: int) -> Plan:
         planned = self._plans and k <= len(self._recall)
         return self._plans[plan_number(k)] if planned else Plan(len(self._ids) // BLOCK)
-
-
-def _stand_in_queries(vectors: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
-    return vectors[rng.choice(len(vectors), _SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)]
 
 
 @functools.partial(jax.jit, static_argnames=("start", "stop"))

@@ -33,7 +33,7 @@ class Head(NamedTuple):
 
 def head_of(index: Index, queries: Array, k: int) -> Head:
     """The top `k`, or the larger set that an index offers because it is cheaper to get."""
-    offer = getattr(index, "_head", None)
+    offer = getattr(index, "_gradient_head", None)
     return offer(queries, k) if offer else Head(index.search(queries, k)[0])
 
 

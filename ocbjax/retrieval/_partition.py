@@ -19,9 +19,8 @@ Vectors = NDArray[np.float32]
 Ids = NDArray[np.intp]
 
 
-def partition(embeddings: Vectors, rng: np.random.Generator) -> NDArray[np.int32]:
+def partition(embeddings: Vectors, norms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int32]:
     """Item ids [blocks, BLOCK], padded with -1. Bands of larger norm come first."""
-    norms = np.sqrt(np.einsum("id,id->i", embeddings, embeddings, dtype=np.float64))
     blocks = []
     for band in _norm_bands(norms):
         directions = embeddings[band]

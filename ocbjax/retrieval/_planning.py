@@ -1,5 +1,6 @@
 """Choosing how much of a BlockIndex to search, from where sample queries' true neighbours lie."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,6 +34,15 @@ class Plan(NamedTuple):
 def plan_number(k: int) -> int:
     """Plan 0 serves k = 1, plan 1 serves k = 2, plan 2 serves 3 and 4, plan 3 serves 5 to 8, ..."""
     return (k - 1).bit_length()
+
+
+def within_budget(plan: Plan, blocks: int) -> Plan:
+    """`plan`, or a cut-down one if it costs more than a scan of 4,096 + 16 sqrt(items) items."""
+    budget = (4096 + 16 * math.sqrt(BLOCK * blocks)) / BLOCK
+    if plan.shared + _PROBED_ITEM_COST * plan.probes <= budget:
+        return plan
+    shared = min(plan.shared, int(budget / 2))
+    return Plan(shared, int((budget - shared) / _PROBED_ITEM_COST), plan.reach if plan.probes else blocks)
 
 
 def cheapest_plans(

@@ -18,7 +18,7 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     stride = -(-width // _GROUP)
     scores = jnp.pad(scores, ((0, 0), (0, stride * _GROUP - width)), constant_values=-jnp.inf)
     _, groups = top_k(scores.reshape(rows, _GROUP, stride).max(axis=1), k)
-    columns = (groups[:, None, :] + stride * jnp.arange(_GROUP, dtype=groups.dtype)[:, None]).reshape(
+    columns = (groups[:, None, :] + stride * jnp.arange(_GROUP, dtype=groups.dtype)[None, :, None]).reshape(
         rows, _GROUP * k
     )
     values, place = lax.top_k(pick(scores, columns), k)

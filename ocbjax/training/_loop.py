@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import nnx
 from jax import Array, lax
 from numpy.typing import NDArray
 
 from ocbjax import _checks
+from ocbjax.logs import Logs
 from ocbjax.training._minibatches import minibatch_rows
 from ocbjax.training._progress import progress_bar
 
@@ -95,6 +97,10 @@ def train(
     >>> round(float(trained.params), 2), trained.history["loss"].shape
     (2.0, (1000,))
     """
+    if isinstance(batch, Logs):
+        raise ValueError("batch must be a pytree of arrays: pass logs.batch()")
+    if not isinstance(loss, Hashable):
+        raise ValueError("loss must be hashable, as a function or a frozen dataclass is")
     batch, fixed = jax.device_put((batch, fixed))
     rows = _count_rows(batch)
     batch_size = rows if batch_size is None else min(rows, _checks.count("batch_size", batch_size))
@@ -197,11 +203,15 @@ def _count_steps(steps: int | None, epochs: int | None, *, steps_per_epoch: int)
 
 
 def _trainable(params: Params) -> Params:
-    for path, leaf in jax.tree.leaves_with_path(params):
-        if not jnp.issubdtype(jnp.result_type(leaf), jnp.inexact):
+    for path, leaf in jax.tree.leaves_with_path(params, is_leaf=lambda node: isinstance(node, nnx.Variable)):
+        if isinstance(leaf, nnx.Variable):
+            kind, trains = type(leaf).__name__, isinstance(leaf, nnx.Param)
+        else:
+            kind, trains = jnp.result_type(leaf), jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+        if not trains:
             raise ValueError(
-                f"params{jax.tree_util.keystr(path)} is {jnp.result_type(leaf)}, which has no gradient: "
-                "a model holds only parameters, so pass keys in and put constants in fixed"
+                f"params{jax.tree_util.keystr(path)} is {kind}, which has no gradient to follow: a model "
+                "holds only parameters, so pass keys in, put constants in fixed, and use no BatchNorm"
             )
     return jax.tree.map(_strongly_typed, params)
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks, intervals
 from ocbjax.logs import Logs
-from ocbjax.workflows._weights import Target, importance_weights, overlap_notes
+from ocbjax.workflows._weights import Target, importance_weights, overlap_notes, require_independent_rows
+
+_FEW_FULL_GROUPS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Evidence:
     def gather(cls, logs: Logs, target: Target, group_limit: int | None) -> Self:
         require_logs(logs)
         w, reward, unit = importance_weights(logs, target), logs._unit_reward(), logs._units()
+        require_independent_rows(logs, target, w)
         notes = overlap_notes(logs, w)
         if logs.group is None:
             if group_limit is not None:
@@ -34,13 +37,18 @@ class Evidence:
             return cls(w, reward, unit, None, 1.0, notes)
         if group_limit is None:
             # The limit 2^j is chosen on these rows, so a union bound pays; the shares sum to 1 over j.
-            power = (suitable_group_limit(logs) - 1).bit_length()
+            power = (largest_group(logs) - 1).bit_length()
             limit, share = 2**power, 1 / ((power + 1) * (power + 2))
         else:
             limit, share = _checks.count("group_limit", group_limit), 1.0
         kept = _place_in_group(unit) < limit
         if not kept.all():
             notes += (f"The bounds cover each group's first {limit:,} rows, leaving out {(~kept).sum():,}.",)
+        if kept.sum() < _FEW_FULL_GROUPS * limit:
+            notes += (
+                f"The bounds are loose: the groups number {unit.max() + 1:,}, and one may hold {limit:,} of "
+                f"the {kept.sum():,} rows. Log more groups or, if only a few are large, set group_limit.",
+            )
         return cls(w[kept], reward[kept], unit[kept], limit, share, notes)
 
     def lower_bound(self, terms: NDArray[np.float64], delta: float) -> float:
@@ -60,10 +68,8 @@ def require_logs(logs: Logs) -> None:
         raise ValueError(f"logs must be an ocbjax.Logs, got a {type(logs).__name__}")
 
 
-def suitable_group_limit(logs: Logs) -> int:
-    """The largest group, unless it is an outlier, such as a robot, that would loosen the bound for all."""
-    sizes = np.bincount(logs._units())
-    return int(min(sizes.max(), 4 * np.quantile(sizes, 0.99, method="lower")))
+def largest_group(logs: Logs) -> int:
+    return int(np.bincount(logs._units()).max())
 
 
 def _place_in_group(unit: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -34,8 +34,14 @@ def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int)
             f"contexts needs two rows (one to validate on) and a feature, got shape {contexts.shape}"
         )
     if not isinstance(reward, Reward):
-        reward = Reward.from_relevant(_checks.ids("reward", reward, ndim=2, low=-1, count=n_items))
-    reward = dataclasses.replace(reward, data=jax.tree.map(np.asarray, reward.data))
+        relevant = _checks.ids("reward", reward, ndim=2, low=-1, count=n_items)
+        if relevant.shape[1] == n_items > 2 and np.isin(relevant, (0, 1)).all():
+            raise ValueError(
+                "reward looks like a 0/1 matrix of users by items: give each user's item ids instead"
+            )
+        reward = Reward.from_relevant(relevant)
+    data = jax.tree.map(np.asarray, reward.data, is_leaf=lambda node: isinstance(node, list))
+    reward = dataclasses.replace(reward, data=data)
     for column in jax.tree.leaves(reward.data):
         _checks.same_rows("reward", len(column) if column.ndim else 0, "contexts", len(contexts))
     if reward.support is not None:

@@ -1,19 +1,94 @@
-"""The loss and the validation score of a query tower."""
+"""Training a query tower in stages, and keeping the one that serves best."""
 
 import dataclasses
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import Index
+from ocbjax.retrieval import BlockIndex, Index
+from ocbjax.training import Trained, train
 from ocbjax.workflows._recommender_task import Users
 
-_TEMPERATURE_SAMPLE = 256
+_SAMPLE_USERS = 512
+_CHECKS = 10
+
+
+class Served(NamedTuple):
+    """A tower, the index sized for its queries, and what the validation users earn from the two."""
+
+    tower: Any
+    search: Index
+    reward: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """The encoded users and the settings that all stages share."""
+
+    fit: Users
+    validation: Users
+    embeddings: Array
+    slate_size: int
+    optimizer: optax.GradientTransformation
+    steps: int
+    batch_size: int
+    seed: int
+    progress: bool | None
+    max_k: int  # the largest k that any stage searches for
+
+    def start(self, towers: Sequence[Any], index: Index) -> Served:
+        """The best of `towers`; the first wins a tie."""
+        reward = functools.partial(self._reward, index=_for_training(index))
+        return self.serve(max(towers, key=reward), index, self.max_k)
+
+    def improve(self, best: Served, gradient: Gradient, key: Array) -> tuple[Served, Trained[Any]]:
+        index = _for_training(best.search)
+        trained = train(
+            TowerLoss(gradient, self.slate_size),
+            best.tower,
+            self.fit,
+            fixed=Catalogue(
+                self.embeddings, index, inverse_temperature(best.tower, self.fit, self.embeddings, index)
+            ),
+            key=key,
+            optimizer=self.optimizer,
+            batch_size=self.batch_size,
+            steps=self.steps,
+            validate=functools.partial(self._reward, index=index),
+            check_every=-(-self.steps // _CHECKS),
+            progress=self.progress,
+        )
+        served = self.serve(trained.params, best.search, self.max_k) if trained.step else best
+        return served if served.reward > best.reward else best, trained
+
+    def serve(self, tower: Any, index: Index, max_k: int) -> Served:
+        """Queries move in training, so a `BlockIndex` is sized anew for this tower's."""
+        if isinstance(index, BlockIndex):
+            index = index.calibrate(_sample_queries(tower, self.fit), max_k=max_k, seed=self.seed)
+        return Served(tower, index, self._reward(tower, index))
+
+    def _reward(self, tower: Any, index: Index) -> float:
+        reward = float(mean_reward(tower, self.validation, index, self.slate_size))
+        if not math.isfinite(reward):
+            raise ValueError(f"the reward function must be finite, but its mean on some slates is {reward}")
+        return reward
+
+
+def _for_training(index: Index) -> Index:
+    # Full recall for an untrained tower can take a scan of everything, and no gradient needs it.
+    return index._on_a_budget() if isinstance(index, BlockIndex) else index
+
+
+@jax.jit
+def _sample_queries(tower: Any, users: Users) -> Array:
+    return tower(users.contexts[:_SAMPLE_USERS])
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +135,7 @@ def inverse_temperature(tower: Any, users: Users, embeddings: Array, index: Inde
 
     The softmax is then neither flat nor stuck on one item, whatever the scale of the embeddings.
     """
-    queries = tower(users.contexts[:_TEMPERATURE_SAMPLE])
+    queries = _sample_queries(tower, users)
     average = embeddings.mean(axis=0)
     best = index.search(queries, 1)[0][:, 0]
     lead = jnp.mean(jnp.sum(queries * (embeddings[best] - average[None]), axis=1))

@@ -16,6 +16,7 @@ _CELLS_AT_ONCE = 2**22
 # Keeps sums of squared weights finite. Lowering a weight can only widen a bound.
 _LARGEST_LOG_WEIGHT = 200.0
 _FEW_EFFECTIVE_ROWS = 30
+_SPOT_CHECKS = 16
 
 
 def importance_weights(logs: Logs, target: Target) -> NDArray[np.float64]:
@@ -62,8 +63,8 @@ def overlap_notes(logs: Logs, w: NDArray[np.float64]) -> tuple[str, ...]:
 
 
 def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:
-    if probs := getattr(policy, "probs", None):
-        _require_actions(np.shape(probs(logs.context[:1]))[-1], logs)
+    if callable(probs := getattr(policy, "probs", None)):
+        _require_actions(np.asarray(probs(logs.context[:1])).shape[-1], logs)
     size = max(1, _CELLS_AT_ONCE // max(logs.n_actions, logs.context.shape[1], 128))
     chunks = [slice(start, start + size) for start in range(0, len(logs), size)]
     with jax.default_matmul_precision("highest"):
@@ -73,6 +74,23 @@ def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:
     _checks.same_rows(name, len(log_prob), "the logs", len(logs))
     _checks.require(name, log_prob, log_prob <= 1e-5, "must be at most 0")
     return np.minimum(log_prob, 0)
+
+
+def require_independent_rows(logs: Logs, target: Target, w: NDArray[np.float64]) -> None:
+    """Refuse a policy, such as one with batch normalisation, that would act otherwise on one row."""
+    if not isinstance(target, Policy):
+        return
+    rows = np.unique(np.linspace(0, len(logs) - 1, _SPOT_CHECKS).astype(int))
+    with jax.default_matmul_precision("highest"):
+        alone = np.concatenate(
+            [np.asarray(target.log_prob(logs.context[[row]], logs.action[[row]])) for row in rows]
+        )
+    in_batch = w[rows] * np.exp(logs.log_propensity[rows])
+    # One disagreement may be a tie that rounding broke the other way.
+    if np.sum(np.abs(np.exp(alone) - in_batch) > 0.02) > 1:
+        raise ValueError(
+            "the policy's action for a row depends on the rest of the batch, so no bound describes it"
+        )
 
 
 def _given_probability(logs: Logs, target: Any) -> NDArray[Any]:

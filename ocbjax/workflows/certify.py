@@ -23,7 +23,7 @@ def certify(
         logs: independent rows or groups, with the logger's true propensities.
         delta: the probability of failure of each of the two bounds.
         group_limit: use each group's first so many rows; fix it without looking at `logs`. By
-            default it is taken from the groups' sizes, and the bounds pay for that choice.
+            default it is the power of two that holds every row, and the bounds pay for that choice.
     """
     _checks.fraction("delta", delta)
     evidence = Evidence.gather(logs, policy, group_limit)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import numpy as np
 
 from ocbjax import _checks, estimators
 from ocbjax.logs import Logs
@@ -20,6 +21,7 @@ class Report:
         lower, upper: an interval that holds the true value with probability 1 - `delta`.
         estimator, interval: the methods' names.
         rows: how many rows were used.
+        group_limit: with groups, the report speaks of each group's first so many rows.
         effective_sample_size: (sum w)^2 / sum w^2, for importance weights w.
         mean_weight: near 1 if the logger covers the target and its propensities are right.
         max_weight: the largest weight.
@@ -33,6 +35,8 @@ class Report:
     estimator: str
     interval: str
     rows: int
+    group_limit: int | None
+
     effective_sample_size: float
     mean_weight: float
     max_weight: float
@@ -63,7 +67,7 @@ def evaluate(logs: Logs, target: Target, *, delta: float = 0.05, group_limit: in
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> print(evaluate(logs, [[0.2, 0.8]] * 1000))
-    value 0.8 by ips, in [0.7201, 0.82] with 95% confidence by betting
+    value 0.8 by ips, in [0.7105, 0.8224] with 95% confidence by betting
     1,000 rows, effective sample size 735.3; weights: mean 1, largest 1.6
     """
     _checks.fraction("delta", delta)
@@ -71,7 +75,7 @@ def evaluate(logs: Logs, target: Target, *, delta: float = 0.05, group_limit: in
     w, reward = evidence.w, evidence.reward
     low, high = logs.reward_range
     with jax.enable_x64(True):
-        value = float(estimators.ips(w, reward).mean())
+        value = float(np.mean(np.asarray(estimators.ips(w, reward))))
     # The ends cross only if one has failed, and then no order is wrong.
     lower, upper = sorted(
         (
@@ -87,6 +91,7 @@ def evaluate(logs: Logs, target: Target, *, delta: float = 0.05, group_limit: in
         estimator="ips",
         interval="betting",
         rows=len(w),
+        group_limit=evidence.group_limit,
         effective_sample_size=effective_sample_size(w),
         mean_weight=float(w.mean()),
         max_weight=float(w.max()),

@@ -16,7 +16,7 @@ from ocbjax.models import MLP, Linear
 from ocbjax.objectives import RewardRegression, WeightedLikelihood
 from ocbjax.policies import Greedy
 from ocbjax.training import Loss
-from ocbjax.workflows._evidence import suitable_group_limit
+from ocbjax.workflows._evidence import largest_group
 from ocbjax.workflows._selection import Fitting
 from ocbjax.workflows.certify import certify
 
@@ -38,6 +38,8 @@ class Holdout:
         scale: standardise the contexts. Turn it off for a module that expects them raw.
         train_fraction: the share of groups to train on. By default it rises from 0.65 for 1,000
             groups or fewer, where the bound needs the rows most, to 0.8 for 10,000 or more.
+        group_limit: certify each group's first so many rows; by default as many as the largest
+            training group has.
         steps: the most training steps; by default 20 epochs, but from 400 to 4,000 steps.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.05 / sqrt(features), and
             at most 0.01 for a module.
@@ -48,6 +50,7 @@ class Holdout:
     explore: float = 0.0
     scale: bool = True
     train_fraction: float | None = None
+    group_limit: int | None = None
     steps: int | None = None
     learning_rate: float | None = None
 
@@ -61,6 +64,8 @@ class Holdout:
             )
         if self.train_fraction is not None:
             _checks.fraction("train_fraction", self.train_fraction)
+        if self.group_limit is not None:
+            _checks.count("group_limit", self.group_limit)
         if self.steps is not None:
             _checks.count("steps", self.steps)
         if self.learning_rate is not None:
@@ -72,7 +77,7 @@ class Holdout:
         by_size = float(np.interp(np.log10(logs._units().max() + 1), [3, 4], [0.65, 0.8]))
         fit, held_out = logs.split(self.train_fraction or by_size, seed=seed)
         policy = self._fit(fit, seed, progress)
-        group_limit = None if logs.group is None else suitable_group_limit(fit)
+        group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
         return policy, certify(policy, held_out, delta=delta, group_limit=group_limit)
 
     def _fit(self, logs: Logs, seed: int, progress: bool | None) -> Greedy:

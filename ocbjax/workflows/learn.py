@@ -5,7 +5,7 @@ import dataclasses
 from ocbjax import _checks
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
-from ocbjax.policies import Greedy
+from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows.holdout import Holdout
 
@@ -14,7 +14,7 @@ from ocbjax.workflows.holdout import Holdout
 class Learned:
     """The `policy` that `learn` found, and the `certificate` of exactly that policy."""
 
-    policy: Greedy
+    policy: ScoringPolicy
     certificate: Certificate
 
     def __str__(self) -> str:
@@ -46,5 +46,7 @@ def learn(
     method = Holdout() if method is None else method
     if not isinstance(method, Holdout):
         raise ValueError(f"method must be a record such as Holdout(), got {method!r}")
-    policy, certificate = method._learn(logs, delta=delta, seed=seed, progress=progress)
+    policy, certificate = method._learn(
+        logs, delta=delta, seed=_checks.count("seed", seed, minimum=0), progress=progress
+    )
     return Learned(policy._certified(certificate), certificate)

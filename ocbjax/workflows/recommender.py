@@ -1,34 +1,28 @@
 """Contexts, item embeddings and a reward in; a recommender out."""
 
 import dataclasses
-import functools
-import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
-from ocbjax.models import QueryTower
 from ocbjax.objectives import LGP, Covariance, Gradient
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import BlockIndex, ExactIndex, Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
-from ocbjax.training import Trained, annealed_adam, train
+from ocbjax.training import Trained, annealed_adam
+from ocbjax.workflows._recommender_start import Tower, default_learning_rate, starting_towers
 from ocbjax.workflows._recommender_task import Users, check_index, checked_users, split_users, support_rewards
-from ocbjax.workflows._recommender_training import Catalogue, TowerLoss, inverse_temperature, mean_reward
+from ocbjax.workflows._recommender_training import Training
 
 _MOST_ITEMS_TO_SCAN = 4096
-_HIDDEN = (128,)
-_CHECKS = 10
-
-Tower = Literal["linear", "mlp"] | nnx.Module
+_LARGEST_PLANNED_K = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,8 +73,8 @@ def learn_recommender(
         slate_size: the number of items shown together.
         gradient: an estimator, or several to run in turn. By default `Covariance` if the reward has
             a support, and then `LGP`, which tunes for the slate that is really served.
-        index: a built index over `embeddings`. By default a `BlockIndex`, sized afterwards for the
-            trained queries, or an `ExactIndex` up to 4,096 items.
+        index: a built index over `embeddings`. By default a `BlockIndex`, or an `ExactIndex` up
+            to 4,096 items. The policy gets a copy of any `BlockIndex`, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
         scale: whiten the contexts. Turn it off for a module that expects them raw.
@@ -96,50 +90,42 @@ def learn_recommender(
     if _checks.count("slate_size", slate_size) > len(vectors):
         raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
     estimators = _estimators(gradient, users, slate_size)
-    fit, validation = split_users(users, seed)
-    starts = _starts(tower, fit.contexts, vectors.shape[1], scale, seed)
-    if steps is None:
-        steps = int(np.clip(20 * len(fit.contexts) // _checks.count("batch_size", batch_size), 500, 4000))
-    if learning_rate is None:
-        learning_rate = _default_learning_rate(tower, *fit.contexts.shape, vectors.shape[1])
+    fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
+    (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
+    encoder = Whitener.fit(fit.contexts) if scale else None
+    towers = starting_towers(tower, n_features, dim, encoder, seed)
+    epoch = n_users / _checks.count("batch_size", batch_size)
+    steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
+    learning_rate = (
+        default_learning_rate(tower, n_users, n_features, dim) if learning_rate is None else learning_rate
+    )
     _checks.positive("learning_rate", learning_rate)
-    optimizer = annealed_adam(learning_rate, _checks.count("steps", steps))
-
-    search = _default_index(vectors, estimators, slate_size, seed) if index is None else index
+    training = Training(
+        fit=_encoded(fit, encoder),
+        validation=_encoded(validation, encoder),
+        embeddings=jnp.asarray(vectors),
+        slate_size=slate_size,
+        optimizer=annealed_adam(learning_rate, steps),
+        steps=steps,
+        batch_size=batch_size,
+        seed=seed,
+        progress=progress,
+        max_k=max(slate_size, *(getattr(estimator, "head", 1) for estimator in estimators)),
+    )
+    search = _default_index(vectors, training.max_k, seed) if index is None else index
     check_index(search, len(vectors))
-    table = jnp.asarray(vectors)
-    model, encoder = max(
-        starts,
-        key=lambda start: float(mean_reward(start[0], _encoded(validation, start[1]), search, slate_size)),
-    )
-    validate = functools.partial(
-        mean_reward, users=_encoded(validation, encoder), index=search, slate_size=slate_size
-    )
-    batch, stages = _encoded(fit, encoder), []
-    for number, estimator in enumerate(estimators):
-        trained = train(
-            TowerLoss(estimator, slate_size),
-            model,
-            batch,
-            fixed=Catalogue(table, search, inverse_temperature(model, batch, table, search)),
-            key=jax.random.fold_in(jax.random.key(seed), number),
-            optimizer=optimizer,
-            batch_size=batch_size,
-            steps=steps,
-            validate=validate,
-            check_every=-(-steps // _CHECKS),
-            progress=progress,
-        )
-        model = trained.params
-        stages.append(trained)
 
-    policy = TwoTower(model, search, encoder=encoder)
-    if index is None and isinstance(search, BlockIndex):
-        policy = dataclasses.replace(
-            policy, index=search.calibrate(policy.queries(validation.contexts), seed=seed)
-        )
+    best = start = training.start(towers, search)
+    stages = []
+    for estimator, key in zip(
+        estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
+    ):
+        best, trained = training.improve(best, estimator, key)
+        stages.append(trained)
+    max_k = len(index._recall) if isinstance(index, BlockIndex) else _LARGEST_PLANNED_K
+    best = training.serve(best.tower, best.search, max(max_k, slate_size))
     return LearnedRecommender(
-        policy, stages[0].validation[0], stages[-1].validation[stages[-1].step], tuple(stages)
+        TwoTower(best.tower, best.search, encoder=encoder), start.reward, best.reward, tuple(stages)
     )
 
 
@@ -159,46 +145,10 @@ def _estimators(
     return estimators
 
 
-def _default_index(vectors: np.ndarray, estimators: list[Gradient], slate_size: int, seed: int) -> Index:
+def _default_index(vectors: np.ndarray, max_k: int, seed: int) -> Index:
     if len(vectors) <= _MOST_ITEMS_TO_SCAN:
         return ExactIndex.build(vectors)
-    heads = [each.head for each in estimators if isinstance(each, Covariance)]
-    return BlockIndex.build(vectors, max_k=max(slate_size, 16, *heads), seed=seed)
-
-
-def _default_learning_rate(tower: Tower, n_users: int, n_features: int, dim: int) -> float:
-    # With fewer users than weights, a full step size overfits before the first validation.
-    caution = min(1.0, math.sqrt(n_users / (n_features * dim)))
-    return min(0.1 * caution / math.sqrt(n_features), 0.05 if isinstance(tower, str) else 0.005)
-
-
-def _starts(
-    tower: Tower, contexts: np.ndarray, dim: int, scale: bool, seed: int
-) -> list[tuple[Any, Whitener | None]]:
-    """Towers to start from, each with its encoder. The first wins a tie."""
-    n_features = contexts.shape[1]
-    centred = Whitener.fit(contexts, centred=True) if scale else None
-    if isinstance(tower, nnx.Module):
-        _checks.maps_to("tower", tower, n_features, dim)
-        return [(tower, centred)]
-    if tower not in ("linear", "mlp"):
-        raise ValueError(f'tower must be "linear", "mlp" or an NNX module, got {tower!r}')
-    kernels = [(np.random.default_rng(seed).normal(size=(n_features, dim)), centred)]
-    if n_features == dim:
-        # Uncentred, so that a short context keeps its direction under the training's noise.
-        encoder = Whitener.fit(contexts, centred=False) if scale else None
-        kernels.insert(0, (encoder.inverse() if encoder else np.eye(dim), encoder))
-    hidden = _HIDDEN if tower == "mlp" else ()
-    # At this norm the queries have unit scale, so one learning rate suits any data.
-    return [
-        (
-            QueryTower(
-                jnp.asarray(kernel * dim**0.5 / np.linalg.norm(kernel)), hidden=hidden, rngs=nnx.Rngs(seed)
-            ),
-            encoder,
-        )
-        for kernel, encoder in kernels
-    ]
+    return BlockIndex.build(vectors, max_k=max_k, seed=seed)
 
 
 def _encoded(users: Users, encoder: Whitener | None) -> Users:
