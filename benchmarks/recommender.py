@@ -62,8 +62,7 @@ def step_times(task: workloads.SessionTask, policy: ocb.policies.TwoTower) -> No
     batch = jax.device_put(
         (policy.encoder(task.train.contexts), ocb.Reward.from_relevant(task.train.relevant))
     )
-    # Built as `learn_recommender` builds the index that it trains with.
-    fixed = embeddings, ocb.retrieval.BlockIndex.build(task.embeddings, max_k=16)
+    fixed = embeddings, policy.index
     lgp = ocb.objectives.LGP().surrogate
     header("gradient", "ms a step", "times faster", "compile s")
     baseline = None

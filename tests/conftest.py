@@ -1,0 +1,24 @@
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Warnings are errors, so a table of embeddings that becomes a compiled constant fails its test.
+jax.config.update("jax_captured_constants_warn_bytes", 100_000)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs compiled during the test."""
+    names = []
+
+    def record(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(record)

@@ -1,0 +1,99 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from ocbjax.retrieval import BlockIndex
+
+ITEMS, DIM = 40_000, 16
+
+
+@functools.cache
+def catalogue(name):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(80, DIM))
+    vectors = centres[rng.integers(80, size=ITEMS + 900)] + 0.4 * rng.normal(size=(ITEMS + 900, DIM))
+    if name == "isotropic":
+        vectors = rng.normal(size=vectors.shape)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    items, queries = np.split(vectors.astype(np.float32), [ITEMS])
+    if name == "heavy tail":
+        items *= rng.lognormal(-6, 1.5, (ITEMS, 1)) * (rng.random((ITEMS, 1)) > 0.2)
+    return items, queries, BlockIndex.build(items, queries=queries[400:])
+
+
+def recall(index, items, queries, k):
+    true = np.argpartition(-queries @ items.T, k - 1)[:, :k]
+    return np.mean(
+        [
+            np.isin(want, got).mean()
+            for want, got in zip(true, np.asarray(index.search(queries, k)[0]), strict=True)
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", ["clustered", "heavy tail", "isotropic"])
+@pytest.mark.parametrize("k", [1, 5, 300, 1500])
+def test_recall_on_fresh_queries_is_as_reported(name, k):
+    items, queries, index = catalogue(name)
+    measured = recall(index, items, queries[:400], k)
+    assert measured >= 0.95
+    assert measured == pytest.approx(index.recall(k), abs=0.025)
+
+
+@pytest.mark.parametrize("name", ["clustered", "heavy tail"])
+def test_scores_a_small_part_of_the_catalogue_in_little_memory(name):
+    items, _, index = catalogue(name)
+    plan = index._plan(10)
+    assert 128 * (plan.shared + plan.probes) < ITEMS / 10
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(index)) <= 1.5 * items.nbytes
+
+
+def test_results_are_distinct_sorted_and_independent_of_the_batch():
+    items, queries, index = catalogue("clustered")
+    ids, scores = map(np.asarray, index.search(queries[:400], 300))
+    assert all(len(set(row) - {-1}) == 300 for row in ids)
+    assert (np.diff(scores) <= 0).all()
+    np.testing.assert_allclose(scores, np.einsum("qd,qkd->qk", queries[:400], items[ids]), atol=1e-5)
+    alone = jax.vmap(lambda query: index.search(query, 5)[0])(queries[:3])
+    np.testing.assert_array_equal(alone, index.search(queries[:400], 5)[0][:3])
+
+
+def test_calibrating_follows_the_target_and_the_queries():
+    items, queries, index = catalogue("clustered")
+    loose = index.calibrate(queries[400:], recall=0.5, max_k=8)
+    assert loose._plan(5).cost < index._plan(5).cost
+    assert 0.5 <= recall(loose, items, queries[:400], 5) < 0.95
+    strange = np.random.default_rng(1).normal(size=(800, DIM)).astype(np.float32)
+    assert recall(index.calibrate(strange[400:], max_k=8), items, strange[:400], 5) >= 0.95
+
+
+@pytest.mark.parametrize("name", ["clustered", "isotropic"])
+def test_items_stand_in_for_missing_queries(name):
+    items, queries, _ = catalogue(name)
+    index = BlockIndex.build(items, max_k=8)
+    assert min(recall(index, items, queries[:400], k) for k in (1, 5)) >= 0.95
+
+
+def test_a_handful_of_queries_is_enough():
+    items, queries, index = catalogue("isotropic")
+    assert recall(index.calibrate(queries[400:403], max_k=8), items, queries[:400], 5) >= 0.9
+
+
+def test_a_budget_keeps_training_sublinear():
+    plan = catalogue("isotropic")[2]._on_a_budget()._plan(1000)
+    assert 1000 <= 128 * (plan.shared + plan.probes) < ITEMS / 5
+
+
+def test_norms_whose_squares_underflow_are_refused():
+    with pytest.raises(ValueError, match="rescale"):
+        BlockIndex.build(1e-25 * np.eye(3))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_needs_no_host_callback(platform):
+    _, queries, index = catalogue("clustered")
+    search = jax.jit(lambda index, queries: index.search(queries, 5))
+    lowered = search.trace(index, queries[:8]).lower(lowering_platforms=(platform,))
+    assert "callback" not in lowered.as_text()

@@ -1,0 +1,72 @@
+"""Reference cases, simulated worlds whose true values are known, and independent implementations."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import optimize, special
+
+import ocbjax as ocb
+
+
+def reference_cases(file, kind):
+    cases = json.loads((Path(__file__).parent / "reference" / f"{file}.json").read_text())["cases"]
+    return [case for case in cases if case["kind"] == kind]
+
+
+def relative_error(got, expected):
+    return np.linalg.norm(np.asarray(got) - np.asarray(expected)) / np.linalg.norm(expected)
+
+
+def betting_by_root_finding(sums, delta, sizes=1, limit=1):
+    fractions = np.array([0.9, 0.75] + [2.0**-power for power in range(1, 15)])[:, None]
+
+    def surplus(m):
+        log_wealth = np.log(1 + fractions * (np.asarray(sums) / m - sizes) / limit).sum(axis=1)
+        return special.logsumexp(log_wealth) - np.log(16 / delta)
+
+    return optimize.brentq(surplus, 1e-20, np.max(sums), xtol=1e-25, rtol=1e-13)
+
+
+def play(rng, context, mean_reward, logging_probs, **options):
+    """Logs of clicks whose probabilities are mean_reward [n, K]."""
+    rows = np.arange(len(mean_reward))
+    action = (rng.random((len(rows), 1)) > logging_probs.cumsum(axis=1)[:, :-1]).sum(axis=1)
+    return ocb.Logs(
+        context=context,
+        action=action,
+        reward=rng.random(len(rows)) < mean_reward[rows, action],
+        propensity=logging_probs[rows, action],
+        n_actions=mean_reward.shape[1],
+        **options,
+    )
+
+
+def leaving_users(rng, users=200, longest=20):
+    """Uniform logs of users who leave at their first click, and each action's true value per row."""
+    kinds = np.array([[0.9, 0.7], [0.03, 0.01]])  # click rates of an eager and of a reluctant user
+    rate = kinds[rng.integers(2, size=users)]
+    action = rng.integers(2, size=(users, longest))
+    click = rng.random(action.shape) < np.take_along_axis(rate, action, axis=1)
+    present = click.cumsum(axis=1) - click == 0
+    logs = ocb.Logs(
+        action=action[present],
+        reward=click[present],
+        propensity=np.full(present.sum(), 0.5),
+        n_actions=2,
+        group=np.nonzero(present)[0],
+    )
+    expected_rows = (1 - (1 - kinds.mean(axis=1)) ** longest) / kinds.mean(axis=1)
+    return logs, expected_rows @ kinds / expected_rows.sum()
+
+
+class PlainIndex(NamedTuple):
+    """A user's own index, with nothing but `search`."""
+
+    items: jax.Array
+
+    def search(self, queries, k):
+        scores, ids = jax.lax.top_k(queries @ self.items.T, k)
+        return ids, scores

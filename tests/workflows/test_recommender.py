@@ -1,0 +1,162 @@
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from support import PlainIndex
+
+import ocbjax as ocb
+from ocbjax.objectives import LGP, Covariance
+
+TRAIN, DIM = 1500, 8
+
+
+@functools.cache
+def task(items=1000):
+    """Each user likes the 10 items nearest to a taste, of which the context is a distorted view."""
+    rng = np.random.default_rng(0)
+    embeddings, tastes = rng.normal(size=(items, DIM)), rng.normal(size=(2000, DIM))
+    contexts = tastes @ (np.eye(DIM) + 0.4 * rng.normal(size=(DIM, DIM)))
+    return contexts, embeddings.astype(np.float32), np.argsort(-tastes @ embeddings.T)[:, :10], tastes
+
+
+def hit_rate(policy, contexts, relevant):
+    best = np.asarray(policy.recommend(contexts[TRAIN:], 1))
+    return (best == relevant[TRAIN:]).any(axis=1).mean()
+
+
+def learn(contexts=None, embeddings=None, reward=None, **options):
+    contexts = task()[0] if contexts is None else contexts
+    embeddings = task()[1] if embeddings is None else embeddings
+    result = ocb.learn_recommender(
+        contexts[:TRAIN], embeddings, task()[2][:TRAIN] if reward is None else reward, **options
+    )
+    return result, hit_rate(result.policy, contexts, task()[2])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"slate_size": 3},
+        {"gradient": Covariance()},
+        {"gradient": Covariance(log=False)},
+        {"gradient": LGP(), "slate_size": 3},
+        {"gradient": Covariance(), "tower": "mlp"},
+        {"gradient": Covariance(), "tower": nnx.Linear(DIM, DIM, rngs=nnx.Rngs(0)), "steps": 2000},
+        {"index": PlainIndex(jnp.asarray(task()[1]))},
+    ],
+    ids=["default", "slate", "log", "mean", "lgp", "mlp", "own tower", "own index"],
+)
+def test_learns_far_more_than_the_identity_map(options):
+    contexts, embeddings, relevant, _ = task()
+    assert hit_rate(ocb.policies.TwoTower(lambda x: x, PlainIndex(embeddings)), contexts, relevant) < 0.6
+    result, hits = learn(**options)
+    assert hits > 0.9
+    assert result.validation_reward > result.starting_reward
+
+
+def test_a_large_catalogue_trains_and_serves_through_a_block_index():
+    contexts, embeddings, relevant, _ = task(6000)
+    policy = ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN]).policy
+    assert isinstance(policy.index, ocb.retrieval.BlockIndex)
+    assert hit_rate(policy, contexts, relevant) > 0.9
+
+
+@pytest.mark.parametrize(("context_scale", "item_scale"), [(1e-4, 1e-4), (1e3, 1e3)])
+def test_the_scale_of_the_data_does_not_matter_and_nothing_is_compiled_again(
+    compilations, context_scale, item_scale
+):
+    _, expected = learn()
+    compilations.clear()
+    _, hits = learn(task()[0] * context_scale, task()[1] * np.float32(item_scale))
+    assert hits == pytest.approx(expected, abs=0.02)
+    assert compilations == []
+
+
+def test_raw_contexts_of_another_width():
+    rng = np.random.default_rng(1)
+    contexts = np.hstack([task()[3], rng.normal(size=(2000, 2)), np.ones((2000, 1))])
+    assert learn(contexts * 10 ** rng.uniform(-3, 3, 11) + 1e6)[1] > 0.9
+
+
+def test_an_offset_does_not_trap_the_identity_start():
+    assert all(learn(task()[0] + 1000, seed=seed)[1] > 0.9 for seed in range(3))
+
+
+def test_a_block_index_is_sized_for_the_queries_that_it_will_serve():
+    rng = np.random.default_rng(2)
+    centres = rng.normal(size=(60, 16))
+    embeddings = centres[rng.integers(60, size=20_000)] + 0.7 * rng.normal(size=(20_000, 16))
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    tastes = rng.normal(size=(2000, 16))  # between the clusters, unlike any item
+    relevant = np.asarray(ocb.retrieval.ExactIndex.build(embeddings).search(tastes, 1)[0])
+    index = ocb.retrieval.BlockIndex.build(embeddings, max_k=16)
+    assert hit_rate(ocb.policies.TwoTower(lambda x: x, index), tastes, relevant) < 0.9
+    result = ocb.learn_recommender(tastes[:TRAIN], embeddings, relevant[:TRAIN], index=index, steps=20)
+    assert hit_rate(result.policy, tastes, relevant) >= 0.95
+    assert result.validation_reward >= 0.95
+
+
+def test_the_start_is_kept_when_training_only_harms():
+    _, embeddings, _, tastes = task()
+    result, hits = learn(tastes, learning_rate=100.0)
+    assert [stage.step for stage in result.stages] == [0, 0]
+    assert hits == 1
+    np.testing.assert_array_equal(
+        result.policy.recommend(tastes[:50], 1)[:, 0], (tastes[:50] @ embeddings.T).argmax(axis=1)
+    )
+
+
+def test_a_dense_reward_that_is_no_sum_over_items():
+    _, embeddings, _, tastes = task()
+
+    def worst_of_slate(slates, taste):
+        return jnp.einsum("nld,nd->nl", jnp.asarray(embeddings)[slates], taste).min(axis=1) - 20
+
+    result, hits = learn(reward=ocb.Reward(worst_of_slate, tastes[:TRAIN]), slate_size=2)
+    assert len(result.stages) == 1
+    assert hits > 0.9
+
+
+def ips_reward(slates, logged):
+    return (slates[:, 0] == logged["action"]) * logged["weight"]
+
+
+def test_the_log_does_not_cancel_propensities():
+    # Item 0 is logged nine times as often, but item 1 earns three times as much.
+    action = (np.arange(2000) % 10 == 0) * 1
+    logged = {"action": action, "weight": np.where(action, 0.6 / 0.1, 0.2 / 0.9)}
+    reward = ocb.Reward(ips_reward, logged, support=action[:, None])
+    result = ocb.learn_recommender(np.tile([1.0, 0.0], (2000, 1)), np.eye(2), reward, gradient=Covariance())
+    assert result.policy.recommend([[1.0, 0.0]], 1).tolist() == [[1]]
+
+
+NEGATIVE = ocb.Reward(
+    ips_reward, {"action": np.zeros(TRAIN), "weight": -np.ones(TRAIN)}, np.zeros((TRAIN, 1))
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reward": np.full((TRAIN, 2), 1000)}, "reward .* from -1 to 999, but row 0, column 0 is 1000"),
+        ({"reward": np.zeros((5, 2))}, "reward has 5 rows but contexts has 1500"),
+        ({"reward": np.full((TRAIN, 2), -1)}, "nothing to learn"),
+        ({"reward": NEGATIVE, "gradient": Covariance()}, "must not be negative"),
+        ({"reward": ocb.Reward(lambda slates, _: slates, None)}, "reward function must return shape"),
+        ({"contexts": np.full((TRAIN, 2), np.nan)}, "contexts .* row 0, column 0 is nan"),
+        ({"reward": np.eye(TRAIN, 1000)}, "looks like a 0/1 matrix"),
+        ({"reward": ocb.Reward(lambda slates, _: slates[:, 0] * jnp.nan, None)}, "must be finite"),
+        ({"slate_size": 1001}, "only 1000 items"),
+        ({"gradient": "lgp"}, "gradient must be"),
+        ({"tower": "deep"}, "tower must be"),
+        ({"tower": ocb.models.Linear(DIM, 3)}, r"tower must map \[n, 8\] to \[n, 8\]"),
+        ({"index": ocb.retrieval.BlockIndex}, "must be a built index"),
+        ({"index": ocb.retrieval.ExactIndex.build(task()[1][:9])}, "holds 9 items"),
+    ],
+)
+def test_mistakes_are_explained(options, message):
+    with pytest.raises(ValueError, match=message):
+        learn(**options)
