@@ -118,10 +118,10 @@ class Logs:
         units = int(unit.max()) + 1
         if units < 2:
             raise ValueError(f"cannot split logs with only one {'row' if self.group is None else 'group'}")
+        # A stream of its own, or the split could echo data that was simulated from the same seed.
+        rng = np.random.default_rng(_checks.count("seed", seed, minimum=0)).spawn(1)[0]
         # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
-        chosen = np.random.default_rng(seed).permutation(units) < np.clip(
-            round(fraction * units), 1, units - 1
-        )
+        chosen = rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1)
         return self._take(chosen[unit]), self._take(~chosen[unit])
 
     def batch(self) -> Batch:

@@ -17,6 +17,7 @@ _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_USERS = 200
 _MOST_VALIDATION_USERS = 4096
 _ROWS_AT_ONCE = 4096
+_PROBED_ITEMS = 16
 
 
 class Users(NamedTuple):
@@ -61,12 +62,18 @@ def split_users(users: Users, seed: int) -> tuple[Users, Users]:
     return users.take(order[held:]), users.take(order[:held])
 
 
-def support_rewards(users: Users, slate_size: int) -> NDArray[np.floating]:
-    """What each item of the support [n, m] earns on its own."""
-    starts = range(0, len(users.contexts), _ROWS_AT_ONCE)
-    chunks = (users.take(slice(start, start + _ROWS_AT_ONCE)).reward for start in starts)
-    rewards = np.concatenate([_item_rewards(chunk, chunk.support, slate_size) for chunk in chunks])
-    _checks.require("the reward on its support", rewards, np.isfinite(rewards), "must be finite")
+def single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[np.floating]:
+    """What each item of the support [n, m] earns on its own; without a support, a few items spread evenly."""
+    ids = users.reward.support
+    if ids is None:
+        ids = np.broadcast_to(
+            np.linspace(0, n_items - 1, _PROBED_ITEMS, dtype=np.int32), (len(users.contexts), _PROBED_ITEMS)
+        )
+    chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ids), _ROWS_AT_ONCE))
+    rewards = np.concatenate(
+        [_item_rewards(users.take(rows).reward, ids[rows], slate_size) for rows in chunks]
+    )
+    _checks.require("the reward of a single item", rewards, np.isfinite(rewards), "must be finite")
     return rewards
 
 

@@ -18,7 +18,13 @@ from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
 from ocbjax.training import Trained, annealed_adam
 from ocbjax.workflows._recommender_start import Tower, default_learning_rate, starting_towers
-from ocbjax.workflows._recommender_task import Users, check_index, checked_users, split_users, support_rewards
+from ocbjax.workflows._recommender_task import (
+    Users,
+    check_index,
+    checked_users,
+    single_item_rewards,
+    split_users,
+)
 from ocbjax.workflows._recommender_training import Training
 
 _MOST_ITEMS_TO_SCAN = 4096
@@ -89,7 +95,7 @@ def learn_recommender(
     users = checked_users(contexts, reward, len(vectors))
     if _checks.count("slate_size", slate_size) > len(vectors):
         raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
-    estimators = _estimators(gradient, users, slate_size)
+    estimators = _estimators(gradient, users, len(vectors), slate_size)
     fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if scale else None
@@ -130,17 +136,19 @@ def learn_recommender(
 
 
 def _estimators(
-    gradient: Gradient | Sequence[Gradient] | None, users: Users, slate_size: int
+    gradient: Gradient | Sequence[Gradient] | None, users: Users, n_items: int, slate_size: int
 ) -> list[Gradient]:
-    rewards = None if users.reward.support is None else support_rewards(users, slate_size)
+    if gradient is None and users.reward.support is None:
+        return [LGP()]
     if gradient is None:
-        return [LGP()] if rewards is None else [Covariance(log=bool(rewards.min() >= 0)), LGP()]
+        return [Covariance(log=bool(single_item_rewards(users, n_items, slate_size).min() >= 0)), LGP()]
     estimators = list(gradient) if isinstance(gradient, Sequence) else [gradient]
     if not estimators or any(isinstance(each, type) or not isinstance(each, Gradient) for each in estimators):
         raise ValueError(
             f"gradient must be an estimator, such as objectives.LGP(), or a list of them, got {gradient!r}"
         )
-    if rewards is not None and any(isinstance(each, Covariance) and each.log for each in estimators):
+    if any(isinstance(each, Covariance) and each.log for each in estimators):
+        rewards = single_item_rewards(users, n_items, slate_size)
         _checks.require("the reward", rewards, rewards >= 0, "must not be negative for Covariance(log=True)")
     return estimators
 

@@ -149,6 +149,7 @@ NEGATIVE = ocb.Reward(
         ({"contexts": np.full((TRAIN, 2), np.nan)}, "contexts .* row 0, column 0 is nan"),
         ({"reward": np.eye(TRAIN, 1000)}, "looks like a 0/1 matrix"),
         ({"reward": ocb.Reward(lambda slates, _: slates[:, 0] * jnp.nan, None)}, "must be finite"),
+        ({"reward": ocb.Reward(ips_reward, NEGATIVE.data), "gradient": Covariance()}, "must not be negative"),
         ({"slate_size": 1001}, "only 1000 items"),
         ({"gradient": "lgp"}, "gradient must be"),
         ({"tower": "deep"}, "tower must be"),
