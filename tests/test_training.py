@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 import ocbjax as ocb
-from ocbjax.training import _progress
+from ocbjax.training import _progress, annealed_adam
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -37,6 +37,22 @@ def test_full_batch_steps_match_a_numpy_loop():
 def test_an_optimiser_with_a_line_search_reaches_least_squares():
     trained = fit(optimizer=optax.lbfgs(), batch_size=None, steps=20)
     np.testing.assert_allclose(trained.params, np.linalg.lstsq(X, Y)[0], atol=1e-3)
+
+
+def test_an_optimiser_that_accumulates_gradients():
+    accumulated = fit(optimizer=optax.MultiSteps(SGD, 2), batch_size=100, steps=6)
+    np.testing.assert_allclose(
+        accumulated.params, fit(optimizer=SGD, batch_size=None, steps=3).params, rtol=1e-5
+    )
+
+
+def test_annealed_adam_follows_optax_and_compiles_once_for_all_settings(compilations):
+    expected = fit(optimizer=optax.adam(optax.cosine_decay_schedule(0.1, 30)), steps=30, check_every=10)
+    fit(optimizer=annealed_adam(0.5, 20), steps=20, check_every=10)
+    compilations.clear()
+    got = fit(optimizer=annealed_adam(0.1, 30), steps=30, check_every=10)
+    assert compilations == []
+    np.testing.assert_allclose(got.params, expected.params, rtol=1e-4)
 
 
 def test_the_result_depends_on_the_key_and_not_on_the_checks():

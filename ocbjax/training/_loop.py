@@ -115,6 +115,7 @@ def train(
     params = _trainable(params)
     # A fresh state may hold weak types that a step makes strong, which would compile the scan twice.
     state = params, jax.tree.map(_strongly_typed, optimizer.init(cast(optax.Params, params)))
+    updater = _without_init(optimizer)
     shuffle_key, key = jax.random.split(key)
     order = jax.random.permutation(shuffle_key, rows) if batch_size < rows else None
     records, best, best_step = [], params, 0
@@ -123,7 +124,7 @@ def train(
         for start in range(0, steps, length):
             stop = min(start + length, steps)
             state, record, finite = _scan_steps(
-                loss, optimizer, batch_size, length, state, batch, fixed, order, key, start, stop
+                loss, updater, batch_size, length, state, batch, fixed, order, key, start, stop
             )
             records.append({name: np.asarray(values)[: stop - start] for name, values in record.items()})
             _require_finite(records[-1]["loss"], bool(finite), start)
@@ -182,6 +183,13 @@ def _scan_steps(
 
     state, record = lax.scan(step_if_due, state, start + jnp.arange(length))
     return state, record, jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state[0])]).all()
+
+
+def _without_init(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Optimisers that differ only in their starting state then share a compiled scan."""
+    if isinstance(optimizer, optax.GradientTransformationExtraArgs):
+        return optax.GradientTransformationExtraArgs(optax.init_empty_state, optimizer.update)
+    return optax.GradientTransformation(optax.init_empty_state, optimizer.update)
 
 
 def _count_rows(batch: Any) -> int:

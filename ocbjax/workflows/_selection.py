@@ -37,7 +37,7 @@ class Fitting:
     progress: bool | None
 
     def best(self, candidates: Sequence[Candidate], logs: Logs) -> Any:
-        """The candidate that does best on a part of `logs`, trained again on all for as many steps."""
+        """The candidate that does best on a part of `logs`, trained again on all of them."""
         chosen, steps = candidates[0], self.steps
         if logs._units().max() + 1 >= _FEWEST_UNITS_TO_VALIDATE:
             chosen, steps = self._choose(candidates, logs)
@@ -56,7 +56,8 @@ class Fitting:
             [importance_weights(validation, Greedy(run.params, encoder=self.encoder)) for run in runs]
         )
         winner = _most_certifiable(w, validation._unit_reward(), validation.n_actions)
-        return candidates[winner], runs[winner].step
+        # Annealed to its end, a run twice as long travels as far, and ends without the steps' noise.
+        return candidates[winner], min(2 * runs[winner].step, self.steps)
 
     def _train(
         self, candidate: Candidate, batch: Batch, steps: int, validate: Callable[[Any], Array] | None = None
@@ -67,7 +68,7 @@ class Fitting:
             model,
             batch,
             key=jax.random.key(self.seed),
-            optimizer=annealed_adam(self.learning_rate, self.steps),
+            optimizer=annealed_adam(self.learning_rate, steps),
             batch_size=self.batch_size,
             steps=steps,
             validate=validate,
