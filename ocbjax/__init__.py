@@ -5,7 +5,18 @@ The public names are those in this `__all__` and in the `__all__` of each module
 
 import importlib.metadata
 
-from ocbjax import datasets, estimators, gradients, intervals, models, objectives, policies, retrieval
+from ocbjax import (
+    datasets,
+    dro,
+    estimators,
+    gradients,
+    intervals,
+    models,
+    objectives,
+    policies,
+    retrieval,
+    weights,
+)
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Batch, Logs
 from ocbjax.rewards import Reward
@@ -31,6 +42,7 @@ __all__ = [
     "Trained",
     "certify",
     "datasets",
+    "dro",
     "estimators",
     "evaluate",
     "gradients",
@@ -42,4 +54,5 @@ __all__ = [
     "policies",
     "retrieval",
     "train",
+    "weights",
 ]

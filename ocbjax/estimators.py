@@ -1,11 +1,35 @@
-"""Estimators of a policy's value. Each returns one term for each row, whose mean is the estimate."""
+"""Estimators of a policy's value. Each returns one term for each row, whose mean is the estimate.
+
+Throughout, `w` [..., n] is the target's probability of each logged action over the logger's, and
+`reward` has the same shape. Pass `w` through a function of `weights` to regularise any of them.
+
+The slate estimators take `w` and `reward` for each of L slots, [..., n, L], and estimate the sum of
+a slate's rewards.
+"""
+
+from typing import Literal
 
 import chex
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__ = ["ips"]
+__all__ = [
+    "control_variate",
+    "direct",
+    "doubly_robust",
+    "ips",
+    "optimal_baseline",
+    "self_normalised_doubly_robust",
+    "slate_cascade",
+    "slate_independent",
+    "slate_ips",
+    "slate_pseudo_inverse",
+    "snips",
+]
+
+# Below this mean, the weights' squares and reciprocals leave the range of float32.
+_NEGLIGIBLE_WEIGHT = 1e-18
 
 
 def ips(w: ArrayLike, reward: ArrayLike) -> Array:
@@ -13,13 +37,144 @@ def ips(w: ArrayLike, reward: ArrayLike) -> Array:
 
     Source: Sakhi (2023), chapter 2.
 
-    Args:
-        w: [..., n], the target's probability of each logged action over the logger's.
-        reward: [..., n].
-
     >>> float(ips(jnp.array([2.0, 0.0]), jnp.array([1.0, 1.0])).mean())
     1.0
     """
-    w, reward = jnp.asarray(w), jnp.asarray(reward)
-    chex.assert_equal_shape([w, reward])
+    w, reward = _alike(w, reward)
     return w * reward
+
+
+def snips(w: ArrayLike, reward: ArrayLike) -> Array:
+    """Self-normalised IPS, V = sum(w r) / sum(w), as the terms V + w (r - V) / mean(w).
+
+    They are the ratio's linearisation, so their variance is right too. Each depends on the whole
+    batch, and a policy can shrink their variance by avoiding rows: for learning, prefer
+    `control_variate`. If every weight is 0 the estimate is 0, as that of `ips` is.
+    Source: Swaminathan and Joachims (2015), "The self-normalized estimator".
+
+    >>> float(snips(jnp.array([3.0, 1.0]), jnp.array([1.0, 0.0])).mean())
+    0.75
+    """
+    w, reward = _alike(w, reward)
+    relative = w / jnp.maximum(_mean(w), _NEGLIGIBLE_WEIGHT)
+    value = _mean(relative * reward)
+    return value + relative * (reward - value)
+
+
+def control_variate(
+    w: ArrayLike, reward: ArrayLike, baseline: ArrayLike | Literal["mean", "optimal"]
+) -> Array:
+    """IPS with the weights as an additive control variate: b + w (r - b).
+
+    It is unbiased for a fixed b if the logger covers the target. Its variance is below that of `ips`
+    only for b between 0 and twice `optimal_baseline`. Source: Sakhi (2023), Lemma 3.3.3.
+
+    Args:
+        baseline: b, a scalar or an array like `w`; "mean" for the mean reward; or "optimal". The last
+            two are fitted on these rows, which adds a bias of order 1 / n.
+    """
+    w, reward = _alike(w, reward)
+    if isinstance(baseline, str):
+        if baseline not in ("mean", "optimal"):
+            raise ValueError(f'baseline must be a number, "mean" or "optimal", got {baseline!r}')
+        baseline = _mean(reward) if baseline == "mean" else optimal_baseline(w, reward)[..., None]
+    elif jnp.ndim(baseline):
+        w, baseline = _alike(w, baseline)
+    return w * (reward - baseline) + baseline
+
+
+def optimal_baseline(w: ArrayLike, reward: ArrayLike) -> Array:
+    """The baseline [...] that gives `control_variate` the least variance: Cov(w r, w) / Var(w).
+
+    If the weights do not vary, any baseline does as well, and it is the mean reward.
+    """
+    w, reward = _alike(w, reward)
+    relative = w / jnp.maximum(_mean(w), _NEGLIGIBLE_WEIGHT)
+    centred, mean_reward = relative - _mean(relative), _mean(reward)
+    variance = _mean(centred**2)
+    varies = variance > jnp.finfo(variance.dtype).eps
+    slope = _mean(centred * relative * (reward - mean_reward)) / jnp.where(varies, variance, 1)
+    return (mean_reward + jnp.where(varies, slope, 0))[..., 0]
+
+
+def direct(target_probs: ArrayLike, predicted: ArrayLike) -> Array:
+    """The direct method: sum_a pi(a) q(a). It has no weights' variance, and all of the model's bias.
+
+    Args:
+        target_probs: [..., n, K], the target's probability pi of every action.
+        predicted: [..., n, K], a model's reward q for every action.
+    """
+    target_probs, predicted = _alike(target_probs, predicted)
+    return (target_probs * predicted).sum(axis=-1)
+
+
+def doubly_robust(
+    w: ArrayLike, reward: ArrayLike, predicted_logged: ArrayLike, direct_terms: ArrayLike
+) -> Array:
+    """The direct method, corrected by IPS on its errors: d + w (r - q).
+
+    It is unbiased if the logger covers the target and the model never saw these rows. With
+    `weights.switch` it is Switch-DR, and with `weights.shrink` DR with optimistic shrinkage.
+    Source: Dudík, Erhan, Langford and Li (2014).
+
+    Args:
+        predicted_logged: [..., n], the model's reward q for the logged action.
+        direct_terms: [..., n], the terms d of `direct`.
+    """
+    w, reward, predicted_logged, direct_terms = _alike(w, reward, predicted_logged, direct_terms)
+    return direct_terms + w * (reward - predicted_logged)
+
+
+def self_normalised_doubly_robust(
+    w: ArrayLike, reward: ArrayLike, predicted_logged: ArrayLike, direct_terms: ArrayLike
+) -> Array:
+    """`doubly_robust` with `snips` on the errors: its mean is mean(d) + sum(w (r - q)) / sum(w)."""
+    w, reward, predicted_logged, direct_terms = _alike(w, reward, predicted_logged, direct_terms)
+    return direct_terms + snips(w, reward - predicted_logged)
+
+
+def slate_ips(w: ArrayLike, reward: ArrayLike) -> Array:
+    """(prod_l w_l) (sum_l r_l). It assumes nothing of the rewards, and its variance is exponential in L.
+
+    If slots are not drawn independently, each w_l must be conditional on the slots before it.
+    """
+    w, reward = _alike(w, reward)
+    return w.prod(axis=-1) * reward.sum(axis=-1)
+
+
+def slate_independent(w: ArrayLike, reward: ArrayLike) -> Array:
+    """sum_l w_l r_l, with marginal weights. It is unbiased if a slot's reward depends on its own item alone.
+
+    Source: Li et al. (2018), "Offline evaluation of ranking policies with click models".
+    """
+    w, reward = _alike(w, reward)
+    return (w * reward).sum(axis=-1)
+
+
+def slate_cascade(w: ArrayLike, reward: ArrayLike) -> Array:
+    """sum_l r_l prod_{k <= l} w_k, with the weights of `slate_ips`; also called reward-interaction IPS.
+
+    It is unbiased if a slot's reward depends on no later slot. Source: McInerney et al. (2020).
+    """
+    w, reward = _alike(w, reward)
+    return (jnp.cumprod(w, axis=-1) * reward).sum(axis=-1)
+
+
+def slate_pseudo_inverse(w: ArrayLike, reward: ArrayLike) -> Array:
+    """(1 + sum_l (w_l - 1)) (sum_l r_l), for a logger that draws the slots independently.
+
+    It is unbiased if the slate's expected reward is a sum over slots. Only that total need be known:
+    put it in any one slot. Source: Swaminathan et al. (2017).
+    """
+    w, reward = _alike(w, reward)
+    return (1 + (w - 1).sum(axis=-1)) * reward.sum(axis=-1)
+
+
+def _alike(*arrays: ArrayLike) -> list[Array]:
+    floats = [jnp.asarray(array) * 1.0 for array in arrays]
+    chex.assert_equal_shape(floats)
+    return floats
+
+
+def _mean(values: Array) -> Array:
+    return values.mean(axis=-1, keepdims=True)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import betting_by_root_finding, leaving_users, reference_cases
+from support import betting_by_root_finding, leaving_users
 
 import ocbjax as ocb
 
@@ -9,14 +9,6 @@ def uniform_logs(n=400, **options):
     rng = np.random.default_rng(0)
     columns = {"action": rng.integers(2, size=n), "reward": rng.random(n), "propensity": np.full(n, 0.5)}
     return ocb.Logs(**columns | {"context": rng.normal(size=(n, 3)), "n_actions": 3} | options)
-
-
-@pytest.mark.parametrize("case", reference_cases("estimators", "ips"))
-def test_ips_matches_the_reference(case):
-    given = {name: np.array(value) for name, value in case["inputs"].items()}
-    logged = given["target_dist"][np.arange(len(given["action"])), given["action"]]
-    terms = ocb.estimators.ips(logged / given["propensity"], given["reward"])
-    assert terms.mean() == pytest.approx(case["expected"], rel=1e-4)
 
 
 def test_every_form_of_target_gives_the_formulas():

@@ -1,4 +1,4 @@
-"""Finite-sample bounds on a mean."""
+"""A lower bound on a mean, by betting against each candidate for it."""
 
 import chex
 import jax
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-__all__ = ["betting_lower"]
+from ocbjax._numerics import bisect, sample
 
 _FRACTIONS = (0.9, 0.75, *(2.0**-power for power in range(1, 15)))
 # The bound is sought between exp(-_LOG_RANGE) times the sample mean and the sample mean.
@@ -44,11 +44,9 @@ def betting_lower(
     """
     if (sizes is None) != (max_size is None):
         raise ValueError("sizes and max_size go together: give both or neither")
-    terms = jnp.asarray(terms) * 1.0
+    terms = sample(terms)
     sizes = jnp.ones_like(terms) if sizes is None else jnp.asarray(sizes, terms.dtype)
-    chex.assert_rank(terms, 1)
     chex.assert_equal_shape([terms, sizes])
-    chex.assert_axis_dimension_gt(terms, 0, 0)
     limit = jnp.asarray(1 if max_size is None else max_size, terms.dtype)
     mean = lax.stop_gradient(terms.sum() / sizes.sum())
     relative = terms / jnp.where(mean > 0, mean, 1)
@@ -59,11 +57,8 @@ def betting_lower(
         log_wealth = lax.map(lambda f: jnp.log1p(f * gain).sum(), jnp.array(_FRACTIONS, terms.dtype))
         return jax.nn.logsumexp(log_wealth) + jnp.log(delta / len(_FRACTIONS))
 
-    def bisect(halving: Array, low: Array) -> Array:
-        middle = low + (_LOG_RANGE * 0.5 ** (halving + 1)).astype(low.dtype)
-        return jnp.where(surplus(middle, lax.stop_gradient(relative)) >= 0, middle, low)
-
-    low = lax.stop_gradient(lax.fori_loop(0, _BISECTIONS, bisect, jnp.array(-_LOG_RANGE, terms.dtype)))
+    held, lowest = lax.stop_gradient(relative), jnp.array(-_LOG_RANGE, terms.dtype)
+    low = bisect(lambda log_ratio: surplus(log_ratio, held) >= 0, lowest, 0, _BISECTIONS)
     found = low > -_LOG_RANGE
     low = jnp.where(found, low, 0)
     # Adding a zero that carries the implicit function theorem's gradient spares the loop.

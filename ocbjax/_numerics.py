@@ -1,0 +1,40 @@
+"""Small numerical tools that the maths modules share."""
+
+from collections.abc import Callable
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def sample(terms: ArrayLike) -> Array:
+    """`terms` as floats [n], with at least one."""
+    terms = jnp.asarray(terms) * 1.0
+    chex.assert_rank(terms, 1)
+    chex.assert_axis_dimension_gt(terms, 0, 0)
+    return terms
+
+
+def deviation(terms: Array) -> Array:
+    """The sample standard deviation, with n - 1. For equal terms it and its gradient are 0."""
+    centred = terms - terms.mean()
+    # Scaling first keeps the squares of huge or tiny terms within range.
+    scale = lax.stop_gradient(jnp.abs(centred).max())
+    equal = scale < jnp.finfo(terms.dtype).tiny ** 0.5
+    squares = jnp.sum((centred / jnp.where(equal, 1, scale)) ** 2)
+    return jnp.where(equal, 0, scale * jnp.sqrt(jnp.where(equal, 1, squares) / max(len(terms) - 1, 1)))
+
+
+def bisect(holds: Callable[[Array], Array], low: Array, high: ArrayLike, steps: int) -> Array:
+    """The largest point found at which `holds`, which must be true up to some point and then false.
+
+    It is `low` if there is none, and has no gradient.
+    """
+    low, width = lax.stop_gradient((low, high - low))
+
+    def halve(step: Array, low: Array) -> Array:
+        middle = low + (width * 0.5 ** (step + 1)).astype(low.dtype)
+        return jnp.where(holds(middle), middle, low)
+
+    return lax.stop_gradient(lax.fori_loop(0, steps, halve, low))
