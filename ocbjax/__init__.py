@@ -17,8 +17,9 @@ from ocbjax import (
     retrieval,
     weights,
 )
+from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
-from ocbjax.logs import Batch, Logs
+from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.training import Loss, Trained, train
 from ocbjax.workflows.certify import certify

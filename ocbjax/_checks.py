@@ -8,15 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
-def numeric(name: str, values: ArrayLike, *, ndim: int) -> NDArray[Any]:
+def numeric(name: str, values: ArrayLike, *, ndim: int | tuple[int, ...]) -> NDArray[Any]:
     """`values` as an array of real numbers with `ndim` axes. It may share the caller's memory."""
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if array.ndim != ndim:
+    allowed = ndim if isinstance(ndim, tuple) else (ndim,)
+    if array.ndim not in allowed:
         got = f"shape {array.shape}" if array.ndim else f"a {type(values).__name__}"
-        raise ValueError(f"{name} must be a dense {ndim}-dimensional array, got {got}")
+        raise ValueError(
+            f"{name} must be a dense {'- or '.join(map(str, allowed))}-dimensional array, got {got}"
+        )
     if isinstance(values, np.ma.MaskedArray):
         require(name, array, ~np.ma.getmaskarray(values), "must have no masked entries")
     if array.dtype.kind in "biuf":
@@ -60,11 +63,11 @@ def ids(name: str, values: ArrayLike, *, ndim: int, low: int, count: int) -> NDA
     return array.astype(np.int32)
 
 
-def probabilities(name: str, values: ArrayLike, *, ndim: int) -> NDArray[Any]:
-    """A vector of probabilities, or a matrix with one distribution in each row."""
+def probabilities(name: str, values: ArrayLike, *, ndim: int, sum_to_1: bool = True) -> NDArray[Any]:
+    """A vector of probabilities, or a matrix: with `sum_to_1`, one distribution in each row."""
     array = numeric(name, values, ndim=ndim)
     require(name, array, (array >= 0) & (array <= 1), "must be in [0, 1]")
-    if ndim == 2:
+    if ndim == 2 and sum_to_1:
         total = array.sum(axis=1, dtype=np.float64)
         require(f"the sum of each row of {name}", total, np.abs(total - 1) <= 1e-3, "must be 1")
     return array
@@ -93,6 +96,11 @@ def fraction(name: str, value: float, *, closed: bool = False) -> None:
 def positive(name: str, value: float) -> None:
     if not 0 < value < np.inf:
         raise ValueError(f"{name} must be positive and finite, got {value!r}")
+
+
+def non_negative(name: str, value: float) -> None:
+    if not 0 <= value < np.inf:
+        raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
 
 
 def maps_to(name: str, model: Any, n_features: int, n_outputs: int) -> None:

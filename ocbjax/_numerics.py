@@ -26,6 +26,16 @@ def deviation(terms: Array) -> Array:
     return jnp.where(equal, 0, scale * jnp.sqrt(jnp.where(equal, 1, squares) / max(len(terms) - 1, 1)))
 
 
+def pooled(terms: Array, group: Array, groups: int) -> Array:
+    """One term for each group, V + (S_g - n_g V) / mean(n_g), for sums S_g of n_g terms of mean V.
+
+    This linearises the ratio sum(S_g) / sum(n_g), and is the group's average if sizes are equal.
+    Plain averages would overweight short groups, whose length may depend on their rewards.
+    """
+    mean = terms.mean()
+    return mean + jnp.zeros(groups, terms.dtype).at[group].add(terms - mean) * (groups / len(terms))
+
+
 def bisect(holds: Callable[[Array], Array], low: Array, high: ArrayLike, steps: int) -> Array:
     """The largest point found at which `holds`, which must be true up to some point and then false.
 

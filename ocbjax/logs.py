@@ -1,26 +1,17 @@
 """The record of a past policy's decisions, checked once on the host."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax.batch import Batch, Source
 
-__all__ = ["Batch", "Logs"]
-
-
-class Batch(NamedTuple):
-    """Logs as a pytree of device arrays, with the row on the first axis."""
-
-    context: Array
-    action: Array
-    reward: Array
-    log_propensity: Array
-    logging_probs: Array | None = None
+_FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -29,15 +20,17 @@ class Logs:
 
     Args:
         context: [n, features], known before the action was chosen. None means no features.
-        action: [n], ids from 0 to `n_actions - 1`.
+        action: [n], ids from 0 to `n_actions - 1`; or, for multi-label logs, 0/1 rows [n, n_labels].
         reward: [n], larger being better.
         propensity: [n], the probability in (0, 1] with which the logger chose that action.
         log_propensity: its logarithm, in its place.
-        n_actions: the number of actions, logged or not.
+        n_actions: the number of actions, logged or not. Multi-label logs have 2^n_labels; they take
+            that number, n_labels or nothing.
         reward_range: the least and the most that a reward could have been.
         group: [n], numbers or text: the user or replayed context of each row. Rows of one group
             may depend on each other, and must be in the order in which they happened.
-        logging_probs: [n, n_actions], the logger's probability of every action.
+        logging_probs: [n, n_actions], the logger's probability of every action; or [n, n_labels], that
+            of every label, if it drew them independently.
 
     Raises:
         ValueError: naming the field, the first bad row and its value.
@@ -52,6 +45,7 @@ class Logs:
     reward: NDArray[np.float64]
     log_propensity: NDArray[np.float64]
     n_actions: int
+    n_labels: int | None
     reward_range: tuple[float, float]
     group: NDArray[Any] | None
     logging_probs: NDArray[np.floating] | None
@@ -64,17 +58,12 @@ class Logs:
         reward: ArrayLike,
         propensity: ArrayLike | None = None,
         log_propensity: ArrayLike | None = None,
-        n_actions: int,
+        n_actions: int | None = None,
         reward_range: tuple[float, float] = (0, 1),
         group: ArrayLike | None = None,
         logging_probs: ArrayLike | None = None,
     ) -> None:
-        n_actions = _checks.count("n_actions", n_actions)
-        if n_actions > np.iinfo(np.int32).max:
-            raise ValueError(f"n_actions must be below 2^31, got {n_actions}")
-        action = _checks.ids("action", action, ndim=1, low=0, count=n_actions)
-        if len(action) == 0:
-            raise ValueError("action has no rows: logs need at least one")
+        action, n_actions, n_labels = _checked_action(action, n_actions)
         reward_range = _checked_range(reward_range)
         columns = {
             "action": action,
@@ -86,13 +75,15 @@ class Logs:
             "group": None if group is None else _checked_group(group),
             "logging_probs": None
             if logging_probs is None
-            else _floats(_checks.probabilities("logging_probs", logging_probs, ndim=2)),
+            else _floats(
+                _checks.probabilities("logging_probs", logging_probs, ndim=2, sum_to_1=not n_labels)
+            ),
         }
         for name, column in columns.items():
             if column is not None:
                 given_as = "propensity" if name == "log_propensity" and propensity is not None else name
                 _checks.same_rows(given_as, len(column), "action", len(action))
-        self._set(n_actions=n_actions, reward_range=reward_range, **columns)
+        self._set(n_actions=n_actions, n_labels=n_labels, reward_range=reward_range, **columns)
         self._check_logging_probs()
 
     @property
@@ -104,7 +95,7 @@ class Logs:
 
     def __repr__(self) -> str:
         return (
-            f"Logs(rows={len(self)}, features={self.context.shape[1]}, n_actions={self.n_actions}, "
+            f"Logs(rows={len(self)}, features={self.context.shape[1]}, {self._describe_actions()}, "
             f"reward_range={self.reward_range}, grouped={self.group is not None})"
         )
 
@@ -126,8 +117,27 @@ class Logs:
 
     def batch(self) -> Batch:
         """All rows on the device, for `train`. Rewards keep their own units."""
-        columns = (getattr(self, name) for name in Batch._fields)
-        return Batch._make(None if column is None else jnp.asarray(column) for column in columns)
+        columns = self.context, self.action, self.reward, self.log_propensity, self.logging_probs
+        source = Source(len(self), self._count_units(), self.reward_range)
+        return jax.tree.map(jnp.asarray, Batch(*columns, self._units(), source))  # pyright: ignore[reportArgumentType]
+
+    @property
+    def _n_scores(self) -> int:
+        """How many scores a model must give for each context."""
+        return self.n_labels or self.n_actions
+
+    def _describe_actions(self) -> str:
+        return f"n_labels={self.n_labels}" if self.n_labels else f"n_actions={self.n_actions}"
+
+    def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
+        """The log-probability [n] of each logged action, given probabilities [n, `_n_scores`]."""
+        with np.errstate(divide="ignore"):
+            if self.n_labels:
+                return np.log(np.where(self.action, probs, 1 - probs.astype(np.float64))).sum(axis=1)
+            return np.log(probs[np.arange(len(self)), self.action].astype(np.float64))
+
+    def _count_units(self) -> int:
+        return int(self._units().max()) + 1
 
     def _units(self) -> NDArray[np.intp]:
         """The number, from 0, of the independent unit to which each row belongs."""
@@ -139,14 +149,15 @@ class Logs:
         return (self.reward - low) / (high - low)
 
     def _take(self, rows: NDArray[np.bool_]) -> Self:
-        part = object.__new__(type(self))
-        part._set(
-            **{
-                name: field[rows] if isinstance(field, np.ndarray) else field
-                for name, field in vars(self).items()
-            }
+        return self._replace(
+            **{name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)}
         )
-        return part
+
+    def _replace(self, **fields: Any) -> Self:
+        """A copy with other fields, which are not checked."""
+        copy = object.__new__(type(self))
+        copy._set(**vars(self) | fields)
+        return copy
 
     def _set(self, **fields: Any) -> None:
         for name, field in fields.items():
@@ -157,11 +168,11 @@ class Logs:
     def _check_logging_probs(self) -> None:
         if self.logging_probs is None:
             return
-        if self.logging_probs.shape[1] != self.n_actions:
+        if self.logging_probs.shape[1] != self._n_scores:
             raise ValueError(
-                f"logging_probs has {self.logging_probs.shape[1]} columns but n_actions is {self.n_actions}"
+                f"logging_probs has {self.logging_probs.shape[1]} columns but {self._describe_actions()}"
             )
-        logged = self.logging_probs[np.arange(len(self)), self.action]
+        logged = np.exp(self._log_prob_under(self.logging_probs))
         agrees = np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
         _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
 
@@ -169,6 +180,33 @@ class Logs:
 def _floats(values: NDArray[Any]) -> NDArray[np.floating]:
     """A copy wide enough to lose nothing: a timestamp would not survive float32."""
     return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def _checked_action(action: ArrayLike, n_actions: int | None) -> tuple[NDArray[np.int32], int, int | None]:
+    """The actions, their number, and the number of labels if they are sets of labels."""
+    given = _checks.numeric("action", action, ndim=(1, 2))
+    if len(given) == 0:
+        raise ValueError("action has no rows: logs need at least one")
+    if given.ndim == 1:
+        n_actions = _checks.count("n_actions", n_actions)
+        if n_actions > np.iinfo(np.int32).max:
+            raise ValueError(f"n_actions must be below 2^31, got {n_actions}")
+        return _checks.ids("action", given, ndim=1, low=0, count=n_actions), n_actions, None
+    n_labels = given.shape[1]
+    if n_labels < 2:
+        raise ValueError(f"action must be [n] ids or have a column for each label, got shape {given.shape}")
+    labels = _checks.ids("a multi-label action", given, ndim=2, low=0, count=2)
+    if n_actions not in (None, n_labels, 2**n_labels):
+        raise ValueError(
+            f"action has {n_labels} labels, which n_actions={n_actions} does not fit: leave it out"
+        )
+    one_hot = len(labels) >= _FEWEST_ROWS_TO_LOOK_ONE_HOT and (labels.sum(axis=1) == 1).all()
+    if one_hot and n_actions != 2**n_labels:
+        raise ValueError(
+            "action looks one-hot: pass action.argmax(axis=1) or, if its rows are sets of labels, "
+            f"n_actions=2**{n_labels}"
+        )
+    return labels, 2**n_labels, n_labels
 
 
 def _checked_range(reward_range: tuple[float, float]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Policies: frozen models, each with its way of acting."""
 
+from ocbjax.policies._factorised import Factorised, GreedyFactorised
 from ocbjax.policies._scoring import Greedy, Policy, Softmax
 from ocbjax.policies._two_tower import TwoTower
 
-__all__ = ["Greedy", "Policy", "Softmax", "TwoTower"]
+__all__ = ["Factorised", "Greedy", "GreedyFactorised", "Policy", "Softmax", "TwoTower"]

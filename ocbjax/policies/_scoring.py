@@ -25,7 +25,7 @@ class Policy(Protocol):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ScoringPolicy(abc.ABC):
-    """All that `Softmax` and `Greedy` share."""
+    """All that the policies which score every choice share."""
 
     model: Model
     _: dataclasses.KW_ONLY
@@ -55,9 +55,7 @@ class ScoringPolicy(abc.ABC):
         log_probs = self._log_probs(context)
         if not isinstance(action, Tracer):
             action = _checks.ids("action", action, ndim=1, low=0, count=log_probs.shape[-1])
-        if action.shape != log_probs.shape[:-1]:
-            raise ValueError(f"action must have shape {log_probs.shape[:-1]}, got {action.shape}")
-        return _of_action(log_probs, action)
+        return of_action(log_probs, action)
 
     def sample(self, key: Array, context: Any) -> Array:
         """Actions [n], drawn independently for the rows of context [n, features]."""
@@ -72,8 +70,14 @@ class ScoringPolicy(abc.ABC):
     def _act(scores: Array) -> Array:
         """Log-probabilities before exploration."""
 
+    @staticmethod
+    def _choices(scores: Array) -> Array:
+        """The model's scores, with the alternatives on the last axis."""
+        return scores
+
     def _log_probs(self, context: Any) -> Array:
-        finish = jax.tree_util.Partial(_explored, jax.tree_util.Partial(self._act), float(self.explore))
+        steps = map(jax.tree_util.Partial, (self._choices, self._act))
+        finish = jax.tree_util.Partial(_explored, *steps, float(self.explore))
         return run(self.model, self.encoder, context, finish)
 
     def _certified(self, certificate: Certificate) -> Self:
@@ -108,13 +112,16 @@ class Greedy(ScoringPolicy):
 
 
 @jax.jit
-def _explored(act: Model, explore: Array, scores: Array) -> Array:
+def _explored(choices: Model, act: Model, explore: Array, scores: Array) -> Array:
+    scores = choices(scores)
     log_probs = jnp.logaddexp(jnp.log1p(-explore) + act(scores), jnp.log(explore / scores.shape[-1]))
     # An argmax would hide a broken model behind an arbitrary action.
     return jnp.where(jnp.isnan(scores).any(axis=-1, keepdims=True), jnp.nan, log_probs)
 
 
 @jax.jit
-def _of_action(log_probs: Array, action: Array) -> Array:
+def of_action(log_probs: Array, action: Array) -> Array:
     """NaN for an action out of range, which cannot raise in compiled code."""
+    if action.shape != log_probs.shape[:-1]:
+        raise ValueError(f"action must have shape {log_probs.shape[:-1]}, got {action.shape}")
     return jnp.take_along_axis(log_probs, action[..., None], axis=-1, wrap_negative_indices=False)[..., 0]

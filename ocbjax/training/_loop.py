@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax.logs import Logs
 from ocbjax.training._minibatches import minibatch_rows
+from ocbjax.training._optimizers import remembers_curvature, unless_uphill, without_init
 from ocbjax.training._progress import progress_bar
 
 Params = TypeVar("Params")
@@ -62,6 +63,7 @@ def train(
     batch_size: int | None = 256,
     steps: int | None = None,
     epochs: int | None = None,
+    refresh: Callable[[Params, Any], Any] | None = None,
     validate: Callable[[Params], Any] | None = None,
     check_every: int | None = None,
     patience: int | None = None,
@@ -82,6 +84,8 @@ def train(
         batch_size: rows in each step; None means all.
         steps: how long to train. By default 10 epochs, and at least 1,000 steps.
         epochs: the same, in passes over the rows.
+        refresh: `(params, fixed) -> fixed`, called at the start and at each check, for an outer
+            iteration. L-BFGS then forgets its past steps, which were on another loss.
         validate: scores parameters, larger being better. It is called at the start and at each
             check, and the best parameters are returned.
         check_every: steps between returns to Python; by default a twentieth of the run.
@@ -113,9 +117,8 @@ def train(
     patience = steps if patience is None else _checks.count("patience", patience)
 
     params = _trainable(params)
-    # A fresh state may hold weak types that a step makes strong, which would compile the scan twice.
-    state = params, jax.tree.map(_strongly_typed, optimizer.init(cast(optax.Params, params)))
-    updater = _without_init(optimizer)
+    state = _fresh_state(params, optimizer)
+    updater = without_init(optimizer)
     shuffle_key, key = jax.random.split(key)
     order = jax.random.permutation(shuffle_key, rows) if batch_size < rows else None
     records, best, best_step = [], params, 0
@@ -123,6 +126,9 @@ def train(
     with progress_bar(steps, progress) as report:
         for start in range(0, steps, length):
             stop = min(start + length, steps)
+            if refresh:
+                fixed = refresh(state[0], fixed)
+                state = _fresh_state(state[0], optimizer) if remembers_curvature(state[1]) else state
             state, record, finite = _scan_steps(
                 loss, updater, batch_size, length, state, batch, fixed, order, key, start, stop
             )
@@ -173,6 +179,7 @@ def _scan_steps(
         updates, memory = optax.with_extra_args_support(optimizer).update(
             grad, memory, params, value=value, grad=grad, value_fn=lambda params: objective(params)[0]
         )
+        updates = unless_uphill(updates, memory, value)
         return (optax.apply_updates(params, updates), memory), {**metrics, "loss": value}
 
     take_step = jax.jit(take_step)  # traced once, for its shapes and for the scan
@@ -185,11 +192,9 @@ def _scan_steps(
     return state, record, jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state[0])]).all()
 
 
-def _without_init(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """Optimisers that differ only in their starting state then share a compiled scan."""
-    if isinstance(optimizer, optax.GradientTransformationExtraArgs):
-        return optax.GradientTransformationExtraArgs(optax.init_empty_state, optimizer.update)
-    return optax.GradientTransformation(optax.init_empty_state, optimizer.update)
+def _fresh_state(params: Any, optimizer: optax.GradientTransformation) -> tuple[Any, Any]:
+    # It may hold weak types that a step makes strong, which would compile the scan twice.
+    return params, jax.tree.map(_strongly_typed, optimizer.init(params))
 
 
 def _count_rows(batch: Any) -> int:

@@ -1,7 +1,13 @@
-"""The optimiser that the built-in learners use."""
+"""The optimiser that the built-in learners use, and what the loop must know about any other."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import optax
+from jax import Array
+
+_ROUNDING = 1e-5
 
 
 @optax.inject_hyperparams
@@ -15,3 +21,28 @@ _UPDATE = _adam(1.0, 1.0).update
 def annealed_adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
     """Adam with a cosine decay to 0. Its settings live in its state, so new ones compile nothing."""
     return optax.GradientTransformationExtraArgs(_adam(float(learning_rate), float(steps)).init, _UPDATE)
+
+
+def without_init(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Optimisers that differ only in their starting state then share a compiled scan."""
+    if isinstance(optimizer, optax.GradientTransformationExtraArgs):
+        return optax.GradientTransformationExtraArgs(optax.init_empty_state, optimizer.update)
+    return optax.GradientTransformation(optax.init_empty_state, optimizer.update)
+
+
+def remembers_curvature(memory: optax.OptState) -> bool:
+    return bool(_states(memory, optax.ScaleByLBFGSState))
+
+
+def unless_uphill(updates: optax.Updates, memory: optax.OptState, value: Array) -> optax.Updates:
+    """Zeros if a line search failed, as it may at a clipped weight's kink: optax would step anyway."""
+    searches = _states(memory, optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
+    if not searches:
+        return updates
+    downhill = searches[-1].value <= value + _ROUNDING * jnp.abs(value)
+    return jax.tree.map(lambda update: jnp.where(downhill, update, 0), updates)
+
+
+def _states(memory: optax.OptState, *kinds: type) -> list[Any]:
+    nodes = jax.tree.leaves(memory, is_leaf=lambda node: isinstance(node, kinds))
+    return [node for node in nodes if isinstance(node, kinds)]

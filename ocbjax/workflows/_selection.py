@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from ocbjax.logs import Batch, Logs
+from ocbjax.batch import Batch
+from ocbjax.logs import Logs
 from ocbjax.policies import Greedy
 from ocbjax.policies._serving import Model
 from ocbjax.training import Loss, Trained, annealed_adam, train

@@ -1,0 +1,68 @@
+"""Regularisers, which wrap any loss on logs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ocbjax import _checks
+from ocbjax.batch import Batch
+from ocbjax.objectives import _rows
+from ocbjax.objectives._robust import Robust, without_duals
+from ocbjax.objectives._rows import Model, Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Penalised:
+    objective: Callable[..., Any]
+    _: dataclasses.KW_ONLY
+    strength: float
+
+    def __post_init__(self) -> None:
+        require_loss(self.objective)
+        _checks.non_negative("strength", self.strength)
+
+
+class EntropyBonus(Penalised):
+    """`objective` - strength * the policy's mean entropy.
+
+    On `Direct` the optimum for single actions is softmax(q / strength), for predicted rewards q.
+    """
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        loss, metrics = self.objective(model, batch, key, fixed)
+        table = _rows.log_table(model, batch)
+        # A model may mask an action with a score of -inf.
+        entropy = -jnp.sum(jnp.exp(table) * jnp.where(table > -jnp.inf, table, 0)) / len(table)
+        return loss - self.strength * entropy, {**metrics, "entropy": entropy}
+
+
+class NearLogger(Penalised):
+    """`objective` + strength * the squared distance between the parameters and `Fixed.logger`.
+
+    Source: London and Sandler (2019), "Bayesian counterfactual risk minimization".
+    """
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        loss, metrics = self.objective(model, batch, key, fixed)
+        gap = jax.tree.map(jnp.subtract, without_duals(model), _rows.needed(fixed, "logger", self))
+        squared_distance = jnp.asarray(optax.tree.norm(gap, squared=True))
+        return loss + self.strength * squared_distance, {**metrics, "squared_distance": squared_distance}
+
+
+def require_loss(objective: Any) -> None:
+    if isinstance(objective, type) or not callable(objective):
+        raise ValueError(f"objective must be a loss, such as WeightedLikelihood(), got {objective!r}")
+
+
+def parts(objective: Any) -> Iterator[Any]:
+    """The objective, and all that it wraps."""
+    yield objective
+    if isinstance(objective, Penalised):
+        yield from parts(objective.objective)
+    elif isinstance(objective, Robust):
+        yield objective.estimator

@@ -1,0 +1,61 @@
+"""A reward model made of several, each of which left one fold of the logs out."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax.batch import Batch
+from ocbjax.objectives import _rows
+from ocbjax.policies._serving import Model, run
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RewardModel:
+    """What `fit_reward_model` returns: a pytree that maps contexts to predicted rewards.
+
+    On the logs that it was fitted on, `evaluate` and the objectives ask each row's prediction of the
+    model that never saw the row's group.
+    """
+
+    _models: tuple[Model, ...]
+    _encoder: Model
+    _fold: Array  # [groups], the model that left each group out
+    _fingerprint: Array
+    _reward_range: tuple[float, float] = dataclasses.field(metadata={"static": True})
+    _multi_label: bool = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, context: Any) -> Array:
+        """The models' mean prediction [n, K] in the rewards' units; [n, L, 2] for sets of labels."""
+        return sum((self._predict(model, context) for model in self._models), jnp.zeros(())) / len(
+            self._models
+        )
+
+    def __repr__(self) -> str:
+        return f"RewardModel(folds={len(self._models)})"
+
+    def _out_of_fold(self, context: Any, group: Any) -> Array:
+        fold = jnp.asarray(self._fold)[group].reshape(-1, *(1, 1) if self._multi_label else (1,))
+        predicted = self._predict(self._models[0], context)
+        for number, model in enumerate(self._models[1:], 1):
+            predicted = jnp.where(fold == number, self._predict(model, context), predicted)
+        return predicted
+
+    def _on(self, batch: Batch) -> Array:
+        # Compiled code cannot compare fingerprints. On other logs of this size any fold's model will do.
+        if batch.group is not None and _rows.source(batch).groups == len(self._fold):
+            return self._out_of_fold(batch.context, batch.group)
+        return self(batch.context)
+
+    def _predict(self, model: Model, context: Any) -> Array:
+        low, high = self._reward_range
+        return low + (high - low) * jax.nn.sigmoid(
+            as_table(run(model, self._encoder, context), self._multi_label)
+        )
+
+
+def as_table(scores: Array, multi_label: bool) -> Array:
+    return scores.reshape(len(scores), -1, 2) if multi_label else scores

@@ -1,0 +1,157 @@
+"""Pessimistic losses: minus a value that lies below an estimate by about its uncertainty.
+
+Their sample size n is the number of groups in the whole logs. On a full batch the terms are pooled by
+group. A minibatch cannot hold groups whole, so there the rows' own spread stands in, which overstates it.
+"""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from ocbjax import _checks, dro
+from ocbjax.batch import Batch
+from ocbjax.dro._divergences import Name, named
+from ocbjax.objectives import _rows
+from ocbjax.objectives._estimates import ControlVariate, Estimate
+from ocbjax.objectives._rows import Model, Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Robust(abc.ABC):
+    estimator: Estimate = ControlVariate()  # noqa: RUF009  (it is frozen)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.estimator, Estimate):
+            raise ValueError(f"estimator must be a record such as IPS(clip=10.0), got {self.estimator!r}")
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        terms = self.estimator.terms(model, batch, fixed)
+        return -self._value(model, terms, batch), {"estimate": terms.mean()}
+
+    @abc.abstractmethod
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array: ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CRM(Robust):
+    """Counterfactual risk minimisation: `dro.variance_penalised`. On `IPS(clip=...)` it is POEM.
+
+    Attributes:
+        estimator: gives the terms, as in every loss of this kind.
+        lam: how many standard errors to subtract.
+    """
+
+    lam: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.non_negative("lam", self.lam)
+
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
+        return dro.variance_penalised(
+            _rows.by_group(terms, batch), lam=self.lam, n=_rows.source(batch).groups
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KLCRM(Robust):
+    """KL-CRM: `dro.soft_minimum` at a fixed `temperature`. A lower one is more pessimistic."""
+
+    temperature: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.positive("temperature", self.temperature)
+
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
+        return dro.soft_minimum(_rows.by_group(terms, batch), temperature=self.temperature)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnBall(Robust):
+    delta: float = 0.05
+    radius: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.delta < 0.5:
+            raise ValueError(f"delta is a probability of failure in (0, 0.5), got {self.delta!r}")
+        if self.radius is not None:
+            _checks.positive("radius", self.radius)
+
+    def _radius(self, divergence: Name, batch: Batch) -> Any:
+        n = _rows.source(batch).groups
+        return self.radius or dro.calibrated_radius(n, divergence=divergence, delta=self.delta)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptiveKLCRM(OnBall):
+    """aKL-CRM: `dro.soft_minimum` - gamma radius, at the `dro.adaptive_temperature` gamma.
+
+    The gradient goes through gamma too, so that it agrees with the value, as a line search needs.
+    `delta` and `radius` are those of `DRO`.
+    """
+
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
+        terms, radius = _rows.by_group(terms, batch), self._radius("kl", batch)
+        gamma = dro.adaptive_temperature(terms, radius=radius)
+        return dro.soft_minimum(terms, temperature=gamma) - gamma * radius
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DRO(OnBall):
+    """`dro.worst_case`, solved exactly at each step. It suits a full batch and L-BFGS.
+
+    Attributes:
+        divergence: "chi2", "kl", "burg" or "hellinger".
+        delta: sets the radius, by `dro.calibrated_radius`.
+        radius: the radius itself, in place of that.
+    """
+
+    divergence: Name = "kl"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named(self.divergence)
+
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
+        radius = self._radius(self.divergence, batch)
+        return dro.worst_case(_rows.by_group(terms, batch), divergence=self.divergence, radius=radius)
+
+
+class WithDuals(NamedTuple):
+    """The parameters of `DRODual`. Calling them calls the model, so they fit any policy."""
+
+    model: Any
+    duals: dro.Duals
+
+    def __call__(self, context: Array) -> Array:
+        return self.model(context)
+
+
+def without_duals(params: Any) -> Any:
+    return params.model if isinstance(params, WithDuals) else params
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DRODual(DRO):
+    """The mean of `dro.dual_terms`, whose gradient on a minibatch is unbiased. Its options are `DRO`'s.
+
+    Train the parameters that `init` returns; `trained.params.model` is then the model.
+    """
+
+    def init(self, model: Model, batch: Batch, fixed: Any = None) -> WithDuals:
+        """The model, with `dro.initial_duals` for its terms on `batch`."""
+        fixed = fixed or _rows.Fixed()
+        if isinstance(fixed, _rows.Fixed) and fixed.anchor is None:
+            fixed = fixed._replace(anchor=model)
+        terms, radius = self.estimator.terms(model, batch, fixed), self._radius(self.divergence, batch)
+        return WithDuals(model, dro.initial_duals(terms, divergence=self.divergence, radius=radius))
+
+    def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
+        if not isinstance(model, WithDuals):
+            raise ValueError("DRODual trains duals beside the model: start from objective.init(model, batch)")
+        radius = self._radius(self.divergence, batch)
+        return dro.dual_terms(terms, model.duals, divergence=self.divergence, radius=radius).mean()

@@ -1,0 +1,75 @@
+"""Losses that fit scores as supervised learning does. None is a ratio of probabilities to be maximised."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ocbjax import _checks
+from ocbjax.batch import Batch
+from ocbjax.objectives import _rows
+from ocbjax.objectives._rows import Model, Result
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WeightedLikelihood:
+    """Reward-weighted log-likelihood: -mean(r / max(p, floor) log pi(a)).
+
+    The loss is convex in the scores. With no floor its optimum is proportional to each action's
+    expected reward, so the greedy policy is the best one.
+
+    Attributes:
+        floor: on the propensities p. It trades variance for a bias towards the logger.
+    """
+
+    floor: float = 0.05
+
+    def __post_init__(self) -> None:
+        _checks.positive("floor", self.floor)
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        inverse = jnp.exp(-jnp.maximum(batch.log_propensity, math.log(self.floor)))
+        weight = _rows.in_unit_range(batch.reward, batch) * inverse
+        return -jnp.mean(weight * _rows.log_prob(model, batch)), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardRegression:
+    """The cross-entropy between sigmoid(scores)_a and the reward r, for the logged action a.
+
+    Its optimum is each action's expected reward. It learns from failures as well as successes and
+    divides by no propensity, so it has little variance, but is biased if the model is too simple.
+
+    For sets of labels the loss is L Var(r - q), where q is the mean over labels of the policy's
+    probability of the logged state. That suits a reward to which each label adds on its own.
+    """
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        reward = _rows.in_unit_range(batch.reward, batch)
+        if _rows.is_multi_label(batch):
+            agreement = jax.nn.sigmoid(_rows.signed_scores(model, batch))
+            return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
+        logit = _rows.logged(model(batch.context), batch)[:, 0]
+        return optax.sigmoid_binary_cross_entropy(logit, reward).mean(), {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Imitation:
+    """Fits the logger itself, which is where importance-weighted training should start.
+
+    With `logging_probs` the loss is the cross-entropy with them. Otherwise it is mean(w - 1 - ln w),
+    for the importance weights w: an estimate of KL(logger || policy) that uses the propensities, and
+    has no noise at its optimum. Past ln w = 1 it goes on in a straight line, to spare the gradient.
+    """
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        if (probs := batch.logging_probs) is not None:
+            probs = jnp.stack([1 - probs, probs], axis=-1) if _rows.is_multi_label(batch) else probs
+            return -jnp.sum(probs * _rows.log_table(model, batch)) / len(probs), {}
+        log_w = _rows.log_prob(model, batch) - batch.log_propensity
+        within = jnp.minimum(log_w, 1)
+        return jnp.mean(jnp.expm1(within) - within + (math.e - 1) * (log_w - within)), {}
