@@ -23,10 +23,13 @@ from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.training import Loss, Trained, train
 from ocbjax.workflows.certify import certify
-from ocbjax.workflows.evaluate import Report, evaluate
+from ocbjax.workflows.evaluate import evaluate
 from ocbjax.workflows.holdout import Holdout
 from ocbjax.workflows.learn import Learned, learn
 from ocbjax.workflows.recommender import LearnedRecommender, learn_recommender
+from ocbjax.workflows.report import Report
+from ocbjax.workflows.reward_model import fit_reward_model
+from ocbjax.workflows.select import Selected, select
 
 __version__ = importlib.metadata.version("ocbjax")
 
@@ -40,12 +43,14 @@ __all__ = [
     "Loss",
     "Report",
     "Reward",
+    "Selected",
     "Trained",
     "certify",
     "datasets",
     "dro",
     "estimators",
     "evaluate",
+    "fit_reward_model",
     "gradients",
     "intervals",
     "learn",
@@ -54,6 +59,7 @@ __all__ = [
     "objectives",
     "policies",
     "retrieval",
+    "select",
     "train",
     "weights",
 ]

@@ -1,7 +1,7 @@
 """Regularisers, which wrap any loss on logs."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -59,10 +59,10 @@ def require_loss(objective: Any) -> None:
         raise ValueError(f"objective must be a loss, such as WeightedLikelihood(), got {objective!r}")
 
 
-def parts(objective: Any) -> Iterator[Any]:
-    """The objective, and all that it wraps."""
-    yield objective
+def find(objective: Any, *kinds: type) -> Any:
+    """The outermost of the objective and all that it wraps to be of one of these kinds, or None."""
+    if isinstance(objective, kinds):
+        return objective
     if isinstance(objective, Penalised):
-        yield from parts(objective.objective)
-    elif isinstance(objective, Robust):
-        yield objective.estimator
+        return find(objective.objective, *kinds)
+    return find(objective.estimator, *kinds) if isinstance(objective, Robust) else None

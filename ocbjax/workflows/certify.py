@@ -19,7 +19,8 @@ def certify(
     Nothing about the policy, its scaling and tuning included, may have been fitted on `logs`.
 
     Args:
-        policy: a policy, [n] probabilities of the logged actions, or [n, n_actions].
+        policy: a policy, [n] probabilities of the logged actions, or [n, n_actions]; for
+            multi-label logs, [n, n_labels].
         logs: independent rows or groups, with the logger's true propensities.
         delta: the probability of failure of each of the two bounds.
         group_limit: use each group's first so many rows; fix it without looking at `logs`. By
@@ -39,5 +40,5 @@ def certify(
         rows=len(w),
         logger_value=low + (high - low) * float(reward.mean()),
         group_limit=evidence.group_limit,
-        notes=evidence.notes,
+        notes=evidence.notes + evidence.looseness,
     )

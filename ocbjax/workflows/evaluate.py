@@ -1,99 +1,120 @@
 """An estimate of a policy's value, with an interval and the diagnostics that qualify it."""
 
-import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
 
-from ocbjax import _checks, estimators
+from ocbjax import _checks
 from ocbjax.logs import Logs
+from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimate
+from ocbjax.objectives._estimates import Weighted
+from ocbjax.workflows._estimation import Estimation
 from ocbjax.workflows._evidence import Evidence
+from ocbjax.workflows._intervals import ASYMPTOTIC, FINITE_SAMPLE
+from ocbjax.workflows._pairing import obstacle
+from ocbjax.workflows._predictions import predict
 from ocbjax.workflows._weights import Target, effective_sample_size
+from ocbjax.workflows.report import Report
+
+_RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
+_ESTIMATORS: dict[str, Weighted | Direct] = {record._name: record for record in _RECORDS}
+_ROUNDING = 1e-5
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """What `evaluate` found, in the rewards' units.
+def evaluate(
+    logs: Logs,
+    target: Target,
+    *,
+    estimator: str | Estimate = "ips",
+    interval: str | None = None,
+    reward_model: Any = None,
+    max_weight: float | None = None,
+    delta: float = 0.05,
+    group_limit: int | None = None,
+) -> Report:
+    """Estimate a fixed policy's value, with an interval.
 
-    Attributes:
-        value: the estimate. It is unbiased and so not clamped: large weights can carry it outside
-            the interval and the rewards' range.
-        lower, upper: an interval that holds the true value with probability 1 - `delta`.
-        estimator, interval: the methods' names.
-        rows: how many rows were used.
-        group_limit: with groups, the report speaks of each group's first so many rows.
-        effective_sample_size: (sum w)^2 / sum w^2, for importance weights w.
-        mean_weight: near 1 if the logger covers the target and its propensities are right.
-        max_weight: the largest weight.
-        notes: in plain words, what weakens or narrows the result.
-    """
-
-    value: float
-    lower: float
-    upper: float
-    delta: float
-    estimator: str
-    interval: str
-    rows: int
-    group_limit: int | None
-
-    effective_sample_size: float
-    mean_weight: float
-    max_weight: float
-    notes: tuple[str, ...]
-
-    def __str__(self) -> str:
-        lines = (
-            f"value {self.value:.4g} by {self.estimator}, in [{self.lower:.4g}, {self.upper:.4g}] "
-            f"with {100 * (1 - self.delta):.10g}% confidence by {self.interval}",
-            f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
-            f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
-        )
-        return "\n".join((*lines, *self.notes))
-
-
-def evaluate(logs: Logs, target: Target, *, delta: float = 0.05, group_limit: int | None = None) -> Report:
-    """Estimate a fixed policy's value by IPS, with a finite-sample interval.
-
-    With weights w, rewards r mapped to [0, 1], and L the bound of `intervals.betting_lower` at
-    delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. The interval
+    By default, with weights w, rewards r mapped to [0, 1], and L the bound of `intervals.betting_lower`
+    at delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. That interval
     stays valid for actions that the logger never plays: each end assumes the worst of them.
 
     Args:
         logs: rows on which the target was not fitted.
-        target: a policy, [n] probabilities of the logged actions, or [n, n_actions].
+        target: a policy, [n] probabilities of the logged actions, or [n, n_actions]; for multi-label
+            logs, each label's probability [n, n_labels].
+        estimator: "ips", "snips", "control_variate", "direct", "doubly_robust" or
+            "self_normalised_doubly_robust"; or a record with options, such as `objectives.IPS(clip=10)`.
+        interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein". Asymptotic:
+            "empirical_likelihood", or `dro.interval` with "chi2", "kl", "burg" or "hellinger".
+            By default "betting" if the estimator allows it, and else "kl".
+        reward_model: for the estimators that use one: every action's predicted reward [n, n_actions],
+            or a function from contexts to that, which is called in chunks. By default
+            `fit_reward_model(logs)`. Any other must not have been fitted on these rows.
+        max_weight: the largest weight possible in any context, not the largest seen.
         delta: the probability that the interval misses.
         group_limit: as in `certify`.
 
+    Raises:
+        ValueError: if the estimator would void a finite-sample interval, with the reason.
+
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> print(evaluate(logs, [[0.2, 0.8]] * 1000))
-    value 0.8 by ips, in [0.7105, 0.8224] with 95% confidence by betting
+    value 0.8 by ips, in [0.7105, 0.8224] with 95% confidence by betting (finite-sample)
     1,000 rows, effective sample size 735.3; weights: mean 1, largest 1.6
     """
     _checks.fraction("delta", delta)
+    record = _record(estimator)
+    if interval not in (None, *FINITE_SAMPLE, *ASYMPTOTIC):
+        raise ValueError(f"interval must be one of {', '.join(FINITE_SAMPLE + ASYMPTOTIC)}, got {interval!r}")
     evidence = Evidence.gather(logs, target, group_limit)
-    w, reward = evidence.w, evidence.reward
-    low, high = logs.reward_range
+    _check_max_weight(max_weight, evidence)
+    modelled = predict(logs, target, reward_model) if isinstance(record, Direct | DoublyRobust) else None
     with jax.enable_x64(True):
-        value = float(np.mean(np.asarray(estimators.ips(w, reward))))
+        reason = obstacle(record, evidence, modelled, max_weight)
+        interval = interval or ("kl" if reason else "betting")
+        finite_sample = interval in FINITE_SAMPLE
+        if finite_sample and reason:
+            raise ValueError(
+                f"the {interval} bound would not hold for {record._name}: {reason}. "
+                'An asymptotic interval, such as "kl", takes any estimator'
+            )
+        estimate = Estimation.of(record, evidence, modelled, max_weight)
+        ends, notes = (estimate.bounds if finite_sample else estimate.approximate)(interval, delta)
+    low, high = logs.reward_range
     # The ends cross only if one has failed, and then no order is wrong.
-    lower, upper = sorted(
-        (
-            min(evidence.lower_bound(w * reward, delta / 2), 1),
-            max(1 - evidence.lower_bound(w * (1 - reward), delta / 2), 0),
-        )
-    )
+    lower, upper = (low + (high - low) * float(end) for end in np.sort(np.clip(ends, 0, 1)))
     return Report(
-        value=low + (high - low) * value,
-        lower=low + (high - low) * lower,
-        upper=low + (high - low) * upper,
+        value=low + (high - low) * float(estimate.terms.mean()),
+        lower=lower,
+        upper=upper,
         delta=float(delta),
-        estimator="ips",
-        interval="betting",
-        rows=len(w),
-        group_limit=evidence.group_limit,
-        effective_sample_size=effective_sample_size(w),
-        mean_weight=float(w.mean()),
-        max_weight=float(w.max()),
-        notes=evidence.notes,
+        estimator=("regularised " if estimate.regularised else "") + record._name,
+        interval=interval,
+        finite_sample=finite_sample,
+        rows=len(evidence.w),
+        group_limit=evidence.group_limit if finite_sample else group_limit,
+        effective_sample_size=effective_sample_size(evidence.w),
+        mean_weight=float(evidence.w.mean()),
+        max_weight=float(evidence.w.max()),
+        notes=evidence.notes + notes,
     )
+
+
+def _record(estimator: Any) -> Weighted | Direct:
+    record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
+    if not isinstance(record, Weighted | Direct):
+        raise ValueError(
+            f"estimator must be one of {', '.join(_ESTIMATORS)}, or the record of one, such as "
+            f"objectives.IPS(clip=10.0); got {estimator!r}"
+        )
+    return record
+
+
+def _check_max_weight(max_weight: float | None, evidence: Evidence) -> None:
+    if max_weight is None:
+        return
+    if not 1 <= max_weight < np.inf:
+        raise ValueError(f"max_weight must be finite and at least 1, got {max_weight!r}")
+    if evidence.w.max() > max_weight * (1 + _ROUNDING):
+        raise ValueError(f"max_weight is {max_weight}, but the logs hold a weight of {evidence.w.max():.6g}")

@@ -1,10 +1,9 @@
 """Train on one part of the logs, and certify on the other."""
 
 import dataclasses
-import itertools
+from collections.abc import Sequence
 from typing import Literal
 
-import jax
 import numpy as np
 from flax import nnx
 
@@ -12,26 +11,28 @@ from ocbjax import _checks
 from ocbjax._scaling import Standardiser
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
-from ocbjax.models import MLP, Linear
-from ocbjax.objectives import RewardRegression, WeightedLikelihood
-from ocbjax.policies import Greedy
+from ocbjax.objectives import ControlVariate, Direct, RewardRegression, WeightedLikelihood
+from ocbjax.objectives._penalties import find, require_loss
+from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.training import Loss
 from ocbjax.workflows._evidence import largest_group
-from ocbjax.workflows._selection import Fitting
+from ocbjax.workflows._schedule import Schedule, check_model, default_models
+from ocbjax.workflows._selection import best
+from ocbjax.workflows._stage import Candidate
 from ocbjax.workflows.certify import certify
-
-_HIDDEN = (64,)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Holdout:
     """The default method of `learn`: train on some groups, and `certify` the greedy policy on the rest.
 
-    Scaling, early stopping and the choice of model and objective use the training part alone.
+    Scaling, early stopping and the choice of model and objective use the training part alone. On
+    multi-label logs they also choose between the greedy and the stochastic factorised policy.
 
     Attributes:
-        objective: a loss for `train`. It gets the model, a `Batch` with rewards mapped to [0, 1],
-            and `fixed=None`. By default `WeightedLikelihood` and `RewardRegression` are both tried.
+        objective: a loss for `train`, or a list to choose from. It gets the model, a `Batch` with rewards
+            mapped to [0, 1], and an `objectives.Fixed` with whatever a named objective needs. By default
+            `RewardRegression` and `WeightedLikelihood`, or for multi-label logs `ControlVariate`.
         model: "linear", "mlp", or an NNX module from contexts to [n, n_actions] scores. By default
             the first two are both tried. A module must not have been fitted on these logs.
         explore: the probability that the policy plays a uniformly random action. It is certified so.
@@ -40,28 +41,34 @@ class Holdout:
             groups or fewer, where the bound needs the rows most, to 0.8 for 10,000 or more.
         group_limit: certify each group's first so many rows; by default as many as the largest
             training group has.
-        steps: the most training steps; by default 20 epochs, but from 400 to 4,000 steps.
+        imitate: start from the model's `Imitation` of the logger. By default every objective does but
+            `WeightedLikelihood`, `RewardRegression` and `Direct`; a module is also tried as it is.
+        optimizer: "adam" on minibatches, or "lbfgs" on all rows.
+        steps: the most training steps. By default 20 epochs, but from 400 to 4,000 steps; 60 for L-BFGS.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.05 / sqrt(features), and
             at most 0.01 for a module.
     """
 
-    objective: Loss | None = None
+    objective: Loss | Sequence[Loss] | None = None
     model: Literal["linear", "mlp"] | nnx.Module | None = None
     explore: float = 0.0
     scale: bool = True
     train_fraction: float | None = None
     group_limit: int | None = None
+    imitate: bool | None = None
+    optimizer: Literal["adam", "lbfgs"] = "adam"
     steps: int | None = None
     learning_rate: float | None = None
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
-        if not (isinstance(self.model, nnx.Module) or self.model in (None, "linear", "mlp")):
-            raise ValueError(f'model must be "linear", "mlp" or an NNX module, got {self.model!r}')
-        if self.objective is not None and (isinstance(self.objective, type) or not callable(self.objective)):
-            raise ValueError(
-                f"objective must be a loss, such as WeightedLikelihood(), got {self.objective!r}"
-            )
+        check_model(self.model)
+        if isinstance(self.objective, Sequence) and not self.objective:
+            raise ValueError("objective is empty")
+        for objective in self._given_objectives():
+            require_loss(objective)
+        if self.optimizer not in ("adam", "lbfgs"):
+            raise ValueError(f'optimizer must be "adam" or "lbfgs", got {self.optimizer!r}')
         if self.train_fraction is not None:
             _checks.fraction("train_fraction", self.train_fraction)
         if self.group_limit is not None:
@@ -73,43 +80,49 @@ class Holdout:
 
     def _learn(
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
-    ) -> tuple[Greedy, Certificate]:
-        by_size = float(np.interp(np.log10(logs._units().max() + 1), [3, 4], [0.65, 0.8]))
+    ) -> tuple[ScoringPolicy, Certificate]:
+        by_size = float(np.interp(np.log10(logs._count_units()), [3, 4], [0.65, 0.8]))
         fit, held_out = logs.split(self.train_fraction or by_size, seed=seed)
         policy = self._fit(fit, seed, progress)
         group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
         return policy, certify(policy, held_out, delta=delta, group_limit=group_limit)
 
-    def _fit(self, logs: Logs, seed: int, progress: bool | None) -> Greedy:
-        learning_rate = 0.05 / max(logs.context.shape[1], 1) ** 0.5
-        if isinstance(self.model, nnx.Module):
-            learning_rate = min(learning_rate, 0.01)
-        fitting = Fitting(
-            encoder=Standardiser.fit(logs.context) if self.scale else None,
-            steps=self.steps or int(np.clip(20 * len(logs) // 256, 400, 4000)),
-            batch_size=int(np.clip(len(logs) // 400, 256, 4096)),
-            learning_rate=self.learning_rate or learning_rate,
-            seed=seed,
-            progress=progress,
+    def _fit(self, logs: Logs, seed: int, progress: bool | None) -> ScoringPolicy:
+        schedule = Schedule.default(logs, self.model, seed=seed, progress=progress)
+        schedule = schedule.with_lbfgs() if self.optimizer == "lbfgs" else schedule
+        schedule = dataclasses.replace(
+            schedule,
+            steps=self.steps or schedule.steps,
+            learning_rate=self.learning_rate or schedule.learning_rate,
         )
-        objectives = (
-            [WeightedLikelihood(), RewardRegression()] if self.objective is None else [self.objective]
-        )
-        model = fitting.best(list(itertools.product(self._models(logs, seed), objectives)), logs)
-        return Greedy(model, explore=self.explore, encoder=fitting.encoder)
+        encoder = Standardiser.fit(logs.context) if self.scale else None
+        context = np.asarray(encoder(logs.context)) if encoder else logs.context
+        logs = logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+        acting, model = best(self._candidates(logs, seed), logs, schedule)
+        return acting(model, explore=self.explore, encoder=encoder)
 
-    def _models(self, logs: Logs, seed: int) -> list[nnx.Module]:
-        n_features = logs.context.shape[1]
-        if isinstance(self.model, nnx.Module):
-            _checks.maps_to("model", self.model, n_features, logs.n_actions)
-            return [self.model]
-        # Starting at the mean reward spares a regression on rare clicks a long climb; a softmax ignores it.
-        base = float(jax.scipy.special.logit(logs._unit_reward().mean().clip(1e-4, 1 - 1e-4)))
-        models: list[nnx.Module] = []
-        if self.model != "mlp":
-            models.append(linear := Linear(n_features, logs.n_actions))
-            linear.bias[...] += base
-        if self.model == "mlp" or (self.model is None and n_features > 0):
-            models.append(mlp := MLP(n_features, logs.n_actions, hidden=_HIDDEN, rngs=nnx.Rngs(seed)))
-            mlp.linear.bias[...] += base
-        return models
+    def _given_objectives(self) -> list[Loss]:
+        if isinstance(self.objective, list | tuple):
+            return list(self.objective)
+        return [] if self.objective is None else [self.objective]  # pyright: ignore[reportReturnType]
+
+    def _candidates(self, logs: Logs, seed: int) -> list[Candidate]:
+        # The propensities of sets of labels lie below any useful floor of the likelihood.
+        safest = ControlVariate(clip=len(logs) ** 0.5) if logs.n_labels else WeightedLikelihood()
+        level = 0.5 if logs.n_labels else float(logs.reward.mean())
+        return [
+            Candidate(model, objective, imitate)
+            for model in default_models(
+                self.model, logs.context.shape[1], logs._n_scores, level=level, seed=seed
+            )
+            for objective in self._given_objectives() or [safest, RewardRegression()]
+            for imitate in self._starts(objective)
+        ]
+
+    def _starts(self, objective: Loss) -> tuple[bool, ...]:
+        if self.imitate is not None:
+            return (self.imitate,)
+        if find(objective, WeightedLikelihood, RewardRegression, Direct):
+            return (False,)
+        # Imitation would undo a module's pre-training, if it has had any.
+        return (True, False) if isinstance(self.model, nnx.Module) else (True,)

@@ -1,0 +1,78 @@
+"""A reward model's predictions for a target, a chunk of rows at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from ocbjax import _checks
+from ocbjax.logs import Logs
+from ocbjax.objectives._estimates import Predictions
+from ocbjax.objectives._reward_model import RewardModel
+from ocbjax.policies import Policy
+from ocbjax.workflows._weights import Target, chunks
+from ocbjax.workflows.reward_model import fingerprint, fit_reward_model
+
+Table = Callable[[slice], Any]
+
+_ROUNDING = 1e-6
+
+
+class Modelled(NamedTuple):
+    predictions: Predictions  # for rewards mapped to [0, 1]
+    cross_fitted: bool
+    within_range: bool
+
+
+def predict(logs: Logs, target: Target, reward_model: Any) -> Modelled:
+    """With no `reward_model`, one is cross-fitted on the logs."""
+    probs = _target_table(logs, target)
+    reward_model = fit_reward_model(logs) if reward_model is None else reward_model
+    predicted, cross_fitted = _reward_table(logs, reward_model)
+    parts = []
+    for rows in chunks(logs):
+        with jax.default_matmul_precision("highest"):
+            tables = np.asarray(probs(rows)), np.asarray(predicted(rows))
+        with jax.enable_x64(True):
+            parts.append(np.asarray(_summarise(*tables, logs.action[rows])))
+    low, high = logs.reward_range
+    logged, direct, least, most = (np.concatenate(parts, axis=1) - low) / (high - low)
+    _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
+    within_range = bool(least.min() >= -_ROUNDING and most.max() <= 1 + _ROUNDING)
+    return Modelled(Predictions(logged, direct), cross_fitted, within_range)
+
+
+@jax.jit
+def _summarise(probs: Array, predicted: Array, action: Array) -> Array:
+    """[4, n]: the `Predictions`, and each row's least and greatest prediction."""
+    probs, predicted = probs.astype(jnp.float64), predicted.astype(jnp.float64)
+    probs = jnp.stack([1 - probs, probs], axis=-1) if action.ndim == 2 else probs
+    logged, direct = Predictions.of(probs, predicted, action)
+    cells = predicted.reshape(len(predicted), -1)
+    return jnp.stack([logged, direct, cells.min(axis=1), cells.max(axis=1)])
+
+
+def _target_table(logs: Logs, target: Any) -> Table:
+    if isinstance(target, Policy) and hasattr(target, "probs"):
+        return lambda rows: target.probs(logs.context[rows])  # pyright: ignore[reportAttributeAccessIssue]
+    if isinstance(target, Policy) or np.ndim(target) != 2:
+        raise ValueError(
+            "a reward model needs the target's probability of every action: pass a policy with "
+            f"probs, or an array [n, {logs._n_scores}]"
+        )
+    return _checks.numeric("target", target, ndim=2).__getitem__
+
+
+def _reward_table(logs: Logs, reward_model: Any) -> tuple[Table, bool]:
+    if isinstance(reward_model, RewardModel) and np.array_equal(reward_model._fingerprint, fingerprint(logs)):
+        unit = logs._units()
+        return lambda rows: reward_model._out_of_fold(logs.context[rows], unit[rows]), True
+    if callable(reward_model):
+        return lambda rows: reward_model(logs.context[rows]), False
+    table: NDArray[Any] = _checks.numeric("reward_model", reward_model, ndim=logs.action.ndim + 1)
+    _checks.same_rows("reward_model", len(table), "the logs", len(logs))
+    return table.__getitem__, False

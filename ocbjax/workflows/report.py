@@ -1,0 +1,47 @@
+"""What `evaluate` says about one policy."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """What `evaluate` found, in the rewards' units.
+
+    Attributes:
+        value: the estimate. Clamping would bias it, so large weights can carry it outside the
+            interval and the rewards' range.
+        lower, upper: an interval that holds the true value with probability 1 - `delta`.
+        estimator, interval: the methods' names.
+        finite_sample: whether that probability holds at this sample size, or only as it grows.
+        rows: how many rows were used.
+        group_limit: if set, the report speaks of each group's first so many rows.
+        effective_sample_size: (sum w)^2 / sum w^2, for the true importance weights w.
+        mean_weight: near 1 if the logger covers the target and its propensities are right.
+        max_weight: the largest weight seen.
+        notes: in plain words, what weakens or narrows the result.
+    """
+
+    value: float
+    lower: float
+    upper: float
+    delta: float
+    estimator: str
+    interval: str
+    finite_sample: bool
+    rows: int
+    group_limit: int | None
+
+    effective_sample_size: float
+    mean_weight: float
+    max_weight: float
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        kind = "finite-sample" if self.finite_sample else "asymptotic"
+        lines = (
+            f"value {self.value:.4g} by {self.estimator}, in [{self.lower:.4g}, {self.upper:.4g}] "
+            f"with {100 * (1 - self.delta):.10g}% confidence by {self.interval} ({kind})",
+            f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
+            f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
+        )
+        return "\n".join((*lines, *self.notes))

@@ -1,0 +1,72 @@
+"""The best of several fixed policies, with a certificate that pays for the choice."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ocbjax import _checks
+from ocbjax.certificate import Certificate
+from ocbjax.logs import Logs
+from ocbjax.policies import Policy
+from ocbjax.workflows._evidence import require_logs
+from ocbjax.workflows._weights import Target
+from ocbjax.workflows.certify import certify
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selected:
+    """What `select` chose.
+
+    Attributes:
+        choice: the winner's key among the candidates, or its position.
+        policy: the winner.
+        certificate: its bounds, which hold although it was chosen on the same rows.
+        lower_bounds: on each candidate's value, by key or position. All hold together.
+    """
+
+    choice: Any
+    policy: Any = dataclasses.field(repr=False)
+    certificate: Certificate
+    lower_bounds: dict[Any, float]
+
+    def __str__(self) -> str:
+        return f"Chose {self.choice!r} of {len(self.lower_bounds)} candidates. {self.certificate}"
+
+
+def select(
+    logs: Logs,
+    candidates: Iterable[Target] | Mapping[Any, Target],
+    *,
+    delta: float = 0.05,
+    group_limit: int | None = None,
+) -> Selected:
+    """Pick the policy with the highest lower bound on its value; the first, if tied.
+
+    Each of the m candidates is certified at delta / m, so by a union bound the winner's certificate
+    holds at delta. Choosing by the bound also passes over a policy whose estimate rests on a few
+    large weights. Source: Sakhi, Aouali, Alquier and Chopin (2024).
+
+    Args:
+        logs: rows that no candidate was fitted on, and that did not shape the list.
+        candidates: a list or a dict of anything that `certify` takes.
+        delta, group_limit: as in `certify`.
+    """
+    require_logs(logs)
+    _checks.fraction("delta", delta)
+    if isinstance(candidates, Policy) or not isinstance(candidates, Iterable):
+        raise ValueError(
+            f"candidates must be a list or a dict of policies, got a {type(candidates).__name__}"
+        )
+    named = dict(candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates))
+    if not named:
+        raise ValueError("candidates is empty")
+    certificates = {}
+    for key, policy in named.items():
+        try:
+            certificates[key] = certify(policy, logs, delta=delta / len(named), group_limit=group_limit)
+        except ValueError as error:
+            raise ValueError(f"candidate {key!r}: {error}") from error
+    lower_bounds = {key: certificate.value for key, certificate in certificates.items()}
+    choice = max(lower_bounds, key=lower_bounds.__getitem__)
+    certificate = dataclasses.replace(certificates[choice], delta=float(delta))
+    return Selected(choice, named[choice], certificate, lower_bounds)
