@@ -103,6 +103,13 @@ def non_negative(name: str, value: float) -> None:
         raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
 
 
+def plain_numbers(record: Any) -> None:
+    """Make a frozen record's scalar arrays floats: `jit` must be able to hash it."""
+    for name, value in vars(record).items():
+        if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0:
+            object.__setattr__(record, name, float(value))
+
+
 def maps_to(name: str, model: Any, n_features: int, n_outputs: int) -> None:
     """Check the shapes of a user's model without running it."""
     wanted = f"{name} must map [n, {n_features}] to [n, {n_outputs}]"

@@ -28,9 +28,6 @@ __all__ = [
     "snips",
 ]
 
-# Below this mean, the weights' squares and reciprocals leave the range of float32.
-_NEGLIGIBLE_WEIGHT = 1e-18
-
 
 def ips(w: ArrayLike, reward: ArrayLike) -> Array:
     """Inverse propensity scoring: w r, unbiased if the logger can play whatever the target plays.
@@ -56,7 +53,7 @@ def snips(w: ArrayLike, reward: ArrayLike) -> Array:
     0.75
     """
     w, reward = _alike(w, reward)
-    relative = w / jnp.maximum(_mean(w), _NEGLIGIBLE_WEIGHT)
+    relative = _relative(w)
     value = _mean(relative * reward)
     return value + relative * (reward - value)
 
@@ -89,7 +86,7 @@ def optimal_baseline(w: ArrayLike, reward: ArrayLike) -> Array:
     If the weights do not vary, any baseline does as well, and it is the mean reward.
     """
     w, reward = _alike(w, reward)
-    relative = w / jnp.maximum(_mean(w), _NEGLIGIBLE_WEIGHT)
+    relative = _relative(w)
     centred, mean_reward = relative - _mean(relative), _mean(reward)
     variance = _mean(centred**2)
     varies = variance > jnp.finfo(variance.dtype).eps
@@ -174,6 +171,11 @@ def _alike(*arrays: ArrayLike) -> list[Array]:
     floats = [jnp.asarray(array) * 1.0 for array in arrays]
     chex.assert_equal_shape(floats)
     return floats
+
+
+def _relative(w: Array) -> Array:
+    # Below this floor, the gradient's square of the mean would leave the type's range.
+    return w / jnp.maximum(_mean(w), 10 * jnp.finfo(w.dtype).tiny ** 0.5)
 
 
 def _mean(values: Array) -> Array:

@@ -172,8 +172,13 @@ class Logs:
             raise ValueError(
                 f"logging_probs has {self.logging_probs.shape[1]} columns but {self._describe_actions()}"
             )
-        logged = np.exp(self._log_prob_under(self.logging_probs))
-        agrees = np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
+        log_prob = self._log_prob_under(self.logging_probs)
+        logged = np.exp(log_prob)
+        agrees = (
+            np.abs(log_prob - self.log_propensity) <= 1e-2 * self.n_labels  # all are tiny, so no atol
+            if self.n_labels
+            else np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
+        )
         _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
 
 

@@ -65,7 +65,13 @@ def test_any_kind_of_array_gives_the_same_batch(convert):
     batch = ocb.Logs(
         **{name: value if name == "n_actions" else convert(value) for name, value in GOOD.items()}
     ).batch()
-    assert [leaf.dtype.name for leaf in jax.tree.leaves(batch)] == ["float32", "int32", "float32", "float32", "int32"]
+    assert [leaf.dtype.name for leaf in jax.tree.leaves(batch)] == [
+        "float32",
+        "int32",
+        "float32",
+        "float32",
+        "int32",
+    ]
     np.testing.assert_array_equal(batch.context, GOOD["context"])
     np.testing.assert_allclose(np.exp(batch.log_propensity), GOOD["propensity"], rtol=1e-6)
 

@@ -39,6 +39,25 @@ def test_an_optimiser_with_a_line_search_reaches_least_squares():
     np.testing.assert_allclose(trained.params, np.linalg.lstsq(X, Y)[0], atol=1e-3)
 
 
+def test_a_failed_line_search_takes_no_step():
+    def misleading(weights, batch, key, fixed):
+        loss, _ = squared_error(weights, batch, key, fixed)
+        return 2 * jax.lax.stop_gradient(loss) - loss, {}
+
+    options = {"key": KEY, "optimizer": optax.lbfgs(), "batch_size": None, "steps": 5}
+    trained = ocb.train(misleading, np.zeros(3), {"x": X, "y": Y}, **options)
+    np.testing.assert_allclose(trained.params, 0, atol=1e-3)
+
+
+def test_refresh_runs_an_outer_iteration():
+    def distance(position, batch, key, goal):
+        return (position - goal) ** 2, {}
+
+    options = {"key": KEY, "optimizer": optax.lbfgs(), "steps": 12, "check_every": 3}
+    trained = ocb.train(distance, 0.0, np.zeros(1), refresh=lambda position, _: position + 1, **options)
+    assert trained.params == pytest.approx(4, abs=1e-4)
+
+
 def test_an_optimiser_that_accumulates_gradients():
     accumulated = fit(optimizer=optax.MultiSteps(SGD, 2), batch_size=100, steps=6)
     np.testing.assert_allclose(

@@ -19,7 +19,7 @@ _BISECTIONS = 36
 
 @jax.jit
 def empirical_likelihood(
-    w: ArrayLike, reward: ArrayLike, *, delta: ArrayLike, max_weight: ArrayLike = float("inf")
+    w: ArrayLike, reward: ArrayLike, *, delta: ArrayLike, weight_limit: ArrayLike = float("inf")
 ) -> tuple[Array, Array]:
     """An asymptotic interval (low, high) for E[w r], if the logger can play whatever the target plays.
 
@@ -35,14 +35,14 @@ def empirical_likelihood(
     Args:
         w: [n], the true importance weights, not regularised.
         reward: [n], in [0, 1].
-        max_weight: M > 1, the largest weight possible, not the largest seen.
+        weight_limit: M > 1, the largest weight possible, not the largest seen.
 
     Returns:
         Two scalars with exact gradients; NaN if an argument is outside its range.
     """
     w, reward = sample(w), sample(reward)
     chex.assert_equal_shape([w, reward])
-    least_slope = -1 / jnp.maximum(jnp.asarray(max_weight, w.dtype) - 1, 1e-6)
+    least_slope = -1 / jnp.maximum(jnp.asarray(weight_limit, w.dtype) - 1, 1e-6)
 
     def best_log_mean(extra: Array) -> Array:
         """The maximum over b of mean(ln(1 + b (w - 1) + extra)), which is concave in b."""
@@ -64,7 +64,7 @@ def empirical_likelihood(
 
         return jnp.maximum(dual(_peak(lambda at: lax.stop_gradient(dual(at)), w.dtype)), 0)
 
-    valid = jnp.all((w >= 0) & (w <= max_weight) & (reward >= 0) & (reward <= 1))
+    valid = jnp.all((w >= 0) & (w <= weight_limit) & (reward >= 0) & (reward <= 1))
     valid &= jnp.greater(delta, 0) & jnp.less(delta, 1)
     lows = jnp.where(valid, lax.map(low, jnp.stack([reward, 1 - reward])), jnp.nan)
     return lows[0], 1 - lows[1]

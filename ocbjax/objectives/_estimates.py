@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -17,6 +16,8 @@ from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._rows import Model, Result
 
 Regulariser = Callable[[Array], Array]
+
+_SMALL_VARIANCE = 0.01
 
 
 class Estimate(abc.ABC):
@@ -48,7 +49,11 @@ class Predictions(NamedTuple):
 
 def _predictions(estimate: Estimate, model: Model, batch: Batch, fixed: Any) -> Predictions:
     reward_model = _rows.needed(fixed, "reward_model", estimate)
-    predicted = (
+    if not callable(reward_model):
+        raise ValueError(
+            "Fixed.reward_model must be a function of contexts: an array cannot follow a minibatch"
+        )
+    predicted: Any = (
         reward_model._on(batch) if isinstance(reward_model, RewardModel) else reward_model(batch.context)
     )
     probs = jnp.exp(_rows.log_table(model, batch))
@@ -66,6 +71,7 @@ class Weighted(Estimate):
     _name: ClassVar[str]
 
     def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
         if self.clip is not None:
             _checks.positive("clip", self.clip)
         for name in ("weight", "propensity"):
@@ -73,9 +79,12 @@ class Weighted(Estimate):
                 raise ValueError(f"{name} must be a function of an array, got {getattr(self, name)!r}")
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
-        w = self._weights(_rows.log_prob(model, batch), batch.log_propensity, _rows.LARGEST_LOG_WEIGHT)
+        w = self._model_weights(model, batch)
         predictions = _predictions(self, model, batch, fixed) if isinstance(self, DoublyRobust) else None
         return self._combine(w, _rows.in_unit_range(batch.reward, batch), predictions)
+
+    def _model_weights(self, model: Model, batch: Batch) -> Array:
+        return self._weights(_rows.log_prob(model, batch), batch.log_propensity, _rows.LARGEST_LOG_WEIGHT)
 
     def _weights(self, log_prob: Any, log_propensity: Any, largest_log: float) -> Array:
         if self.propensity:
@@ -126,6 +135,7 @@ class ControlVariate(Weighted):
 
     Attributes:
         baseline: "mean" or "optimal", from the batch; or a number, for rewards mapped to [0, 1].
+            As a loss, "optimal" tends to "mean" when the weights hardly vary.
     """
 
     baseline: float | Literal["mean", "optimal"] = "mean"
@@ -135,6 +145,15 @@ class ControlVariate(Weighted):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_baseline(self.baseline, ("mean", "optimal"))
+
+    def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
+        if self.baseline != "optimal":
+            return super().terms(model, batch, fixed)
+        w, reward = self._model_weights(model, batch), _rows.in_unit_range(batch.reward, batch)
+        # Near the logger the weights hardly vary, and the optimal baseline's gradient would explode.
+        trust = w.var() / (w.var() + _SMALL_VARIANCE)
+        baseline = trust * estimators.optimal_baseline(w, reward) + (1 - trust) * reward.mean()
+        return estimators.control_variate(w, reward, baseline)
 
     def _combine(self, w: Any, reward: Any, predictions: Any) -> Array:
         return estimators.control_variate(w, reward, self.baseline)
@@ -171,6 +190,9 @@ class Direct(Estimate):
 
 
 def require_baseline(baseline: Any, names: tuple[str, ...]) -> None:
-    is_number = isinstance(baseline, numbers.Real) and math.isfinite(baseline)
+    is_number = isinstance(baseline, numbers.Real) and 0 <= float(baseline) <= 1
     if not (is_number or (isinstance(baseline, str) and baseline in names)):
-        raise ValueError(f"baseline must be a number or {' or '.join(map(repr, names))}, got {baseline!r}")
+        raise ValueError(
+            f"baseline must be {' or '.join(map(repr, names))} or a number in [0, 1], to which the rewards "
+            f"are mapped; got {baseline!r}"
+        )

@@ -1,7 +1,7 @@
 """Regularisers, which wrap any loss on logs."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ class Penalised:
     strength: float
 
     def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
         require_loss(self.objective)
         _checks.non_negative("strength", self.strength)
 
@@ -55,8 +56,10 @@ class NearLogger(Penalised):
 
 
 def require_loss(objective: Any) -> None:
-    if isinstance(objective, type) or not callable(objective):
-        raise ValueError(f"objective must be a loss, such as WeightedLikelihood(), got {objective!r}")
+    if isinstance(objective, type) or not (callable(objective) and isinstance(objective, Hashable)):
+        raise ValueError(
+            f"objective must be a loss, hashable for jit, such as WeightedLikelihood(), got {objective!r}"
+        )
 
 
 def find(objective: Any, *kinds: type) -> Any:

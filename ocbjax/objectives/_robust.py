@@ -1,7 +1,7 @@
 """Pessimistic losses: minus a value that lies below an estimate by about its uncertainty.
 
-Their sample size n is the number of groups in the whole logs. On a full batch the terms are pooled by
-group. A minibatch cannot hold groups whole, so there the rows' own spread stands in, which overstates it.
+On a full batch the terms are pooled by group, and the sample size n is the number of groups. On a
+minibatch, and in `DRODual`, rows count as independent, and n is the number of rows in the whole logs.
 """
 
 import abc
@@ -23,6 +23,7 @@ class Robust(abc.ABC):
     estimator: Estimate = ControlVariate()  # noqa: RUF009  (it is frozen)
 
     def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
         if not isinstance(self.estimator, Estimate):
             raise ValueError(f"estimator must be a record such as IPS(clip=10.0), got {self.estimator!r}")
 
@@ -50,9 +51,8 @@ class CRM(Robust):
         _checks.non_negative("lam", self.lam)
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
-        return dro.variance_penalised(
-            _rows.by_group(terms, batch), lam=self.lam, n=_rows.source(batch).groups
-        )
+        terms, n = _rows.independent(terms, batch)
+        return dro.variance_penalised(terms, lam=self.lam, n=n)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class KLCRM(Robust):
         _checks.positive("temperature", self.temperature)
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
-        return dro.soft_minimum(_rows.by_group(terms, batch), temperature=self.temperature)
+        return dro.soft_minimum(_rows.independent(terms, batch)[0], temperature=self.temperature)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,8 +81,7 @@ class OnBall(Robust):
         if self.radius is not None:
             _checks.positive("radius", self.radius)
 
-    def _radius(self, divergence: Name, batch: Batch) -> Any:
-        n = _rows.source(batch).groups
+    def _radius(self, divergence: Name, n: int) -> Any:
         return self.radius or dro.calibrated_radius(n, divergence=divergence, delta=self.delta)
 
 
@@ -95,7 +94,8 @@ class AdaptiveKLCRM(OnBall):
     """
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
-        terms, radius = _rows.by_group(terms, batch), self._radius("kl", batch)
+        terms, n = _rows.independent(terms, batch)
+        radius = self._radius("kl", n)
         gamma = dro.adaptive_temperature(terms, radius=radius)
         return dro.soft_minimum(terms, temperature=gamma) - gamma * radius
 
@@ -117,8 +117,8 @@ class DRO(OnBall):
         named(self.divergence)
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
-        radius = self._radius(self.divergence, batch)
-        return dro.worst_case(_rows.by_group(terms, batch), divergence=self.divergence, radius=radius)
+        terms, n = _rows.independent(terms, batch)
+        return dro.worst_case(terms, divergence=self.divergence, radius=self._radius(self.divergence, n))
 
 
 class WithDuals(NamedTuple):
@@ -139,19 +139,21 @@ def without_duals(params: Any) -> Any:
 class DRODual(DRO):
     """The mean of `dro.dual_terms`, whose gradient on a minibatch is unbiased. Its options are `DRO`'s.
 
-    Train the parameters that `init` returns; `trained.params.model` is then the model.
+    Train the parameters that `init` returns; `trained.params.model` is then the model. Rows count
+    as independent, even in grouped logs.
     """
 
     def init(self, model: Model, batch: Batch, fixed: Any = None) -> WithDuals:
         """The model, with `dro.initial_duals` for its terms on `batch`."""
         fixed = fixed or _rows.Fixed()
         if isinstance(fixed, _rows.Fixed) and fixed.anchor is None:
-            fixed = fixed._replace(anchor=model)
-        terms, radius = self.estimator.terms(model, batch, fixed), self._radius(self.divergence, batch)
+            fixed = dataclasses.replace(fixed, anchor=model)
+        terms = self.estimator.terms(model, batch, fixed)
+        radius = self._radius(self.divergence, _rows.source(batch).rows)
         return WithDuals(model, dro.initial_duals(terms, divergence=self.divergence, radius=radius))
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
         if not isinstance(model, WithDuals):
             raise ValueError("DRODual trains duals beside the model: start from objective.init(model, batch)")
-        radius = self._radius(self.divergence, batch)
+        radius = self._radius(self.divergence, _rows.source(batch).rows)
         return dro.dual_terms(terms, model.duals, divergence=self.divergence, radius=radius).mean()

@@ -1,7 +1,9 @@
 """What every objective on logs reads from a batch, for single actions and for sets of labels alike."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +21,15 @@ Result = tuple[Array, dict[str, Array]]
 LARGEST_LOG_WEIGHT = 30.0
 
 
-class Fixed(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Fixed:
     """What the named objectives read but do not train: pass it to `train` as `fixed`.
 
     Attributes:
-        reward_model: for `Direct` and `DoublyRobust`: the result of `fit_reward_model`, or any pytree
-            that maps contexts to every action's reward [n, K]. For sets of labels it gives
-            [n, L, 2], for each label off and on, and a set's reward is the mean over labels.
+        reward_model: for `Direct` and `DoublyRobust`: the result of `fit_reward_model`, or a JAX
+            function or pytree that maps contexts to every action's reward [n, K]. For sets of labels it
+            gives [n, L, 2], for each label off and on, and a set's reward is the mean over labels.
         logger: for `NearLogger`: the logger's parameters, in a model like the one that trains.
         anchor: for `ConvexSurrogate`: the parameters at which it is tight.
     """
@@ -34,10 +38,17 @@ class Fixed(NamedTuple):
     logger: Any = None
     anchor: Any = None
 
+    def __post_init__(self) -> None:
+        if inspect.isroutine(self.reward_model):
+            object.__setattr__(self, "reward_model", jax.tree_util.Partial(self.reward_model))
+
 
 def needed(fixed: Any, name: str, objective: object) -> Any:
     if (value := getattr(fixed, name, None)) is None:
-        raise ValueError(f"{type(objective).__name__} needs fixed=objectives.Fixed({name}=...)")
+        raise ValueError(
+            f"{type(objective).__name__} needs train(fixed=objectives.Fixed({name}=...)). Holdout supplies "
+            "that to the named objectives, but cannot see them inside your own function"
+        )
     return value
 
 
@@ -79,9 +90,12 @@ def signed_scores(model: Model, batch: Batch) -> Array:
     return jnp.where(batch.action, scores, -scores)
 
 
-def by_group(terms: Array, batch: Batch) -> Array:
-    """One term for each group if the batch holds them whole. A minibatch keeps one for each row."""
+def independent(terms: Array, batch: Batch) -> tuple[Array, int]:
+    """The terms to treat as independent, and how many the whole logs have.
+
+    A full batch has one for each group. A minibatch cannot hold groups whole, so its rows stand alone.
+    """
     whole = source(batch)
     if batch.group is None or whole.groups == whole.rows or len(terms) != whole.rows:
-        return terms
-    return pooled(terms, batch.group, whole.groups)
+        return terms, whole.rows
+    return pooled(terms, batch.group, whole.groups), whole.groups

@@ -29,6 +29,7 @@ class WeightedLikelihood:
     floor: float = 0.05
 
     def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
         _checks.positive("floor", self.floor)
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:

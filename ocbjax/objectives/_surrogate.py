@@ -37,6 +37,7 @@ class ConvexSurrogate(Estimate):
     clip: float | None = None
 
     def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
         require_baseline(self.baseline, ("mean",))
         if self.clip is not None:
             _checks.positive("clip", self.clip)
@@ -57,4 +58,4 @@ class ConvexSurrogate(Estimate):
 
 def reanchor(params: Any, fixed: Fixed | None) -> Fixed:
     """`fixed` with its anchor at `params`: the `refresh` that `ConvexSurrogate` needs in `train`."""
-    return (fixed or Fixed())._replace(anchor=params)
+    return dataclasses.replace(fixed or Fixed(), anchor=params)

@@ -28,7 +28,7 @@ class Estimation:
     evidence: Evidence
     w: Terms  # after any regulariser
     terms: Terms
-    max_weight: float
+    weight_limit: float
 
     @classmethod
     def of(
@@ -36,7 +36,7 @@ class Estimation:
         record: Weighted | Direct,
         evidence: Evidence,
         modelled: Modelled | None,
-        max_weight: float | None,
+        weight_limit: float | None,
     ) -> Self:
         predictions = (
             Predictions._make(part[evidence.kept] for part in modelled.predictions) if modelled else None
@@ -48,7 +48,7 @@ class Estimation:
             w = np.asarray(record._weights(evidence.log_prob, evidence.log_propensity, LARGEST_LOG_WEIGHT))
             _checks.require("the regularised weights", w, np.isfinite(w), "must be finite")
             terms = np.asarray(record._combine(w, evidence.reward, predictions))
-        return cls(record, evidence, w, terms, max_weight or np.inf)
+        return cls(record, evidence, w, terms, weight_limit or np.inf)
 
     @property
     def regularised(self) -> bool:
@@ -58,14 +58,14 @@ class Estimation:
         """A finite-sample interval, for an estimator that `_pairing` allows."""
         if isinstance(self.record, IPS):
             sides = Sides.of_weights(
-                self.w, self.evidence.reward, min(self.record.clip or np.inf, self.max_weight)
+                self.w, self.evidence.reward, min(self.record.clip or np.inf, self.weight_limit)
             )
         else:
-            sides = Sides.of_corrected(self.terms, self.max_weight)
+            sides = Sides.of_corrected(self.terms, self.weight_limit)
         if name in NEEDS_MAXIMUM and sides.maximum == np.inf:
             raise ValueError(
                 f"the {name} bound needs a limit on the weights that was fixed beforehand: give "
-                "max_weight, or estimator=objectives.IPS(clip=...)"
+                "weight_limit, or estimator=objectives.IPS(clip=...)"
             )
         return _intervals.finite_sample(name, sides, self.evidence, delta), self.evidence.looseness
 
@@ -75,7 +75,7 @@ class Estimation:
         if name == "empirical_likelihood":
             if self.regularised or isinstance(self.record, Direct | DoublyRobust):
                 raise ValueError("empirical_likelihood works from the true weights, with no reward model")
-            return _intervals.empirical_likelihood(self.evidence, delta, self.max_weight), notes
+            return _intervals.empirical_likelihood(self.evidence, delta, self.weight_limit), notes
         low, high = _intervals.robust(name, jnp.asarray(self.terms), self.evidence, delta)
         if high - low < _NO_WIDTH and not isinstance(self.record, Direct):
             flat = (

@@ -15,7 +15,7 @@ Terms = NDArray[np.float64]
 
 NEEDS_MAXIMUM = {"hoeffding": intervals.hoeffding_lower, "bernstein": intervals.bernstein_lower}
 FINITE_SAMPLE = ("betting", "log_smoothing", *NEEDS_MAXIMUM)
-ASYMPTOTIC = ("empirical_likelihood", *DIVERGENCES)
+ASYMPTOTIC = ("empirical_likelihood", *(f"dro_{name}" for name in DIVERGENCES))
 
 
 class Sides(NamedTuple):
@@ -27,13 +27,13 @@ class Sides(NamedTuple):
     maximum: float
 
     @classmethod
-    def of_weights(cls, w: Terms, reward: Terms, max_weight: float) -> "Sides":
-        return cls(w * reward, w * (1 - reward), 0.0, max_weight)
+    def of_weights(cls, w: Terms, reward: Terms, weight_limit: float) -> "Sides":
+        return cls(w * reward, w * (1 - reward), 0.0, weight_limit)
 
     @classmethod
-    def of_corrected(cls, terms: Terms, max_weight: float) -> "Sides":
+    def of_corrected(cls, terms: Terms, weight_limit: float) -> "Sides":
         """For unbiased terms d + w (r - q), with d and q in [0, 1]."""
-        return cls(terms + max_weight, 1 - terms + max_weight, max_weight, 1 + 2 * max_weight)
+        return cls(terms + weight_limit, 1 - terms + weight_limit, weight_limit, 1 + 2 * weight_limit)
 
 
 def finite_sample(name: str, sides: Sides, evidence: Evidence, delta: float) -> tuple[float, float]:
@@ -54,16 +54,16 @@ def finite_sample(name: str, sides: Sides, evidence: Evidence, delta: float) -> 
     return lower(sides.low), 1 - lower(sides.high)
 
 
-def empirical_likelihood(evidence: Evidence, delta: float, max_weight: float) -> tuple[float, float]:
+def empirical_likelihood(evidence: Evidence, delta: float, weight_limit: float) -> tuple[float, float]:
     """Each group counts as one row, with its mean weight. Rows of weight 1 pad it, so that is still 1."""
-    w = np.minimum(evidence.padded_means(evidence.w, 1.0), max_weight)
+    w = np.minimum(evidence.padded_means(evidence.w, 1.0), weight_limit)
 
     def lower(reward: Terms) -> float:
         def padded(m: float) -> float:
             weighted = evidence.padded_means(evidence.w * reward, m)
             mean_reward = np.minimum(weighted / np.where(w > 0, w, 1), 1)
             return float(
-                intervals.empirical_likelihood(w, mean_reward, delta=delta, max_weight=max_weight)[0]
+                intervals.empirical_likelihood(w, mean_reward, delta=delta, weight_limit=weight_limit)[0]
             )
 
         return evidence.padded_root(padded, 1.0)
@@ -71,7 +71,7 @@ def empirical_likelihood(evidence: Evidence, delta: float, max_weight: float) ->
     return lower(evidence.reward), 1 - lower(1 - evidence.reward)
 
 
-def robust(divergence: str, terms: Any, evidence: Evidence, delta: float) -> tuple[float, float]:
+def robust(name: str, terms: Any, evidence: Evidence, delta: float) -> tuple[float, float]:
     by_group = pooled(terms, cast(Any, evidence.unit), evidence.groups)
-    low, high = dro.interval(by_group, divergence=cast(Name, divergence), delta=delta)
+    low, high = dro.interval(by_group, divergence=cast(Name, name.removeprefix("dro_")), delta=delta)
     return float(low), float(high)

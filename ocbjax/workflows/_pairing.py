@@ -10,6 +10,8 @@ from ocbjax.workflows._predictions import Modelled
 from ocbjax.workflows._weights import LARGEST_LOG_WEIGHT
 
 _PROBES = np.log(np.geomspace(1e-9, 1, 28))
+_FALSE_ALARMS = 1e-3
+_ROUNDING = 1e-5
 
 
 def is_regularised(estimator: Weighted) -> bool:
@@ -17,7 +19,7 @@ def is_regularised(estimator: Weighted) -> bool:
 
 
 def obstacle(
-    estimator: Weighted | Direct, evidence: Evidence, modelled: Modelled | None, max_weight: float | None
+    estimator: Weighted | Direct, evidence: Evidence, modelled: Modelled | None, weight_limit: float | None
 ) -> str | None:
     """Why no finite-sample bound holds for this estimator, or None if one does. Call it in float64."""
     if isinstance(estimator, Direct):
@@ -29,14 +31,20 @@ def obstacle(
             return "the reward model was fitted on these logs; pass a reward_model fitted on others"
         if not modelled.within_range:
             return "the reward model predicts outside reward_range; clip its predictions"
-    elif isinstance(estimator, ControlVariate) and not isinstance(estimator.baseline, str):
-        if not 0 <= estimator.baseline <= 1:
-            return "the baseline is outside [0, 1]"
-    else:
+    elif not isinstance(estimator, ControlVariate) or isinstance(estimator.baseline, str):
         return "each of its terms depends on all the rows"
     if is_regularised(estimator):
         return "regularised weights bias it in an unknown direction"
-    return "its terms have no known range; give max_weight" if max_weight is None else None
+    if weight_limit is None:
+        return "its terms have no known range; give weight_limit"
+    # Under a true limit the weights have mean 1. IPS alone counts any shortfall against the policy.
+    most = weight_limit - evidence.lower_bound(np.maximum(weight_limit - evidence.w, 0), _FALSE_ALARMS)
+    if most < 1 - _ROUNDING:
+        return (
+            f"the weights average {evidence.w.mean():.3g} instead of 1, so some of the target's actions "
+            "exceed weight_limit or were never explored"
+        )
+    return None
 
 
 def _faulty_regulariser(estimator: IPS, evidence: Evidence) -> str | None:

@@ -38,18 +38,17 @@ def predict(logs: Logs, target: Target, reward_model: Any) -> Modelled:
         with jax.default_matmul_precision("highest"):
             tables = np.asarray(probs(rows)), np.asarray(predicted(rows))
         with jax.enable_x64(True):
-            parts.append(np.asarray(_summarise(*tables, logs.action[rows])))
-    low, high = logs.reward_range
-    logged, direct, least, most = (np.concatenate(parts, axis=1) - low) / (high - low)
+            parts.append(np.asarray(_summarise(*tables, logs.action[rows], *logs.reward_range)))
+    logged, direct, least, most = np.concatenate(parts, axis=1)
     _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
     within_range = bool(least.min() >= -_ROUNDING and most.max() <= 1 + _ROUNDING)
     return Modelled(Predictions(logged, direct), cross_fitted, within_range)
 
 
 @jax.jit
-def _summarise(probs: Array, predicted: Array, action: Array) -> Array:
+def _summarise(probs: Array, predicted: Array, action: Array, low: float, high: float) -> Array:
     """[4, n]: the `Predictions`, and each row's least and greatest prediction."""
-    probs, predicted = probs.astype(jnp.float64), predicted.astype(jnp.float64)
+    probs, predicted = probs.astype(jnp.float64), (predicted.astype(jnp.float64) - low) / (high - low)
     probs = jnp.stack([1 - probs, probs], axis=-1) if action.ndim == 2 else probs
     logged, direct = Predictions.of(probs, predicted, action)
     cells = predicted.reshape(len(predicted), -1)

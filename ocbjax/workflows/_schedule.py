@@ -14,7 +14,6 @@ from ocbjax.logs import Logs
 from ocbjax.models import MLP, Linear
 from ocbjax.training import Loss, Trained, annealed_adam, train
 
-_HIDDEN = (64,)
 _CHECKS = 20
 _LBFGS = optax.lbfgs()
 _LBFGS_STEPS = 60
@@ -72,7 +71,13 @@ def check_model(model: Any) -> None:
 
 
 def default_models(
-    kind: str | nnx.Module | None, n_features: int, n_outputs: int, *, level: float, seed: int
+    kind: str | nnx.Module | None,
+    n_features: int,
+    n_outputs: int,
+    *,
+    level: float,
+    seed: int,
+    hidden: tuple[int, ...] = (64,),
 ) -> list[nnx.Module]:
     """A "linear" model, an "mlp", or both; each starts with sigmoid(scores) = `level`. Or the user's own."""
     if isinstance(kind, nnx.Module):
@@ -85,6 +90,6 @@ def default_models(
         models.append(linear := Linear(n_features, n_outputs))
         linear.bias[...] += base
     if kind == "mlp" or (kind is None and n_features > 0):
-        models.append(mlp := MLP(n_features, n_outputs, hidden=_HIDDEN, rngs=nnx.Rngs(seed)))
+        models.append(mlp := MLP(n_features, n_outputs, hidden=hidden, rngs=nnx.Rngs(seed)))
         mlp.linear.bias[...] += base
     return models

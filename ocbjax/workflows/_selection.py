@@ -1,14 +1,16 @@
 """Choosing a model, an objective, a stopping point and a way of acting, on training rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.policies import Factorised, Greedy, GreedyFactorised
 from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.workflows._blurred import BlurredRegression
 from ocbjax.workflows._schedule import Schedule
 from ocbjax.workflows._stage import Candidate, Stage
 from ocbjax.workflows._weights import importance_weights, target_log_prob
@@ -35,17 +37,34 @@ def _choose(
 ) -> tuple[Acting, Candidate, int]:
     affordable = _MOST_VALIDATION_SCORES / max(logs._n_scores, 128) / len(logs)
     fit, validation = logs.split(1 - min(_VALIDATION_SHARE, affordable), seed=schedule.seed + 1)
-    stage, validation_batch = Stage(fit, schedule), validation.batch()
     options, w = [], []
-    for candidate in candidates:
-        model, step = stage.stop_early(candidate, validation_batch)
+    for candidate, model, steps in _finalists(candidates, Stage(fit, schedule), validation.batch()):
         for acting in ways:
-            options.append((acting, candidate, schedule.steps_to_repeat(step)))
+            options.append((acting, candidate, steps))
             w.append(importance_weights(validation, target_log_prob(validation, acting(model))))
-    return options[_most_certifiable(np.stack(w), validation._unit_reward(), logs._n_scores)]
+    # Where the blurred candidate is tried it is usually the best, and the rows are too few to show it.
+    lead = 1.0 if isinstance(candidates[0].objective, BlurredRegression) else 0.5
+    return options[_most_certifiable(np.stack(w), validation._unit_reward(), logs._n_scores, lead)]
 
 
-def _most_certifiable(w: NDArray[np.float64], reward: NDArray[np.float64], n_actions: int) -> int:
+def _finalists(
+    candidates: Sequence[Candidate], stage: Stage, validation: Batch
+) -> Iterator[tuple[Candidate, Any, int]]:
+    """For each objective, the candidate with the least loss, its model, and the steps that would repeat it."""
+    schedule = stage.schedule
+    for objective in dict.fromkeys(candidate.objective for candidate in candidates):
+        rivals = [candidate for candidate in candidates if candidate.objective == objective]
+        if isinstance(objective, BlurredRegression):
+            yield rivals[0], stage.fit(rivals[0], schedule.steps), schedule.steps
+        else:
+            runs = [(rival, stage.stop_early(rival, validation)) for rival in rivals]
+            winner, run = min(runs, key=lambda pair: pair[1].loss)
+            yield winner, run.model, schedule.steps_to_repeat(run.step)
+
+
+def _most_certifiable(
+    w: NDArray[np.float64], reward: NDArray[np.float64], n_actions: int, lead: float
+) -> int:
     """Which policy, given its weights [policies, n], promises the best certificate on rows like these."""
 
     def error(terms: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -57,5 +76,5 @@ def _most_certifiable(w: NDArray[np.float64], reward: NDArray[np.float64], n_act
     # A certificate counts 0 for actions that the logger never plays, and charges for variance.
     unlogged = np.maximum(1 - w.mean(axis=1) - error(w), 0)
     promise = terms.mean(axis=1) - reward.mean() * unlogged - error((w - 1) * reward)
-    # The first policy is the safest, so another must lead it clearly.
-    return int(np.argmax(promise - 0.5 * error(terms - terms[0])))
+    # The first policy is the safest, so another must lead it by so many standard errors.
+    return int(np.argmax(promise - lead * error(terms - terms[0])))

@@ -32,6 +32,12 @@ class Candidate(NamedTuple):
     imitate: bool
 
 
+class Stopped(NamedTuple):
+    model: Any
+    step: int
+    loss: float  # on the validation rows
+
+
 @dataclasses.dataclass(frozen=True)
 class Stage:
     """Logs to train on, and what the candidates share: a reward model, and imitations of the logger."""
@@ -49,8 +55,8 @@ class Stage:
             ).params
         return without_duals(params)
 
-    def stop_early(self, candidate: Candidate, validation: Batch) -> tuple[Any, int]:
-        """The model with the least loss on `validation`, and its step."""
+    def stop_early(self, candidate: Candidate, validation: Batch) -> Stopped:
+        """The model with the least loss on `validation`."""
         params, options = self._start(candidate)
 
         # Its own loss is a far less noisy guide to a candidate's stopping point than its value is.
@@ -59,7 +65,7 @@ class Stage:
             return _negative_loss(candidate.objective, params, validation, fixed)
 
         run = self.schedule.train(candidate.objective, params, self._batch, validate=validate, **options)
-        return without_duals(run.params), run.step
+        return Stopped(without_duals(run.params), run.step, -run.validation[run.step])
 
     def _start(self, candidate: Candidate) -> tuple[Any, dict[str, Any]]:
         objective = candidate.objective

@@ -13,7 +13,7 @@ from ocbjax.policies._factorised import require_kind
 
 Target = Policy | ArrayLike
 
-_CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE = 2**19
 # Keeps sums of squared weights finite. Lowering a weight can only widen a bound.
 LARGEST_LOG_WEIGHT = 200.0
 _FEW_EFFECTIVE_ROWS = 30
@@ -57,15 +57,16 @@ def overlap_notes(logs: Logs, w: NDArray[np.float64]) -> tuple[str, ...]:
         )
     if effective == 0:
         return ("There is no overlap: the policy would have played none of the logged actions.",)
-    if mean - 5 * w.std() / len(w) ** 0.5 > 1.05:
+    margin = 0.05 + 5 * w.std() / len(w) ** 0.5
+    if mean > 1 + margin:
         return (
             f"The weights average {mean:.3g} where at most 1 is expected. The bounds are void if the "
             "propensities are wrong, or if the policy was fitted on these rows.",
         )
-    if mean < 0.5:
+    if mean < max(0.5, 1 - margin):
         return (
             f"Overlap is poor: the weights average {mean:.2g} instead of 1, so the logger rarely or "
-            "never explored much of what the policy plays.",
+            "never explored part of what the policy plays.",
         )
     if effective < _FEW_EFFECTIVE_ROWS:
         return (f"Evidence is thin: the rows count for only {effective:.3g} of the policy's own. Log more.",)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocbjax import _checks
 from ocbjax.logs import Logs
-from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimate
+from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Weighted
 from ocbjax.workflows._estimation import Estimation
 from ocbjax.workflows._evidence import Evidence
@@ -16,6 +16,8 @@ from ocbjax.workflows._pairing import obstacle
 from ocbjax.workflows._predictions import predict
 from ocbjax.workflows._weights import Target, effective_sample_size
 from ocbjax.workflows.report import Report
+
+Record = IPS | SNIPS | ControlVariate | Direct | DoublyRobust
 
 _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
 _ESTIMATORS: dict[str, Weighted | Direct] = {record._name: record for record in _RECORDS}
@@ -26,10 +28,10 @@ def evaluate(
     logs: Logs,
     target: Target,
     *,
-    estimator: str | Estimate = "ips",
+    estimator: str | Record = "ips",
     interval: str | None = None,
     reward_model: Any = None,
-    max_weight: float | None = None,
+    weight_limit: float | None = None,
     delta: float = 0.05,
     group_limit: int | None = None,
 ) -> Report:
@@ -38,6 +40,7 @@ def evaluate(
     By default, with weights w, rewards r mapped to [0, 1], and L the bound of `intervals.betting_lower`
     at delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. That interval
     stays valid for actions that the logger never plays: each end assumes the worst of them.
+    Every other estimator, and every asymptotic interval, needs the logger to cover the target.
 
     Args:
         logs: rows on which the target was not fitted.
@@ -46,12 +49,14 @@ def evaluate(
         estimator: "ips", "snips", "control_variate", "direct", "doubly_robust" or
             "self_normalised_doubly_robust"; or a record with options, such as `objectives.IPS(clip=10)`.
         interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein". Asymptotic:
-            "empirical_likelihood", or `dro.interval` with "chi2", "kl", "burg" or "hellinger".
-            By default "betting" if the estimator allows it, and else "kl".
-        reward_model: for the estimators that use one: every action's predicted reward [n, n_actions],
-            or a function from contexts to that, which is called in chunks. By default
-            `fit_reward_model(logs)`. Any other must not have been fitted on these rows.
-        max_weight: the largest weight possible in any context, not the largest seen.
+            "empirical_likelihood", or `dro.interval` as "dro_chi2", "dro_kl", "dro_burg" or
+            "dro_hellinger". By default "betting" if the estimator allows it, and else "dro_kl".
+        reward_model: for the estimators that use one: every action's predicted reward [n, n_actions]
+            (for multi-label logs [n, n_labels, 2], as in `objectives.Fixed`), or a function from contexts
+            to that, which is called in chunks. By default `fit_reward_model(logs)`. Any other must not
+            have been fitted on these rows.
+        weight_limit: the most that target / logger can be, over every action in any context; not the
+            largest weight seen. None exists if the target plays an action that the logger never does.
         delta: the probability that the interval misses.
         group_limit: as in `certify`.
 
@@ -68,19 +73,21 @@ def evaluate(
     if interval not in (None, *FINITE_SAMPLE, *ASYMPTOTIC):
         raise ValueError(f"interval must be one of {', '.join(FINITE_SAMPLE + ASYMPTOTIC)}, got {interval!r}")
     evidence = Evidence.gather(logs, target, group_limit)
-    _check_max_weight(max_weight, evidence)
+    _check_weight_limit(weight_limit, evidence)
     modelled = predict(logs, target, reward_model) if isinstance(record, Direct | DoublyRobust) else None
     with jax.enable_x64(True):
-        reason = obstacle(record, evidence, modelled, max_weight)
-        interval = interval or ("kl" if reason else "betting")
+        reason = obstacle(record, evidence, modelled, weight_limit)
+        interval = interval or ("dro_kl" if reason else "betting")
         finite_sample = interval in FINITE_SAMPLE
         if finite_sample and reason:
             raise ValueError(
                 f"the {interval} bound would not hold for {record._name}: {reason}. "
-                'An asymptotic interval, such as "kl", takes any estimator'
+                'An asymptotic interval, such as "dro_kl", takes any estimator'
             )
-        estimate = Estimation.of(record, evidence, modelled, max_weight)
+        estimate = Estimation.of(record, evidence, modelled, weight_limit)
         ends, notes = (estimate.bounds if finite_sample else estimate.approximate)(interval, delta)
+    if reward_model is not None and modelled is None:
+        notes += (f'{record._name} ignores the reward model; estimator="doubly_robust" would use it.',)
     low, high = logs.reward_range
     # The ends cross only if one has failed, and then no order is wrong.
     lower, upper = (low + (high - low) * float(end) for end in np.sort(np.clip(ends, 0, 1)))
@@ -111,10 +118,12 @@ def _record(estimator: Any) -> Weighted | Direct:
     return record
 
 
-def _check_max_weight(max_weight: float | None, evidence: Evidence) -> None:
-    if max_weight is None:
+def _check_weight_limit(weight_limit: float | None, evidence: Evidence) -> None:
+    if weight_limit is None:
         return
-    if not 1 <= max_weight < np.inf:
-        raise ValueError(f"max_weight must be finite and at least 1, got {max_weight!r}")
-    if evidence.w.max() > max_weight * (1 + _ROUNDING):
-        raise ValueError(f"max_weight is {max_weight}, but the logs hold a weight of {evidence.w.max():.6g}")
+    if not 1 <= weight_limit < np.inf:
+        raise ValueError(f"weight_limit must be finite and at least 1, got {weight_limit!r}")
+    if evidence.w.max() > weight_limit * (1 + _ROUNDING):
+        raise ValueError(
+            f"weight_limit is {weight_limit}, but the logs hold a weight of {evidence.w.max():.6g}"
+        )

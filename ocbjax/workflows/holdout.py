@@ -15,6 +15,7 @@ from ocbjax.objectives import ControlVariate, Direct, RewardRegression, Weighted
 from ocbjax.objectives._penalties import find, require_loss
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.training import Loss
+from ocbjax.workflows._blurred import blurred_candidates
 from ocbjax.workflows._evidence import largest_group
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
 from ocbjax.workflows._selection import best
@@ -35,7 +36,8 @@ class Holdout:
             `RewardRegression` and `WeightedLikelihood`, or for multi-label logs `ControlVariate`.
         model: "linear", "mlp", or an NNX module from contexts to [n, n_actions] scores. By default
             the first two are both tried. A module must not have been fitted on these logs.
-        explore: the probability that the policy plays a uniformly random action. It is certified so.
+        explore: the probability that the policy plays a uniformly random action or, for multi-label
+            logs, that it tosses a coin for each label. It is certified so.
         scale: standardise the contexts. Turn it off for a module that expects them raw.
         train_fraction: the share of groups to train on. By default it rises from 0.65 for 1,000
             groups or fewer, where the bound needs the rows most, to 0.8 for 10,000 or more.
@@ -77,6 +79,8 @@ class Holdout:
             _checks.count("steps", self.steps)
         if self.learning_rate is not None:
             _checks.positive("learning_rate", self.learning_rate)
+            if self.optimizer == "lbfgs":
+                raise ValueError("learning_rate is Adam's; L-BFGS searches for its own step")
 
     def _learn(
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
@@ -110,7 +114,9 @@ class Holdout:
         # The propensities of sets of labels lie below any useful floor of the likelihood.
         safest = ControlVariate(clip=len(logs) ** 0.5) if logs.n_labels else WeightedLikelihood()
         level = 0.5 if logs.n_labels else float(logs.reward.mean())
-        return [
+        may_blur = self.scale and self.optimizer == "adam" and self.model in (None, "mlp")
+        first = blurred_candidates(logs, seed) if may_blur and self.objective is None else []
+        return first + [
             Candidate(model, objective, imitate)
             for model in default_models(
                 self.model, logs.context.shape[1], logs._n_scores, level=level, seed=seed

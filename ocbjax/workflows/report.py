@@ -1,6 +1,7 @@
 """What `evaluate` says about one policy."""
 
 import dataclasses
+import math
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,6 @@ class Report:
     finite_sample: bool
     rows: int
     group_limit: int | None
-
     effective_sample_size: float
     mean_weight: float
     max_weight: float
@@ -38,8 +38,11 @@ class Report:
 
     def __str__(self) -> str:
         kind = "finite-sample" if self.finite_sample else "asymptotic"
+        size = max(abs(self.lower), abs(self.upper)) / ((self.upper - self.lower) or math.inf)
+        digits = 2 + int(math.log10(max(size, 100)))  # enough to tell the ends apart
+        value, lower, upper = (f"{number:.{digits}g}" for number in (self.value, self.lower, self.upper))
         lines = (
-            f"value {self.value:.4g} by {self.estimator}, in [{self.lower:.4g}, {self.upper:.4g}] "
+            f"value {value} by {self.estimator}, in [{lower}, {upper}] "
             f"with {100 * (1 - self.delta):.10g}% confidence by {self.interval} ({kind})",
             f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
             f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",

@@ -47,7 +47,8 @@ def fit_reward_model(
     Returns:
         A pytree that maps raw contexts to rewards [n, n_actions], in their own units. Pass it to
         `evaluate` or put it in `objectives.Fixed`. On `logs` themselves they ask each row's
-        prediction of the model that left it out; on other logs, the models' mean.
+        prediction of the model that left it out; on any other logs, the models' mean. So fit it on
+        exactly the rows to be evaluated or on none of them: a part of `logs` is not recognised.
     """
     require_logs(logs)
     check_model(model)

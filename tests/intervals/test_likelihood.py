@@ -6,10 +6,10 @@ from scipy import optimize, stats
 from ocbjax.intervals import empirical_likelihood
 
 
-def lowest_by_the_primal(w, reward, delta, max_weight):
+def lowest_by_the_primal(w, reward, delta, weight_limit):
     """Minimise E[w r] over laws on the rows and on unseen weights of 0 and the maximum, with reward 0."""
     n = len(w)
-    support, gain = np.append(w, [0, max_weight]), np.append(w * reward, [0, 0])
+    support, gain = np.append(w, [0, weight_limit]), np.append(w * reward, [0, 0])
     is_law = {"type": "eq", "fun": lambda q: [q.sum() - 1, q @ support - 1]}
     options = {
         "bounds": [(1e-12, 1)] * (n + 2),
@@ -29,7 +29,7 @@ def test_float32_matches_the_primal(scale):
     rng = np.random.default_rng(0)
     w, reward = scale * rng.exponential(size=15), rng.random(15)
     expected = lowest_by_the_primal(w, reward, 0.1, 20), 1 - lowest_by_the_primal(w, 1 - reward, 0.1, 20)
-    assert empirical_likelihood(w, reward, delta=0.1, max_weight=20) == pytest.approx(expected, abs=1e-4)
+    assert empirical_likelihood(w, reward, delta=0.1, weight_limit=20) == pytest.approx(expected, abs=1e-4)
 
 
 def test_covers_when_a_heavy_weight_is_mostly_unseen():
@@ -50,4 +50,4 @@ def test_extremes_stay_within_the_range_with_finite_gradients(w):
 
 
 def test_a_weight_above_its_maximum_gives_nan():
-    assert np.isnan(empirical_likelihood(np.array([0.0, 5]), np.ones(2), delta=0.05, max_weight=4)).all()
+    assert np.isnan(empirical_likelihood(np.array([0.0, 5]), np.ones(2), delta=0.05, weight_limit=4)).all()

@@ -122,6 +122,16 @@ def test_the_default_finds_what_is_not_linear():
     assert ocb.datasets.true_value(result.policy, context[4000:], labels[4000:]) > 0.9
 
 
+def test_the_default_smooths_when_features_are_many_and_rows_few():
+    context, test = np.random.default_rng(0).normal(size=(2, N, 100))
+    logs = ocb.datasets.supervised_to_bandit(context, context[:, :ACTIONS].argmax(axis=1))
+    default, unsmoothed = (
+        ocb.datasets.true_value(ocb.learn(logs, method=method).policy, test, test[:, :ACTIONS].argmax(axis=1))
+        for method in (ocb.Holdout(), ocb.Holdout(objective=ocb.objectives.RewardRegression()))
+    )
+    assert default > unsmoothed + 0.05
+
+
 def test_a_users_own_model_and_objective():
     def ips(model, batch, key, fixed):
         log_prob = jax.nn.log_softmax(model(batch.context))[np.arange(len(batch.action)), batch.action]

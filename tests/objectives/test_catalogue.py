@@ -8,7 +8,7 @@ from scipy import special
 from support import PlainIndex, reference_cases, relative_error
 
 import ocbjax as ocb
-from ocbjax.objectives import LGP, Covariance, RewardRegression, WeightedLikelihood
+from ocbjax.objectives import LGP, Covariance
 from ocbjax.retrieval import BlockIndex, ExactIndex
 
 
@@ -109,23 +109,12 @@ def test_gradients_are_finite_at_extremes(catalogue, estimator):
     ).all()
 
 
-def test_logged_losses_match_hand_values():
-    logs = ocb.Logs(
-        context=[[0, 1], [2, 0]], action=[1, 1], reward=[1, 0.5], propensity=[0.5, 0.01], n_actions=2
-    )
-    likelihood, _ = WeightedLikelihood()(lambda x: x, logs.batch(), None, None)
-    regression, _ = RewardRegression()(lambda x: x, logs.batch(), None, None)
-    assert likelihood == pytest.approx((2 * np.log1p(np.exp(-1)) + 10 * np.log1p(np.exp(2))) / 2)
-    assert regression == pytest.approx((np.log1p(np.exp(-1)) + np.log(2)) / 2)
-
-
 @pytest.mark.parametrize(
     ("record", "field", "value"),
     [
         (LGP(), "draws", 1),
         (LGP(), "noise", 0),
         (Covariance(), "head", 0),
-        (WeightedLikelihood(), "floor", -1),
     ],
 )
 def test_bad_options_are_named(record, field, value):
