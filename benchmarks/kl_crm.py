@@ -8,7 +8,7 @@ from multilabel import FULL_BATCH, LAMBDAS, Experiment
 from scipy import stats
 
 import ocbjax as ocb
-from ocbjax.objectives import CRM, IPS, KLCRM, AdaptiveKLCRM
+from ocbjax.objectives import CRM, IPS, KLCRM, AdaptiveKLCRM, ControlVariate
 
 PASSES = {"scene": (1 / 4, 1, 4, 16), "yeast": (1 / 4, 1, 4, 16), "tmc2007-500": (1 / 16, 1 / 4, 1, 4)}
 POSTER = {
@@ -20,12 +20,14 @@ POSTER = {
 
 def methods(clip: float) -> dict[str, list[ocb.Loss]]:
     ips = IPS(clip=clip)
+    # To first order these radii give POEM's penalties.
+    deltas = [float(stats.norm.sf(lam)) for lam in LAMBDAS]
     return {
         "CIPS": [ips],
         "POEM": [CRM(ips, lam=lam) for lam in LAMBDAS],
         "KL-CRM": [KLCRM(ips, temperature=temperature) for temperature in (10.0, 100.0, 1000.0)],
-        # To first order these radii give POEM's penalties.
-        "aKL-CRM": [AdaptiveKLCRM(ips, delta=float(stats.norm.sf(lam))) for lam in LAMBDAS],
+        "aKL-CRM": [AdaptiveKLCRM(ips, delta=delta) for delta in deltas],
+        "ACV-aKL-CRM": [AdaptiveKLCRM(ControlVariate(clip=clip), delta=delta) for delta in deltas],
     }
 
 
@@ -49,7 +51,7 @@ def main() -> None:
                         ocb.datasets.hamming_loss(ocb.policies.GreedyFactorised(model), *test)
                     )
             row(name, f"{passes:g}", f"{len(experiment.logs):,}", *map(multilabel.summary, losses.values()))
-        row(f"{name}, the poster", 4, "", "", *(f"{loss:.3f}" for loss in POSTER[name]))
+        row(f"{name}, the poster", 4, "", "", *(f"{loss:.3f}" for loss in POSTER[name]), "")
 
 
 if __name__ == "__main__":

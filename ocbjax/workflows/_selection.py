@@ -50,7 +50,7 @@ def _choose(
 def _finalists(
     candidates: Sequence[Candidate], stage: Stage, validation: Batch
 ) -> Iterator[tuple[Candidate, Any, int]]:
-    """For each objective, the candidate with the least loss, its model, and the steps that would repeat it."""
+    """For each objective, the candidate with the least loss, its model, and the steps to repeat it."""
     schedule = stage.schedule
     for objective in dict.fromkeys(candidate.objective for candidate in candidates):
         rivals = [candidate for candidate in candidates if candidate.objective == objective]
