@@ -18,7 +18,9 @@ import ocbjax as ocb
 from ocbjax import objectives
 
 FULL_BATCH = {"optimizer": optax.lbfgs(), "batch_size": None, "steps": 50, "check_every": 5}
-MINIBATCH = {"optimizer": optax.adam(1e-2), "batch_size": 128, "epochs": 10}
+# Adam's scaling of each coordinate overfits here, as standardising the features does.
+CLIPPED_SGD = optax.chain(optax.clip_by_global_norm(0.1), optax.sgd(20.0))
+MINIBATCH = {"optimizer": CLIPPED_SGD, "batch_size": 256, "epochs": 40}
 DIVERGENCES = ("chi2", "kl", "burg", "hellinger")
 LAMBDAS = (0.25, 1.0, 3.0)
 
