@@ -34,11 +34,12 @@ def methods(clip: float) -> dict[str, list[ocb.Loss]]:
 def main() -> None:
     parser = multilabel.arguments(__doc__, seeds=20)
     parser.add_argument("--sets", nargs="+", choices=PASSES, default=list(PASSES))
+    parser.add_argument("--passes", nargs="+", type=float, help="by default four sizes for each set")
     options = parser.parse_args()
     header("data", "passes", "rows", "logger", *methods(1.0))
     for name in options.sets:
         train, test = multilabel.load(options.data, name)
-        for passes in PASSES[name]:
+        for passes in options.passes or PASSES[name]:
             losses = collections.defaultdict(list)
             for seed in range(options.seeds):
                 experiment = Experiment.run(train, seed, passes=passes, shuffled=False)

@@ -7,12 +7,14 @@ import importlib.metadata
 
 from ocbjax import (
     datasets,
+    distributions,
     dro,
     estimators,
     gradients,
     intervals,
     models,
     objectives,
+    pac_bayes,
     policies,
     retrieval,
     weights,
@@ -26,6 +28,7 @@ from ocbjax.workflows.certify import certify
 from ocbjax.workflows.evaluate import evaluate
 from ocbjax.workflows.holdout import Holdout
 from ocbjax.workflows.learn import Learned, learn
+from ocbjax.workflows.pac_bayes import PacBayes
 from ocbjax.workflows.recommender import LearnedRecommender, learn_recommender
 from ocbjax.workflows.report import Report
 from ocbjax.workflows.reward_model import fit_reward_model
@@ -41,12 +44,14 @@ __all__ = [
     "LearnedRecommender",
     "Logs",
     "Loss",
+    "PacBayes",
     "Report",
     "Reward",
     "Selected",
     "Trained",
     "certify",
     "datasets",
+    "distributions",
     "dro",
     "estimators",
     "evaluate",
@@ -57,6 +62,7 @@ __all__ = [
     "learn_recommender",
     "models",
     "objectives",
+    "pac_bayes",
     "policies",
     "retrieval",
     "select",

@@ -103,6 +103,11 @@ def non_negative(name: str, value: float) -> None:
         raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
 
 
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
 def plain_numbers(record: Any) -> None:
     """Make a frozen record's scalar arrays floats: `jit` must be able to hash it."""
     for name, value in vars(record).items():

@@ -1,6 +1,7 @@
 """Flax NNX modules that map contexts to action scores or to queries. They hold parameters only."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -9,7 +10,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__ = ["MLP", "Linear"]
+__all__ = ["MLP", "Gaussian", "Linear"]
 
 
 class Linear(nnx.Module):
@@ -47,6 +48,54 @@ class MLP(nnx.Module):
         for layer in self.layers:
             features = jax.nn.relu(layer(features))
         return self.linear(context) + self.output(features)
+
+
+class Gaussian(nnx.Module):
+    """A distribution of linear models with independent Gaussian weights: a PAC-Bayes prior or posterior.
+
+    It sees each context divided by its norm. Calling it gives the mean scores [..., K].
+
+    Args:
+        mean: [n_features, K].
+        scale: the weights' standard deviation at the start.
+        per_weight: let each weight train its own scale. Those of one feature stay within a ratio of 4,
+            which keeps quadrature accurate.
+    """
+
+    def __init__(self, mean: ArrayLike, *, scale: float = 1.0, per_weight: bool = False) -> None:
+        mean = jnp.asarray(mean, jnp.float32)
+        if mean.ndim != 2 or not 0 < scale < math.inf:
+            raise ValueError(f"mean must be [n_features, K] and scale positive, got {mean.shape} and {scale}")
+        self.mean = nnx.Param(mean)
+        self.log_scale = nnx.Param(
+            jnp.full((len(mean) if per_weight else 1, 1), math.log(scale), jnp.float32)
+        )
+        self.tilt = nnx.Param(jnp.zeros_like(mean)) if per_weight else None
+
+    @property
+    def scale(self) -> Array:
+        """The standard deviations, [1, 1] or [n_features, K]."""
+        scale = jnp.exp(self.log_scale[...])
+        return scale if self.tilt is None else scale * 2 ** jnp.tanh(self.tilt[...])
+
+    def __call__(self, context: Array) -> Array:
+        if context.shape[-1] != self.mean.shape[0]:
+            raise ValueError(
+                f"context has {context.shape[-1]} features but the model has {self.mean.shape[0]}"
+            )
+        return context @ self.mean[...] * _inverse_norm(context)
+
+    def deviation(self, context: Array) -> Array:
+        """The scores' standard deviations, [..., 1] or [..., K]."""
+        if self.tilt is None:
+            return jnp.full((*context.shape[:-1], 1), self.scale[0, 0])
+        variance = (context * _inverse_norm(context)) ** 2 @ self.scale**2
+        return jnp.sqrt(jnp.where(variance > 0, variance, 1))  # at a context of 0 all actions tie
+
+
+def _inverse_norm(context: Array) -> Array:
+    squares = jnp.sum(context**2, axis=-1, keepdims=True)
+    return jnp.where(squares > 0, jax.lax.rsqrt(jnp.where(squares > 0, squares, 1)), 0)
 
 
 class QueryTower(nnx.Module):

@@ -30,7 +30,7 @@ def betting_by_root_finding(sums, delta, sizes=1, limit=1):
     return optimize.brentq(surplus, 1e-20, np.max(sums), xtol=1e-25, rtol=1e-13)
 
 
-def play(rng, context, mean_reward, logging_probs, **options):
+def play(rng, context, mean_reward, logging_probs, /, **options):
     """Logs of clicks whose probabilities are mean_reward [n, K]."""
     rows = np.arange(len(mean_reward))
     action = (rng.random((len(rows), 1)) > logging_probs.cumsum(axis=1)[:, :-1]).sum(axis=1)

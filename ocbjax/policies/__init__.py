@@ -1,7 +1,8 @@
 """Policies: frozen models, each with its way of acting."""
 
 from ocbjax.policies._factorised import Factorised, GreedyFactorised
+from ocbjax.policies._gaussian import LIG, MixedLogit
 from ocbjax.policies._scoring import Greedy, Policy, Softmax
 from ocbjax.policies._two_tower import TwoTower
 
-__all__ = ["Factorised", "Greedy", "GreedyFactorised", "Policy", "Softmax", "TwoTower"]
+__all__ = ["LIG", "Factorised", "Greedy", "GreedyFactorised", "MixedLogit", "Policy", "Softmax", "TwoTower"]

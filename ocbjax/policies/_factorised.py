@@ -8,7 +8,7 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax.policies._scoring import Greedy, ScoringPolicy, Softmax, of_action
+from ocbjax.policies._scoring import Greedy, RulePolicy, ScoringPolicy, Softmax, of_action
 
 
 def off_or_on(scores: Array) -> Array:
@@ -16,7 +16,7 @@ def off_or_on(scores: Array) -> Array:
     return jnp.stack([jnp.zeros_like(scores), scores], axis=-1)
 
 
-class LabelPolicy(ScoringPolicy):
+class LabelPolicy(RulePolicy):
     """All that `Factorised` and `GreedyFactorised` share: each label is a choice between two actions."""
 
     _choices = staticmethod(off_or_on)

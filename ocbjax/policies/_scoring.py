@@ -65,6 +65,19 @@ class ScoringPolicy(abc.ABC):
         model, certified = type(self.model).__name__, self.certificate is not None
         return f"{type(self).__name__}({model}, explore={self.explore}, certified={certified})"
 
+    @abc.abstractmethod
+    def _log_probs(self, context: Any) -> Array:
+        """Of every choice, on the last axis, with exploration."""
+
+    def _certified(self, certificate: Certificate) -> Self:
+        policy = dataclasses.replace(self)
+        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
+        return policy
+
+
+class RulePolicy(ScoringPolicy):
+    """A policy whose probabilities follow from the scores alone."""
+
     @staticmethod
     @abc.abstractmethod
     def _act(scores: Array) -> Array:
@@ -80,13 +93,8 @@ class ScoringPolicy(abc.ABC):
         finish = jax.tree_util.Partial(_explored, *steps, float(self.explore))
         return run(self.model, self.encoder, context, finish)
 
-    def _certified(self, certificate: Certificate) -> Self:
-        policy = dataclasses.replace(self)
-        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
-        return policy
 
-
-class Softmax(ScoringPolicy):
+class Softmax(RulePolicy):
     """Plays a with probability (1 - explore) softmax(scores)_a + explore / K.
 
     Args:
@@ -103,7 +111,7 @@ class Softmax(ScoringPolicy):
         return jax.nn.log_softmax(scores)
 
 
-class Greedy(ScoringPolicy):
+class Greedy(RulePolicy):
     """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
 
     @staticmethod

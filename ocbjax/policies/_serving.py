@@ -22,12 +22,16 @@ def frozen(model: Model) -> Model:
     return jax.tree.map(lambda leaf: leaf, model)
 
 
-def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
-    """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
+def features_of(encoder: Model | None, context: Any) -> Array:
     if not isinstance(context, Tracer):
         context = _checks.finite_matrix("context", context)
+    return jnp.asarray(context, float) if encoder is None else encoder(context)
+
+
+def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
+    """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
     with jax.default_matmul_precision("highest"):
-        features = jnp.asarray(context, float) if encoder is None else encoder(context)
+        features = features_of(encoder, context)
         # A function is not compiled, which would pin whatever it closes over to today's values.
         apply = _apply if isinstance(model, jax.tree_util.Partial) else _compiled_apply
         return apply(model, features, finish)

@@ -47,7 +47,7 @@ def effective_sample_size(w: NDArray[np.float64]) -> float:
     return float(relative.sum() ** 2 / (relative**2).sum())
 
 
-def overlap_notes(logs: Logs, w: NDArray[np.float64]) -> tuple[str, ...]:
+def overlap_notes(logs: Logs, w: NDArray[np.float64], *, trained_here: bool = False) -> tuple[str, ...]:
     """Why, if at all, these logs say little about the target. The weights `w` should average 1."""
     effective, mean = effective_sample_size(w), float(w.mean())
     if logs.log_propensity.min() > -1e-6:
@@ -58,10 +58,12 @@ def overlap_notes(logs: Logs, w: NDArray[np.float64]) -> tuple[str, ...]:
     if effective == 0:
         return ("There is no overlap: the policy would have played none of the logged actions.",)
     margin = 0.05 + 5 * w.std() / len(w) ** 0.5
-    if mean > 1 + margin:
+    # Training on the rows raises the weights a little, and a PAC-Bayes bound pays for that.
+    if mean > (1.5 if trained_here else 1) + margin:
+        leak = "the prior" if trained_here else "the policy"
         return (
             f"The weights average {mean:.3g} where at most 1 is expected. The bounds are void if the "
-            "propensities are wrong, or if the policy was fitted on these rows.",
+            f"propensities are wrong, or if {leak} was fitted on these rows.",
         )
     if mean < max(0.5, 1 - margin):
         return (

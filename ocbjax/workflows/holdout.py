@@ -85,11 +85,14 @@ class Holdout:
     def _learn(
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
     ) -> tuple[ScoringPolicy, Certificate]:
-        by_size = float(np.interp(np.log10(logs._count_units()), [3, 4], [0.65, 0.8]))
-        fit, held_out = logs.split(self.train_fraction or by_size, seed=seed)
+        fit, held_out = self._split(logs, seed)
         policy = self._fit(fit, seed, progress)
         group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
         return policy, certify(policy, held_out, delta=delta, group_limit=group_limit)
+
+    def _split(self, logs: Logs, seed: int) -> tuple[Logs, Logs]:
+        by_size = float(np.interp(np.log10(logs._count_units()), [3, 4], [0.65, 0.8]))
+        return logs.split(self.train_fraction or by_size, seed=seed)
 
     def _fit(self, logs: Logs, seed: int, progress: bool | None) -> ScoringPolicy:
         schedule = Schedule.default(logs, self.model, seed=seed, progress=progress)

@@ -8,6 +8,7 @@ from ocbjax.logs import Logs
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.pac_bayes import PacBayes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Learned:
 def learn(
     logs: Logs,
     *,
-    method: Holdout | None = None,
+    method: Holdout | PacBayes | None = None,
     delta: float = 0.05,
     seed: int = 0,
     progress: bool | None = None,
@@ -36,7 +37,7 @@ def learn(
 
     Args:
         logs: contexts may be raw and unscaled.
-        method: how to learn and certify; by default `Holdout()`.
+        method: how to learn and certify: `Holdout()`, the default, or `PacBayes()`.
         delta: the probability of failure of each bound.
         seed: fixes the split, the starting parameters and the minibatches.
         progress: as in `train`.
@@ -44,8 +45,8 @@ def learn(
     require_logs(logs)
     _checks.fraction("delta", delta)
     method = Holdout() if method is None else method
-    if not isinstance(method, Holdout):
-        raise ValueError(f"method must be a record such as Holdout(), got {method!r}")
+    if not isinstance(method, Holdout | PacBayes):
+        raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     policy, certificate = method._learn(
         logs, delta=delta, seed=_checks.count("seed", seed, minimum=0), progress=progress
     )

@@ -1,0 +1,38 @@
+"""The feature map of a learned prior. It is fixed before the certified rows are seen."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax.policies._serving import Model
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features:
+    """The scaled context and a constant. With a `scorer`, that has norm 1 and follows the K scores."""
+
+    scaler: Model | None
+    scorer: Model | None = None
+
+    def __call__(self, context: Any) -> Array:
+        scaled = jnp.asarray(context, float) if self.scaler is None else self.scaler(context)
+        return _joined(scaled, self.scorer)
+
+
+@jax.jit
+def _joined(scaled: Array, scorer: Model | None) -> Array:
+    features = jnp.concatenate([scaled, jnp.ones((*scaled.shape[:-1], 1), scaled.dtype)], axis=-1)
+    if scorer is None:
+        return features
+    scores = scorer(scaled)
+    # Only the contest at the top matters, however many poor actions there are.
+    odds = jax.nn.softmax(scores)
+    return jnp.concatenate([odds / odds.max(axis=-1, keepdims=True), _unit(features)], axis=-1)
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)

@@ -1,0 +1,173 @@
+"""The record of the PAC-Bayes method's options, and its steps."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ocbjax import _checks
+from ocbjax.certificate import Certificate
+from ocbjax.logs import Logs
+from ocbjax.models import Gaussian
+from ocbjax.policies import LIG, MixedLogit
+from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.pac_bayes import _priors
+from ocbjax.workflows.pac_bayes._bound import NAMES, SMOOTHED, Bound
+from ocbjax.workflows.pac_bayes._certificate import certify_posterior
+from ocbjax.workflows.pac_bayes._features import Features
+from ocbjax.workflows.pac_bayes._posterior import NegativeBound, Setting, Trainer
+from ocbjax.workflows.pac_bayes._priors import Priors, encoded, sizes_of
+
+_POLICIES = {"lig": LIG, "mixed_logit": MixedLogit}
+_TWO_PRIORS = ("learned", "imitation")
+_FEWEST_GROUPS = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PacBayes:
+    """A method of `learn`: train a stochastic policy to maximise a bound that holds on its training rows.
+
+    The policy draws linear weights from a `models.Gaussian`, and pays for its KL divergence from a prior
+    of scale 1. Source: Sakhi (2023), chapters 4 and 5.
+
+    Attributes:
+        bound: "log_smoothing", "moments", "bernstein", "catoni" or "mcallester", as in `pac_bayes`.
+            "bernstein" needs `logging_probs`.
+        prior: an array [features, K] of means for the raw contexts, chosen without these logs
+            (Algorithm 1); "learned", one from each half of the rows (Algorithm 2); "imitation", the
+            same, near each half's imitation of the logger (Algorithm 3); or "split", the policy that
+            `Holdout` trains, with the bound on the rows that it leaves. Two priors need one of the
+            first two bounds.
+        reference: for "learned", an array like a given prior, to stay near. By default 0.
+        policy: "lig" or "mixed_logit", as in `policies`.
+        per_weight: train a scale for each weight, not one for all.
+        scale: standardise the contexts, unless a prior or a reference is given. With two priors that
+            takes a twentieth of the groups, and at most 1,000, away from the bound.
+        tau: the floor on the propensities. By default 1 / K, and 0 for "log_smoothing".
+        propensity: for the first two bounds, a further regulariser, such as
+            `lambda p: weights.implicit_exploration(p, 0.01)`. It may only raise a propensity.
+        order: of "moments".
+        baseline: of "bernstein", for rewards mapped to [0, 1].
+        independent_replays: for "bernstein", a promise that the rows of a group are independent given
+            their context. Replays then tighten the bound.
+        steps: of each training run. By default 15 epochs, but from 600 to 3,000 steps.
+        learning_rate: Adam's, at the start of a cosine decay. By default 1 / sqrt(features), up to 0.1.
+    """
+
+    bound: Literal["log_smoothing", "moments", "bernstein", "catoni", "mcallester"] = "log_smoothing"
+    prior: ArrayLike | Literal["learned", "imitation", "split"] = "imitation"
+    reference: ArrayLike | None = None
+    policy: Literal["lig", "mixed_logit"] = "lig"
+    per_weight: bool = False
+    scale: bool = True
+    tau: float | None = None
+    propensity: Callable[[Array], Array] | None = None
+    order: int = 2
+    baseline: float = 0.5
+    independent_replays: bool = False
+    steps: int | None = None
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
+        _checks.one_of("bound", self.bound, NAMES)
+        _checks.one_of("policy", self.policy, tuple(_POLICIES))
+        if isinstance(self.prior, str):
+            _checks.one_of("prior", self.prior, (*_TWO_PRIORS, "split"))
+        if self._strategy in _TWO_PRIORS and self.bound not in SMOOTHED:
+            raise ValueError(
+                f'the {self.bound} bound does not hold with two priors: give prior="split" or an array'
+            )
+        if self.reference is not None and self._strategy != "learned":
+            raise ValueError('reference goes only with prior="learned"')
+        if self.propensity is not None and not (callable(self.propensity) and self.bound in SMOOTHED):
+            raise ValueError(f"propensity must be a function, and goes only with {' or '.join(SMOOTHED)}")
+        if self.independent_replays and self.bound != "bernstein":
+            raise ValueError("independent_replays goes only with the bernstein bound")
+        if self.tau is not None:
+            (_checks.non_negative if self.bound in SMOOTHED else _checks.positive)("tau", self.tau)
+        _checks.count("order", self.order)
+        _checks.fraction("baseline", self.baseline, closed=True)
+        if self.steps is not None:
+            _checks.count("steps", self.steps)
+        if self.learning_rate is not None:
+            _checks.positive("learning_rate", self.learning_rate)
+
+    @property
+    def _strategy(self) -> str:
+        return self.prior if isinstance(self.prior, str) else "given"
+
+    def _learn(
+        self, logs: Logs, *, delta: float, seed: int, progress: bool | None
+    ) -> tuple[ScoringPolicy, Certificate]:
+        self._check(logs)
+        unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+        loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
+        trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, progress=progress)
+        means, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
+
+        setting = Setting(means, sizes_of(certified), delta)
+        start = Gaussian(sum(means) / len(means), per_weight=self.per_weight)
+        judged = encoded(certified, encoder)
+        batch = encoded(unit_logs, encoder) if self._strategy == "split" else judged
+        policy = loss.kind(trainer.posterior(loss, start, batch, judged, setting), encoder=encoder)
+        return policy, certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
+
+    def _check(self, logs: Logs) -> None:
+        if logs.n_labels:
+            raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
+        if self.bound == "bernstein" and logs.logging_probs is None:
+            raise ValueError(
+                "the bernstein bound needs Logs(logging_probs=...), the logger's probability of every "
+                'action; "log_smoothing" does not'
+            )
+        rows = np.bincount(logs._units())
+        if rows.min() != rows.max():
+            raise ValueError(
+                f"PAC-Bayes bounds need groups of one fixed size, but these have {rows.min():,} to "
+                f"{rows.max():,} rows: use Holdout, or keep each group's first row"
+            )
+        if len(rows) < _FEWEST_GROUPS:
+            raise ValueError(f"PacBayes needs {_FEWEST_GROUPS} independent rows or groups, got {len(rows)}")
+
+    def _bound(self, n_actions: int) -> Bound:
+        default_tau = 0.0 if self.bound == "log_smoothing" else 1 / n_actions
+        return Bound(
+            name=self.bound,
+            tau=default_tau if self.tau is None else self.tau,
+            order=self.order,
+            baseline=self.baseline,
+            propensity=self.propensity,
+            independent_replays=self.independent_replays,
+        )
+
+    def _priors(self, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float) -> Priors:
+        if self._strategy == "given":
+            return Priors((_means("prior", self.prior, logs),), None, logs)
+        if self._strategy == "split":
+            return _priors.from_split(logs, Holdout(scale=self.scale), trainer)
+        if self.reference is not None:
+            centre = _means("reference", self.reference, logs)
+            return _priors.from_halves(logs, None, lambda _: centre, loss, trainer, delta)
+        encoder, logs = (
+            _priors.set_aside_scaling(logs, trainer.seed) if self.scale else (Features(None), logs)
+        )
+        reference = functools.partial(_priors.zeros, logs.n_actions)
+        if self._strategy == "imitation":
+            reference = functools.partial(_priors.imitated, logs.n_actions, trainer)
+        return _priors.from_halves(logs, encoder, reference, loss, trainer, delta)
+
+
+def _means(name: str, given: Any, logs: Logs) -> Array:
+    means, wanted = _checks.finite_matrix(name, given), (logs.context.shape[1], logs.n_actions)
+    if means.shape != wanted or not wanted[0]:
+        raise ValueError(
+            f"{name} must be [features, n_actions] = {wanted}, with a feature; got {means.shape}"
+        )
+    return jnp.asarray(means, jnp.float32)
