@@ -19,7 +19,7 @@ def main() -> None:
     fashion = workloads.fashion(options.data)
     header("alpha", "seed", "logger's value", "certified value", "true value", "certified gain", "seconds")
     for alpha in (0.1, 0.3, 1.0):
-        logger = ocb.datasets.true_value(fashion.logging_probs(fashion.test.images, alpha), *fashion.test)
+        logger = fashion.logger_value(alpha)
         for seed in options.seeds:
             result, seconds = timed(ocb.learn, fashion.logs(alpha, seed), seed=seed)
             true = ocb.datasets.true_value(result.policy, *fashion.test)

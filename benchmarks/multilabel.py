@@ -40,7 +40,7 @@ def arguments(description: str | None, *, seeds: int) -> argparse.ArgumentParser
     return parser
 
 
-def load(folder: Path, name: str) -> tuple[Examples, Examples]:
+def load(folder: Path, name: str, *, centred: bool = True) -> tuple[Examples, Examples]:
     """The training and the test examples, centred on the former's mean.
 
     Centring leaves the linear policies the same. Without it a first step lowers every label's odds
@@ -49,7 +49,7 @@ def load(folder: Path, name: str) -> tuple[Examples, Examples]:
     paths = [str(folder / f"{name}_{part}.svm.gz") for part in ("train", "test")]
     x, y, test_x, test_y = load_svmlight_files(paths, multilabel=True, dtype=np.float32)
     binariser = MultiLabelBinarizer().fit(y + test_y)
-    mean = x.toarray().mean(axis=0)
+    mean = x.toarray().mean(axis=0) if centred else 0
     return (
         Examples(x.toarray() - mean, binariser.transform(y)),
         Examples(test_x.toarray() - mean, binariser.transform(test_y)),

@@ -4,38 +4,71 @@ import gzip
 from pathlib import Path
 from typing import NamedTuple
 
+import multilabel
 import numpy as np
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
 import ocbjax as ocb
 
+INVERSE_RIDGE = 111
 DIM = 64
 HIDDEN_ITEMS = 50
 
 
 class Labelled(NamedTuple):
-    images: np.ndarray
+    context: np.ndarray
     labels: np.ndarray
 
 
-class Fashion(NamedTuple):
-    """Section 4.6 of the thesis: a softmax logger, fitted on the first 5% of the images, plays the rest."""
+class SoftmaxLogged(NamedTuple):
+    """Section 4.6 of the thesis: a softmax logger, fitted on 5% of the examples, plays the rest."""
 
     logged: Labelled
     test: Labelled
     logger_weights: np.ndarray
 
-    def logging_probs(self, images: np.ndarray, alpha: float) -> np.ndarray:
-        return special.softmax(images @ (alpha * self.logger_weights).astype(np.float32), axis=1)
+    def logging_probs(self, context: np.ndarray, alpha: float) -> np.ndarray:
+        return special.softmax(context @ (alpha * self.logger_weights).astype(np.float32), axis=1)
 
-    def logs(self, alpha: float, seed: int) -> ocb.Logs:
-        logger = self.logging_probs(self.logged.images, alpha)
-        return ocb.datasets.supervised_to_bandit(*self.logged, logger=logger, seed=seed)
+    def logger_value(self, alpha: float) -> float:
+        return ocb.datasets.true_value(self.logging_probs(self.test.context, alpha), *self.test)
+
+    def logs(self, alpha: float, seed: int, replays: int = 1) -> ocb.Logs:
+        logger = self.logging_probs(self.logged.context, alpha)
+        return ocb.datasets.supervised_to_bandit(*self.logged, logger=logger, replays=replays, seed=seed)
 
 
-def fashion(folder: Path) -> Fashion:
+def any_label(folder: Path, name: str) -> SoftmaxLogged:
+    """A multi-label set, in which an action is one label and any right one earns 1.
+
+    The test examples are drawn afresh: TMC2007's own have fewer labels than its training examples,
+    and a certificate says nothing of another distribution.
+    """
+    train, test = multilabel.load(folder, name, centred=False)
+    pool = _unit(np.vstack([train.context, test.context])), np.vstack([train.labels, test.labels])
+    order, n = np.random.default_rng(0).permutation(len(pool[0])), len(train.context)
+    parts = np.split(order, [n // 20, n])
+    (context, labels), logged, test = (Labelled(pool[0][rows], pool[1][rows]) for rows in parts)
+    shares, shape = (
+        labels / np.maximum(labels.sum(axis=1, keepdims=True), 1),
+        (context.shape[1], labels.shape[1]),
+    )
+
+    def penalised_loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        """Fashion-MNIST's logistic regression, with each example shared among its labels."""
+        log_probs = special.log_softmax(context @ flat.reshape(shape), axis=1)
+        gradient = context.T @ (np.exp(log_probs) * shares.sum(axis=1, keepdims=True) - shares)
+        return flat @ flat / (2 * INVERSE_RIDGE) - np.sum(
+            shares * log_probs
+        ), gradient.ravel() + flat / INVERSE_RIDGE
+
+    fit = optimize.minimize(penalised_loss, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B")
+    return SoftmaxLogged(logged, test, fit.x.reshape(shape))
+
+
+def fashion(folder: Path) -> SoftmaxLogged:
     def read(split: str) -> Labelled:
         pixels = gzip.decompress((folder / f"{split}-images-idx3-ubyte.gz").read_bytes())
         labels = gzip.decompress((folder / f"{split}-labels-idx1-ubyte.gz").read_bytes())
@@ -43,8 +76,10 @@ def fashion(folder: Path) -> Fashion:
         return Labelled(_unit(images), np.frombuffer(labels, np.uint8, offset=8))
 
     images, labels = read("train")
-    logger = LogisticRegression(C=111, fit_intercept=False, max_iter=500).fit(images[:3000], labels[:3000])
-    return Fashion(Labelled(images[3000:], labels[3000:]), read("t10k"), logger.coef_.T)
+    logger = LogisticRegression(C=INVERSE_RIDGE, fit_intercept=False, max_iter=500).fit(
+        images[:3000], labels[:3000]
+    )
+    return SoftmaxLogged(Labelled(images[3000:], labels[3000:]), read("t10k"), logger.coef_.T)
 
 
 class Users(NamedTuple):
@@ -119,4 +154,4 @@ def _session_task(sessions: list[np.ndarray], n_items: int, rng: np.random.Gener
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

@@ -61,14 +61,14 @@ class Standardiser:
     z_scores: ZScores
 
     @classmethod
-    def fit(cls, context: NDArray[Any]) -> Self:
+    def fit(cls, context: NDArray[Any], *, constant_scale: float = np.inf) -> Self:
+        """A feature that never varied gets `constant_scale`. By default it is mapped to 0 for good."""
         sample = _sample(context)
         low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest")
         bulk = sample.clip(low, high)
         # A rare feature has no spread in the bulk; its range keeps it from dwarfing the others.
         scale = np.where(high > low, np.maximum(bulk.std(axis=0), (high - low) / 5), np.ptp(sample, axis=0))
-        # A feature that never varied taught the model nothing, so it is mapped to 0 for good.
-        return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, np.inf)))
+        return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, constant_scale)))
 
     def __call__(self, context: Any) -> Array:
         z = self.z_scores(context).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)

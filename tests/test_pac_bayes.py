@@ -77,6 +77,13 @@ def test_a_minibatch_with_n_stands_for_the_whole(name):
     assert bound(name, *rows, kl=3.0, n=1000) == pytest.approx(float(bound(name, *whole, kl=3.0)), abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["log_smoothing", "bernstein"])
+def test_options_that_would_flatter_the_bound_are_refused(name):
+    with pytest.raises(ValueError, match="kl must be a scalar"):
+        bound(name, *random_rows(0), kl=np.array([1.0, 50]), lambdas=0.3)
+    assert np.isnan(bound(name, *random_rows(0), kl=1.0, lambdas=[-0.01, 0.3]))
+
+
 def test_two_priors_pay_delta_twice_and_replays_pay_for_fewer_contexts():
     rows, options = random_rows(0), {"kl": 3.0, "lambdas": 0.1}
     twice = bound("log_smoothing", *rows, n_priors=2, **options)

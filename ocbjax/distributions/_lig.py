@@ -28,8 +28,8 @@ def lig_probs(scores: ArrayLike, *, scale: ArrayLike | None = None, nodes: int =
 
     Args:
         scores: [..., K].
-        scale: the noise's standard deviations [..., K]; by default 1. Multiply `nodes` by the ratio of
-            a row's largest to its smallest.
+        scale: the noise's standard deviations, which broadcast to that; by default 1. Multiply `nodes`
+            by the ratio of a row's largest to its smallest.
         nodes: 64 give probabilities above 1e-12 a relative error under 1e-4. For training, 16 give an
             absolute error of about 0.01 at most. For far smaller probabilities see `lig_log_prob`.
 
@@ -41,8 +41,7 @@ def lig_probs(scores: ArrayLike, *, scale: ArrayLike | None = None, nodes: int =
     scores = jnp.asarray(scores) * 1.0
     if scale is None:
         return _in_blocks(lambda scores: _unit_scale(scores, nodes), scores)
-    scale = jnp.asarray(scale)
-    chex.assert_equal_shape([scores, scale])
+    scale = jnp.broadcast_to(scale, scores.shape)
     return _in_blocks(lambda scores, scale: _any_scale(scores, scale, nodes), scores, scale)
 
 

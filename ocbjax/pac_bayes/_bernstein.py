@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ocbjax._numerics import sample
-from ocbjax.pac_bayes._rows import grid
+from ocbjax.pac_bayes._rows import grid, require_scalars
 
 _LARGEST_EXPONENT = 60.0  # larger lambdas are useless, and would overflow
 
@@ -42,6 +42,7 @@ def bernstein(
             sqrt(2 tau ln(1 / delta) / (5 n l)) to 2 / c.
         n_contexts: fewer than n if each context was played equally often, each time independently.
     """
+    require_scalars(kl=kl, delta=delta, tau=tau, baseline=baseline)
     pi, logger, reward = jnp.asarray(target_probs) * 1.0, jnp.asarray(logging_probs), sample(reward)
     action, b = jnp.asarray(action), jnp.asarray(baseline)
     chex.assert_shape([pi, logger], (len(reward), pi.shape[-1]))
@@ -59,7 +60,7 @@ def bernstein(
     u = lam * largest_term
     penalties = (kl + jnp.log(2 * len(lam) / jnp.asarray(delta))) / (lam * size)
     penalties += lam * largest_square * _g(jnp.minimum(u, _LARGEST_EXPONENT)) * spread
-    of_actions = jnp.where(u <= _LARGEST_EXPONENT, penalties, jnp.inf).min()
+    of_actions = jnp.where(u > _LARGEST_EXPONENT, jnp.inf, penalties).min()
     return estimate - jnp.sqrt((kl + jnp.log(4 * jnp.sqrt(contexts) / delta)) / (2 * contexts)) - of_actions
 
 

@@ -20,4 +20,13 @@ def columns(
 
 
 def grid(lambdas: ArrayLike) -> Array:
-    return sample(jnp.atleast_1d(jnp.asarray(lambdas)))
+    """The lambdas [G]. One that is not positive becomes NaN, and so does the bound."""
+    lam = sample(jnp.atleast_1d(jnp.asarray(lambdas)))
+    return jnp.where(lam > 0, lam, jnp.nan)
+
+
+def require_scalars(**options: ArrayLike) -> None:
+    """A vector would broadcast against the grid, and the bound would keep its most flattering entry."""
+    for name, value in options.items():
+        if jnp.ndim(value):
+            raise ValueError(f"{name} must be a scalar, got shape {jnp.shape(value)}")

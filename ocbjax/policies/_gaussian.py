@@ -61,6 +61,8 @@ class LIG(GaussianPolicy):
 
     Its arguments are `Softmax`'s, with a `models.Gaussian` as the model. Its probabilities are those
     of `distributions.lig_probs`. Source: Sakhi (2023), section 4.5.1.
+
+    They may underflow below 1e-30, so for a log-likelihood use `distributions.lig_log_prob`.
     """
 
     @staticmethod
@@ -111,6 +113,7 @@ def _log_probs(kind: type[GaussianPolicy], model: Any, features: Array, explore:
 def _sample(kind: type[GaussianPolicy], model: Any, features: Array, explore: float, key: Array) -> Array:
     weights_key, action_key, coin_key, uniform_key = jax.random.split(key, 4)
     scores = model(features)
+    scores -= scores.max(axis=-1, keepdims=True)  # or huge tied scores would round the noise away
     drawn = scores + model.deviation(features) * jax.random.normal(weights_key, scores.shape, scores.dtype)
     uniform = jax.random.randint(uniform_key, scores.shape[:-1], 0, scores.shape[-1])
     explores = jax.random.bernoulli(coin_key, jnp.asarray(explore, float), uniform.shape)

@@ -38,7 +38,7 @@ class Holdout:
             the first two are both tried. A module must not have been fitted on these logs.
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
-        scale: standardise the contexts. Turn it off for a module that expects them raw.
+        standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
         train_fraction: the share of groups to train on. By default it rises from 0.65 for 1,000
             groups or fewer, where the bound needs the rows most, to 0.8 for 10,000 or more.
         group_limit: certify each group's first so many rows; by default as many as the largest
@@ -54,7 +54,7 @@ class Holdout:
     objective: Loss | Sequence[Loss] | None = None
     model: Literal["linear", "mlp"] | nnx.Module | None = None
     explore: float = 0.0
-    scale: bool = True
+    standardise: bool = True
     train_fraction: float | None = None
     group_limit: int | None = None
     imitate: bool | None = None
@@ -102,7 +102,7 @@ class Holdout:
             steps=self.steps or schedule.steps,
             learning_rate=self.learning_rate or schedule.learning_rate,
         )
-        encoder = Standardiser.fit(logs.context) if self.scale else None
+        encoder = Standardiser.fit(logs.context) if self.standardise else None
         context = np.asarray(encoder(logs.context)) if encoder else logs.context
         logs = logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         acting, model = best(self._candidates(logs, seed), logs, schedule)
@@ -117,7 +117,7 @@ class Holdout:
         # The propensities of sets of labels lie below any useful floor of the likelihood.
         safest = ControlVariate(clip=len(logs) ** 0.5) if logs.n_labels else WeightedLikelihood()
         level = 0.5 if logs.n_labels else float(logs.reward.mean())
-        may_blur = self.scale and self.optimizer == "adam" and self.model in (None, "mlp")
+        may_blur = self.standardise and self.optimizer == "adam" and self.model in (None, "mlp")
         first = blurred_candidates(logs, seed) if may_blur and self.objective is None else []
         return first + [
             Candidate(model, objective, imitate)

@@ -58,7 +58,7 @@ def learn_recommender(
     gradient: Gradient | Sequence[Gradient] | None = None,
     index: Index | None = None,
     tower: Tower = "linear",
-    scale: bool = True,
+    whiten: bool = True,
     steps: int | None = None,
     batch_size: int = 128,
     learning_rate: float | None = None,
@@ -83,7 +83,7 @@ def learn_recommender(
             to 4,096 items. The policy gets a copy of any `BlockIndex`, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
-        scale: whiten the contexts. Turn it off for a module that expects them raw.
+        whiten: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
         batch_size: users in each step.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.1 / sqrt(features),
@@ -98,7 +98,7 @@ def learn_recommender(
     estimators = _estimators(gradient, users, len(vectors), slate_size)
     fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
-    encoder = Whitener.fit(fit.contexts) if scale else None
+    encoder = Whitener.fit(fit.contexts) if whiten else None
     towers = starting_towers(tower, n_features, dim, encoder, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)

@@ -138,7 +138,7 @@ def test_a_users_own_model_and_objective():
         return -ocb.estimators.ips(jax.numpy.exp(log_prob - batch.log_propensity), batch.reward).mean(), {}
 
     model = nnx.Linear(FEATURES, ACTIONS, rngs=nnx.Rngs(0))
-    result = ocb.learn(easy_logs(), method=ocb.Holdout(objective=ips, model=model, scale=False))
+    result = ocb.learn(easy_logs(), method=ocb.Holdout(objective=ips, model=model, standardise=False))
     assert result.policy.encoder is None
     assert true_value(result.policy) > 0.75
 

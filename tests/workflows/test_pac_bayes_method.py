@@ -1,5 +1,7 @@
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special
@@ -7,6 +9,7 @@ from support import leaving_users, play
 
 import ocbjax as ocb
 from ocbjax.workflows.pac_bayes import _method
+from ocbjax.workflows.pac_bayes._features import Features
 
 N = 3000
 CONTEXT, TEST = np.random.default_rng(0).normal(size=(2, N, 3))
@@ -33,7 +36,8 @@ def rebuilt(rows=slice(None), **changes):
         {"prior": "learned", "reference": PRIOR},
         {"prior": "split"},
         {"prior": PRIOR, "bound": "catoni", "per_weight": True},
-        {"prior": PRIOR, "bound": "mcallester", "policy": "mixed_logit"},
+        {"prior": PRIOR, "policy": "mixed_logit"},
+        {"prior": "split", "bound": "mcallester"},
         {"prior": PRIOR, "bound": "bernstein"},
     ],
     ids=lambda options: "-".join(value for value in options.values() if isinstance(value, str)),
@@ -51,7 +55,7 @@ def test_the_certificate_is_the_formula_for_the_policy_returned_on_groups_in_the
     copies = np.tile(np.arange(N // 2), 2)
     logs = rebuilt(copies, group=copies, reward=4 * LOGS.reward[copies] - 1, reward_range=(-1, 3))
     # The regulariser lowers large propensities, which must be ignored, and raises small ones.
-    result = ocb.learn(logs, method=ocb.PacBayes(prior=PRIOR, propensity=lambda p: 0 * p + 0.3))
+    result = ocb.learn(logs, method=ocb.PacBayes(prior=PRIOR, regulariser=lambda p, r: 0.3 * r))
     model, reward, n = result.policy.model, LOGS.reward[copies], N // 2
     variance = float(model.scale[0, 0]) ** 2
     kl = (np.sum((model.mean[...] - PRIOR) ** 2) + 9 * (variance - 1 - np.log(variance))) / 2
@@ -97,6 +101,13 @@ def test_a_posterior_with_room_to_overfit_is_covered():
         assert not certificate.deploy
 
 
+def test_the_split_prior_is_nearly_greedy_among_many_close_scores():
+    scores = 0.01 * np.random.default_rng(0).normal(size=(50, 300))
+    features = Features(None, jax.tree_util.Partial(jnp.asarray))
+    prior = ocb.policies.LIG(ocb.models.Gaussian(100 * np.eye(601, 300)), encoder=features)
+    assert prior.probs(scores)[np.arange(50), scores.argmax(axis=1)].mean() > 0.9
+
+
 def test_only_independent_replays_tighten_bernstein():
     rows = np.tile(np.arange(N // 6), 6)
     columns = CONTEXT[rows], click(CONTEXT)[rows], LOGGER[rows]
@@ -110,6 +121,7 @@ def test_only_independent_replays_tighten_bernstein():
 def test_logs_with_no_context_and_a_second_call_that_compiles_nothing(compilations):
     logs = rebuilt(context=None, reward=LOGS.action == 2)
     assert ocb.learn(logs, method=ocb.PacBayes()).certificate.value > 0.8
+    assert ocb.learn(logs, method=ocb.PacBayes(prior=np.zeros((1, 3)))).certificate.value > 0.8
     compilations.clear()
     ocb.learn(logs, method=ocb.PacBayes(), seed=1)
     assert not compilations
@@ -124,7 +136,8 @@ def test_logs_with_no_context_and_a_second_call_that_compiles_nothing(compilatio
         (LOGS, {"prior": np.eye(2)}, r"\[features, n_actions\] = \(3, 3\)"),
         (LOGS, {"reference": PRIOR}, "reference goes only"),
         (LOGS, {"prior": PRIOR, "bound": "catoni", "tau": 0}, "tau must be positive"),
-        (LOGS, {"prior": PRIOR, "bound": "catoni", "propensity": np.sqrt}, "goes only with"),
+        (LOGS, {"baseline": 0}, "baseline goes only with the bernstein"),
+        (LOGS, {"regulariser": np.maximum}, "jax.numpy function"),
         (rebuilt(logging_probs=None), {"prior": PRIOR, "bound": "bernstein"}, "needs Logs.logging_probs"),
         (rebuilt(slice(3)), {}, "needs 4 independent"),
         (leaving_users(np.random.default_rng(0))[0], {}, "groups of one fixed size"),

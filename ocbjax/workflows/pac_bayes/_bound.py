@@ -26,10 +26,10 @@ class Sizes(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Bound:
     name: str
-    tau: float = 0.0
-    order: int = 2
-    baseline: float = 0.5
-    propensity: Callable[[Array], Array] | None = None
+    tau: float
+    order: int
+    baseline: float
+    regulariser: Callable[[Array, Array], Array] | None = None
     independent_replays: bool = False
 
     def __call__(self, probs: Array, batch: Batch, *, kls: list[Any], delta: Any, sizes: Sizes) -> Array:
@@ -42,9 +42,9 @@ class Bound:
             columns = probs, batch.logging_probs, batch.action, batch.reward
             return pac_bayes.bernstein(*columns, baseline=self.baseline, **options)
         p = jnp.exp(batch.log_propensity)
-        if self.propensity:
+        if self.regulariser:
             # Row by row, and never below the true one, any regulariser is valid.
-            p = jnp.fmax(p, jax.vmap(self.propensity)(p))
+            p = jnp.fmax(p, jax.vmap(self.regulariser)(p, batch.reward))
         if self.name in SMOOTHED:
             options |= {"n_priors": len(kls)} | ({"order": self.order} if self.name == "moments" else {})
         return getattr(pac_bayes, self.name)(of_action(probs, batch.action), p, batch.reward, **options)

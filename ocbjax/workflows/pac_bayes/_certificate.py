@@ -42,6 +42,7 @@ def certify_posterior(
         bound=f"PAC-Bayes {bound.name}",
         rows=len(logs),
         logger_value=low + (high - low) * float(reward.mean()),
+        group_limit=None if logs.group is None else len(logs) // logs._count_units(),
         notes=overlap_notes(logs, w, trained_here=True),
     )
 

@@ -28,9 +28,9 @@ def _joined(scaled: Array, scorer: Model | None) -> Array:
     features = jnp.concatenate([scaled, jnp.ones((*scaled.shape[:-1], 1), scaled.dtype)], axis=-1)
     if scorer is None:
         return features
+    # Only the contest at the top matters, however close the scores or many the poor actions.
     scores = scorer(scaled)
-    # Only the contest at the top matters, however many poor actions there are.
-    odds = jax.nn.softmax(scores)
+    odds = jax.nn.softmax(3 * scores / (scores.std(axis=-1, keepdims=True) + 1e-6))
     return jnp.concatenate([odds / odds.max(axis=-1, keepdims=True), _unit(features)], axis=-1)
 
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -26,6 +27,12 @@ from ocbjax.workflows.pac_bayes._priors import Priors, encoded, sizes_of
 
 _POLICIES = {"lig": LIG, "mixed_logit": MixedLogit}
 _TWO_PRIORS = ("learned", "imitation")
+_ONLY_WITH = {
+    "regulariser": SMOOTHED,
+    "order": ("moments",),
+    "baseline": ("bernstein",),
+    "independent_replays": ("bernstein",),
+}
 _FEWEST_GROUPS = 4
 
 
@@ -39,24 +46,24 @@ class PacBayes:
     Attributes:
         bound: "log_smoothing", "moments", "bernstein", "catoni" or "mcallester", as in `pac_bayes`.
             "bernstein" needs `logging_probs`.
-        prior: an array [features, K] of means for the raw contexts, chosen without these logs
-            (Algorithm 1); "learned", one from each half of the rows (Algorithm 2); "imitation", the
-            same, near each half's imitation of the logger (Algorithm 3); or "split", the policy that
-            `Holdout` trains, with the bound on the rows that it leaves. Two priors need one of the
-            first two bounds.
+        prior: an array [features, K] of means, chosen without these logs (Algorithm 1); "learned", one
+            from each half of the rows (Algorithm 2); "imitation", the same, near each half's imitation
+            of the logger (Algorithm 3); or "split", the policy that `Holdout` trains, with the bound on
+            the rows that it leaves. Two priors need one of the first two bounds. An array acts on the
+            raw context over its norm; if it has one more row, a 1 is first appended to the context.
         reference: for "learned", an array like a given prior, to stay near. By default 0.
         policy: "lig" or "mixed_logit", as in `policies`.
         per_weight: train a scale for each weight, not one for all.
-        scale: standardise the contexts, unless a prior or a reference is given. With two priors that
-            takes a twentieth of the groups, and at most 1,000, away from the bound.
+        standardise: centre and scale the contexts, unless a prior or a reference is given. With two
+            priors that takes a twentieth of the groups, and at most 1,000, away from the bound.
         tau: the floor on the propensities. By default 1 / K, and 0 for "log_smoothing".
-        propensity: for the first two bounds, a further regulariser, such as
-            `lambda p: weights.implicit_exploration(p, 0.01)`. It may only raise a propensity.
-        order: of "moments".
-        baseline: of "bernstein", for rewards mapped to [0, 1].
+        regulariser: for the first two bounds, a JAX function of one row's propensity and its reward in
+            [0, 1], such as `lambda p, r: p + 0.01`. It replaces the propensity wherever it is larger.
+        order: of "moments"; by default 2.
+        baseline: of "bernstein", for rewards mapped to [0, 1]; by default 0.5.
         independent_replays: for "bernstein", a promise that the rows of a group are independent given
             their context. Replays then tighten the bound.
-        steps: of each training run. By default 15 epochs, but from 600 to 3,000 steps.
+        steps: for each Gaussian. By default 15 epochs, but from 600 to 3,000 steps.
         learning_rate: Adam's, at the start of a cosine decay. By default 1 / sqrt(features), up to 0.1.
     """
 
@@ -65,11 +72,11 @@ class PacBayes:
     reference: ArrayLike | None = None
     policy: Literal["lig", "mixed_logit"] = "lig"
     per_weight: bool = False
-    scale: bool = True
+    standardise: bool = True
     tau: float | None = None
-    propensity: Callable[[Array], Array] | None = None
-    order: int = 2
-    baseline: float = 0.5
+    regulariser: Callable[[Array, Array], Array] | None = None
+    order: int | None = None
+    baseline: float | None = None
     independent_replays: bool = False
     steps: int | None = None
     learning_rate: float | None = None
@@ -86,14 +93,18 @@ class PacBayes:
             )
         if self.reference is not None and self._strategy != "learned":
             raise ValueError('reference goes only with prior="learned"')
-        if self.propensity is not None and not (callable(self.propensity) and self.bound in SMOOTHED):
-            raise ValueError(f"propensity must be a function, and goes only with {' or '.join(SMOOTHED)}")
-        if self.independent_replays and self.bound != "bernstein":
-            raise ValueError("independent_replays goes only with the bernstein bound")
+        for name, bounds in _ONLY_WITH.items():
+            given = getattr(self, name)
+            if given is not None and given is not False and self.bound not in bounds:
+                raise ValueError(f"{name} goes only with the {' or '.join(bounds)} bound")
+        if self.regulariser is not None:
+            _check_regulariser(self.regulariser)
         if self.tau is not None:
             (_checks.non_negative if self.bound in SMOOTHED else _checks.positive)("tau", self.tau)
-        _checks.count("order", self.order)
-        _checks.fraction("baseline", self.baseline, closed=True)
+        if self.order is not None:
+            _checks.count("order", self.order)
+        if self.baseline is not None:
+            _checks.fraction("baseline", self.baseline, closed=True)
         if self.steps is not None:
             _checks.count("steps", self.steps)
         if self.learning_rate is not None:
@@ -141,22 +152,23 @@ class PacBayes:
         return Bound(
             name=self.bound,
             tau=default_tau if self.tau is None else self.tau,
-            order=self.order,
-            baseline=self.baseline,
-            propensity=self.propensity,
+            order=self.order or 2,
+            baseline=0.5 if self.baseline is None else self.baseline,
+            regulariser=self.regulariser,
             independent_replays=self.independent_replays,
         )
 
     def _priors(self, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float) -> Priors:
         if self._strategy == "given":
-            return Priors((_means("prior", self.prior, logs),), None, logs)
+            mean, encoder = _given("prior", self.prior, logs)
+            return Priors((mean,), encoder, logs)
         if self._strategy == "split":
-            return _priors.from_split(logs, Holdout(scale=self.scale), trainer)
+            return _priors.from_split(logs, Holdout(standardise=self.standardise), trainer)
         if self.reference is not None:
-            centre = _means("reference", self.reference, logs)
-            return _priors.from_halves(logs, None, lambda _: centre, loss, trainer, delta)
+            centre, encoder = _given("reference", self.reference, logs)
+            return _priors.from_halves(logs, encoder, lambda _: centre, loss, trainer, delta)
         encoder, logs = (
-            _priors.set_aside_scaling(logs, trainer.seed) if self.scale else (Features(None), logs)
+            _priors.set_aside_scaling(logs, trainer.seed) if self.standardise else (Features(None), logs)
         )
         reference = functools.partial(_priors.zeros, logs.n_actions)
         if self._strategy == "imitation":
@@ -164,10 +176,22 @@ class PacBayes:
         return _priors.from_halves(logs, encoder, reference, loss, trainer, delta)
 
 
-def _means(name: str, given: Any, logs: Logs) -> Array:
-    means, wanted = _checks.finite_matrix(name, given), (logs.context.shape[1], logs.n_actions)
-    if means.shape != wanted or not wanted[0]:
+def _check_regulariser(regulariser: Any) -> None:
+    try:
+        jax.eval_shape(regulariser, 0.5, 1.0)
+    except TypeError as error:
+        raise ValueError("regulariser must be a jax.numpy function of a propensity and a reward") from error
+
+
+def _given(name: str, given: Any, logs: Logs) -> tuple[Array, Features | None]:
+    """The means, and the encoder that they act on."""
+    means, (n_features, n_actions) = (
+        _checks.finite_matrix(name, given),
+        (logs.context.shape[1], logs.n_actions),
+    )
+    if means.shape not in ((n_features, n_actions), (n_features + 1, n_actions)) or not means.size:
         raise ValueError(
-            f"{name} must be [features, n_actions] = {wanted}, with a feature; got {means.shape}"
+            f"{name} must be [features, n_actions] = {n_features, n_actions}, or have one more row for an "
+            f"intercept; got {means.shape}"
         )
-    return jnp.asarray(means, jnp.float32)
+    return jnp.asarray(means, jnp.float32), Features(None) if len(means) > n_features else None

@@ -55,7 +55,7 @@ def set_aside_scaling(logs: Logs, seed: int) -> tuple[Model, Logs]:
     """A scaler fitted on a few groups, and the others. Fitted on all, it would leak into both priors."""
     groups = logs._count_units()
     fit, rest = logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / groups), seed=seed + 1)
-    return Features(Standardiser.fit(fit.context)), rest
+    return Features(Standardiser.fit(fit.context, constant_scale=1.0)), rest
 
 
 def from_halves(
