@@ -8,7 +8,7 @@ from scipy import optimize, special
 from support import leaving_users, play
 
 import ocbjax as ocb
-from ocbjax.workflows.pac_bayes import _method
+from ocbjax.workflows.pac_bayes import _method, _priors
 from ocbjax.workflows.pac_bayes._features import Features
 
 N = 3000
@@ -81,6 +81,9 @@ def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch)
         return certify(policy, logs, bound, setting, reward_range)
 
     monkeypatch.setattr(_method, "certify_posterior", spy)
+    # Which of several pairs is chosen may depend on all the rows, since the bound pays for that.
+    monkeypatch.setattr(_priors, "_SHARES", (0.5,))
+    monkeypatch.setattr(_priors, "_PULLS", (1.0,))
     ocb.learn(rebuilt(group=np.arange(N)), method=ocb.PacBayes(prior=prior))
     certified, features, setting = seen[0]
     assert setting.sizes.groups == len(certified) < N
@@ -90,6 +93,16 @@ def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch)
     np.testing.assert_array_equal(seen[1][1], features)
     same = list(map(np.array_equal, seen[1][2].prior_means, setting.prior_means))
     assert same == ([True] if prior == "split" else [True, False])
+
+
+def test_the_choice_among_pairs_of_priors_is_paid_for(monkeypatch):
+    def value(shares, delta):
+        monkeypatch.setattr(_priors, "_SHARES", shares)
+        return ocb.learn(
+            LOGS, method=ocb.PacBayes(prior="learned", reference=PRIOR), delta=delta
+        ).certificate.value
+
+    assert value((0.0,) * 5, 0.05) == pytest.approx(value((0.0,), 0.01), abs=1e-5)
 
 
 def test_a_posterior_with_room_to_overfit_is_covered():

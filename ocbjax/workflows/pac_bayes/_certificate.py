@@ -52,6 +52,7 @@ def _bounds(
     bound: Bound, probs: Array, batch: Batch, mean: Array, scale: Array, setting: Setting
 ) -> tuple[Array, Array, Array]:
     kls, delta = divergences(mean, scale, setting), setting.delta
-    value, at_half = (bound(probs, batch, kls=kls, delta=d, sizes=setting.sizes) for d in (delta, delta / 2))
+    each = delta / setting.choices
+    value, at_half = (bound(probs, batch, kls=kls, delta=d, sizes=setting.sizes) for d in (each, each / 2))
     penalty = (math.log(2) - jnp.log(delta)) / setting.sizes.groups
     return value, at_half, 1 - lowest_rate(1 - batch.reward.mean(), penalty)

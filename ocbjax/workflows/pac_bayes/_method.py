@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
-from ocbjax.models import Gaussian
 from ocbjax.policies import LIG, MixedLogit
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.workflows.holdout import Holdout
@@ -121,13 +120,15 @@ class PacBayes:
         unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
         trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, progress=progress)
-        means, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
+        choices, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
 
-        setting = Setting(means, sizes_of(certified), delta)
-        start = Gaussian(sum(means) / len(means), per_weight=self.per_weight)
+        settings = [
+            Setting(means, sizes_of(certified), delta, choices=float(len(choices))) for means in choices
+        ]
         judged = encoded(certified, encoder)
         batch = encoded(unit_logs, encoder) if self._strategy == "split" else judged
-        policy = loss.kind(trainer.posterior(loss, start, batch, judged, setting), encoder=encoder)
+        posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
+        policy = loss.kind(posterior, encoder=encoder)
         return policy, certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
 
     def _check(self, logs: Logs) -> None:
@@ -161,7 +162,7 @@ class PacBayes:
     def _priors(self, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float) -> Priors:
         if self._strategy == "given":
             mean, encoder = _given("prior", self.prior, logs)
-            return Priors((mean,), encoder, logs)
+            return Priors([(mean,)], encoder, logs)
         if self._strategy == "split":
             return _priors.from_split(logs, Holdout(standardise=self.standardise), trainer)
         if self.reference is not None:

@@ -26,7 +26,8 @@ class Setting(NamedTuple):
     prior_means: tuple[Any, ...]
     sizes: Sizes
     delta: float
-    kl_weight: float = 1.0  # below 1 only while a prior is learned
+    kl_weight: float = 1.0  # below 1 only in training
+    choices: float = 1.0  # among how many these priors were chosen, which a union bound pays for
 
 
 def divergences(mean: Any, scale: Any, setting: Setting) -> list[Array]:
@@ -41,7 +42,9 @@ class NegativeBound:
     def __call__(self, model: Gaussian, batch: Batch, key: Array, setting: Setting) -> Any:
         probs = self.kind._rough(key, model(batch.context), model.deviation(batch.context))
         kls = [setting.kl_weight * kl for kl in divergences(model.mean[...], model.scale, setting)]
-        return -self.bound(probs, batch, kls=kls, delta=setting.delta, sizes=setting.sizes), {"kl": sum(kls)}
+        return -self.bound(
+            probs, batch, kls=kls, delta=setting.delta / setting.choices, sizes=setting.sizes
+        ), {"kl": sum(kls)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,15 +81,26 @@ class Trainer:
         return self.fit(loss, start, batch, setting, refresh=refresh, **options)
 
     def posterior(
-        self, loss: NegativeBound, start: Gaussian, batch: Batch, certified: Batch, setting: Setting
-    ) -> Gaussian:
-        """Trained on `batch`, and kept at the check with the best bound on `certified`. That is free."""
-        most = max(_MOST_VALIDATION_SCORES // start.mean.shape[1], 1024)
+        self,
+        loss: NegativeBound,
+        settings: list[Setting],
+        batch: Batch,
+        certified: Batch,
+        *,
+        per_weight: bool,
+    ) -> tuple[Gaussian, Setting]:
+        """Start between the most promising priors, train on `batch`, and keep the best on `certified`."""
+        most = max(_MOST_VALIDATION_SCORES // settings[0].prior_means[0].shape[1], 1024)
         if len(certified.reward) > most:
             rows = np.random.default_rng(self.seed).choice(len(certified.reward), most, replace=False)
             certified = jax.tree.map(lambda column: column[rows], certified)
+
+        def start(setting: Setting) -> Gaussian:
+            return Gaussian(sum(setting.prior_means) / len(setting.prior_means), per_weight=per_weight)
+
+        setting = max(settings, key=lambda each: float(_bound_on(loss, certified, each, start(each))))
         validate = functools.partial(_bound_on, loss, certified, setting)
-        return self.maximise(loss, start, batch, setting, validate=validate)
+        return self.maximise(loss, start(setting), batch, setting, validate=validate), setting
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -19,7 +19,9 @@ from ocbjax.workflows.pac_bayes._features import Features
 from ocbjax.workflows.pac_bayes._posterior import NegativeBound, Setting, Trainer
 
 _NEARLY_GREEDY = 100.0  # the best action's score over the noise, in the split prior
-_PULL = 0.25  # the share of the KL penalty that holds a learned prior near its reference
+# The noisier the rows, the more the halves' priors disagree, and the nearer their references they belong.
+_PULLS = (0.25, 1.0)  # weights on the KL from the reference
+_SHARES = (1.0, 0.65, 0.3)  # of the way from the reference to each such optimum
 _RIDGE = 2.0
 # A logger's favourite action usually beats its average one, and both halves can sharpen at no cost in KL.
 _SHARPENING = 2.0
@@ -27,7 +29,7 @@ _SCALING_SHARE, _MOST_SCALING_GROUPS = 0.05, 1000
 
 
 class Priors(NamedTuple):
-    means: tuple[Array, ...]
+    choices: list[tuple[Array, ...]]  # each holds the means of one prior, or of two
     encoder: Model | None
     certified: Logs
 
@@ -48,7 +50,7 @@ def from_split(logs: Logs, holdout: Holdout, trainer: Trainer) -> Priors:
     fit, certified = holdout._split(logs, trainer.seed)
     greedy = holdout._fit(fit, trainer.seed, trainer.progress)
     mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
-    return Priors((mean,), Features(greedy.encoder, greedy.model), certified)
+    return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
 
 
 def set_aside_scaling(logs: Logs, seed: int) -> tuple[Model, Logs]:
@@ -66,14 +68,15 @@ def from_halves(
     trainer: Trainer,
     delta: float,
 ) -> Priors:
-    """Algorithms 2 and 3: each half maximises the bound, with a weakened pull towards its reference."""
-    means = []
+    """Algorithms 2 and 3: each half maximises the bound, with a pull towards its reference."""
+    paths = []
     for half in logs.split(0.5, seed=trainer.seed):
         batch = encoded(half, encoder)
         centre = reference(batch)
-        setting = Setting((centre,), sizes_of(half), delta, _PULL)
-        means.append(trainer.maximise(_UnitScale(loss), centre, batch, setting))
-    return Priors(tuple(means), encoder, logs)
+        settings = (Setting((centre,), sizes_of(half), delta, pull) for pull in _PULLS)
+        optima = [trainer.maximise(_UnitScale(loss), centre, batch, setting) for setting in settings]
+        paths.append([centre + share * (optimum - centre) for optimum in optima for share in _SHARES])
+    return Priors(list(zip(*paths, strict=True)), encoder, logs)
 
 
 class _UnitScale(NamedTuple):
