@@ -16,7 +16,8 @@ from measuring import header, row, timed
 
 import ocbjax as ocb
 
-BATCH, DRAWS, DELTA, TAU, BASELINE, RATE, EPOCHS = 128, 32, 0.05, 0.1, 0.5, 1e-3, 9
+BATCH, DRAWS, DELTA, TAU, BASELINE, RATE = 128, 32, 0.05, 0.1, 0.5, 1e-3
+EPOCHS, RUNS = 5, 5  # in a run; and timed runs, after one to warm up
 ADAM = optax.adam(RATE)
 
 
@@ -40,8 +41,8 @@ class WithJax:
         )
         self.model = ocb.models.Gaussian(prior)
 
-    def epoch(self, number: int) -> float:
-        options = {"optimizer": ADAM, "batch_size": BATCH, "epochs": 1, "key": jax.random.key(number)}
+    def run(self, number: int) -> float:
+        options = {"optimizer": ADAM, "batch_size": BATCH, "epochs": EPOCHS, "key": jax.random.key(number)}
         trained = ocb.train(self.loss, self.model, self.batch, fixed=self.prior, check_every=500, **options)
         self.model = trained.params
         return -trained.history["loss"].mean()
@@ -63,9 +64,9 @@ class WithTorch:
         u = self.bernstein_grid * self.range
         self.spread_price = self.bernstein_grid * BASELINE**2 * (torch.expm1(u) - u) / u**2
 
-    def epoch(self, number: int) -> float:
+    def run(self, number: int) -> float:
         values = []
-        for rows in torch.randperm(self.n).split(BATCH):
+        for rows in (rows for _ in range(EPOCHS) for rows in torch.randperm(self.n).split(BATCH)):
             context, t = self.context[rows], 2 * self.log_scale
             scores = context @ self.mean / (self.log_scale.exp() * context.norm(dim=1, keepdim=True))
             kl = ((self.mean - self.prior).square().sum() + self.mean.numel() * (t.expm1() - t)) / 2
@@ -107,10 +108,10 @@ def main() -> None:
     )
     for bound in ("log_smoothing", "bernstein"):
         learners = WithTorch(bound, logs, prior), WithJax(bound, logs, prior)
-        runs = np.array([[timed(each.epoch, number) for number in range(1 + EPOCHS)] for each in learners])
-        slow, fast = np.median(runs[:, 1:, 1], axis=1)
-        times = f"{slow:.2f}", f"{fast:.3f}", f"{slow / fast:.1f}", f"{runs[1, 0, 1] - fast:.1f}"
-        row(bound, *times, *(f"{value:.3f}" for value in runs[:, -1, 0]))
+        runs = np.array([[timed(each.run, number) for each in learners] for number in range(1 + RUNS)])
+        slow, fast = np.median(runs[1:, :, 1], axis=0) / EPOCHS
+        times = f"{slow:.2f}", f"{fast:.3f}", f"{slow / fast:.1f}", f"{runs[0, 1, 1] - EPOCHS * fast:.1f}"
+        row(bound, *times, *(f"{value:.3f}" for value in runs[-1, :, 0]))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,10 @@ class Gaussian(nnx.Module):
             raise ValueError(
                 f"context has {context.shape[-1]} features but the model has {self.mean.shape[0]}"
             )
-        return context @ self.mean[...] * _inverse_norm(context)
+        # Held as [K, features], the mean's gradient needs no transpose of the contexts, which is slow.
+        by_action = jax.lax.optimization_barrier(self.mean[...].T)
+        scores = jax.lax.optimization_barrier(jnp.einsum("kf,...f->k...", by_action, context))
+        return jnp.moveaxis(scores, 0, -1) * _inverse_norm(context)
 
     def deviation(self, context: Array) -> Array:
         """The scores' standard deviations, [..., 1] or [..., K]."""

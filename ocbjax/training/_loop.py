@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax.logs import Logs
-from ocbjax.training._minibatches import minibatch_rows
+from ocbjax.training._minibatches import minibatch_rows, turns_at
 from ocbjax.training._optimizers import remembers_curvature, unless_uphill, without_init
 from ocbjax.training._progress import progress_bar
 
@@ -162,10 +162,11 @@ def _scan_steps(
     """Steps `start` to `stop`, at most `length` of them: a short last stretch needs no second program."""
     order_key, loss_key = jax.random.split(key)
 
-    def take_step(state: tuple[Any, Any], step: Array) -> tuple[tuple[Any, Any], dict[str, Array]]:
+    def take_step(carry: Any, step: Array) -> tuple[Any, dict[str, Array]]:
+        (params, memory), turns = carry
         batch = data
         if order is not None:
-            rows = minibatch_rows(order, order_key, step, batch_size)
+            rows, turns = minibatch_rows(order, order_key, step, turns)
             batch = jax.tree.map(lambda column: column[rows], data)
 
         def objective(params: Any) -> tuple[Array, Mapping[str, Any]]:
@@ -174,21 +175,21 @@ def _scan_steps(
                 raise ValueError("loss must return (scalar, metrics), with metrics a dict, even if empty")
             return result
 
-        params, memory = state
         (value, metrics), grad = jax.value_and_grad(objective, has_aux=True)(params)
         updates, memory = optax.with_extra_args_support(optimizer).update(
             grad, memory, params, value=value, grad=grad, value_fn=lambda params: objective(params)[0]
         )
         updates = unless_uphill(updates, memory, value)
-        return (optax.apply_updates(params, updates), memory), {**metrics, "loss": value}
+        return ((optax.apply_updates(params, updates), memory), turns), {**metrics, "loss": value}
 
+    carry = state, None if order is None else turns_at(order, order_key, start, batch_size)
     take_step = jax.jit(take_step)  # traced once, for its shapes and for the scan
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(take_step, state, start + jnp.arange(length)[0])[1])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(take_step, carry, start + jnp.arange(length)[0])[1])
 
-    def step_if_due(state: tuple[Any, Any], step: Array) -> tuple[tuple[Any, Any], dict[str, Array]]:
-        return lax.cond(step < stop, take_step, lambda state, _: (state, blank), state, step)
+    def step_if_due(carry: Any, step: Array) -> tuple[Any, dict[str, Array]]:
+        return lax.cond(step < stop, take_step, lambda carry, _: (carry, blank), carry, step)
 
-    state, record = lax.scan(step_if_due, state, start + jnp.arange(length))
+    (state, _), record = lax.scan(step_if_due, carry, start + jnp.arange(length))
     return state, record, jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state[0])]).all()
 
 
