@@ -1,0 +1,1 @@
+"""How good a slate is, given the items that are relevant. Each metric returns one term for each row."""
