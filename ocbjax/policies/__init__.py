@@ -3,6 +3,17 @@
 from ocbjax.policies._factorised import Factorised, GreedyFactorised
 from ocbjax.policies._gaussian import LIG, MixedLogit
 from ocbjax.policies._scoring import Greedy, Policy, Softmax
+from ocbjax.policies._shortlist import Shortlist
 from ocbjax.policies._two_tower import TwoTower
 
-__all__ = ["LIG", "Factorised", "Greedy", "GreedyFactorised", "MixedLogit", "Policy", "Softmax", "TwoTower"]
+__all__ = [
+    "LIG",
+    "Factorised",
+    "Greedy",
+    "GreedyFactorised",
+    "MixedLogit",
+    "Policy",
+    "Shortlist",
+    "Softmax",
+    "TwoTower",
+]

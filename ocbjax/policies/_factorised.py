@@ -8,7 +8,8 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax.policies._scoring import Greedy, RulePolicy, ScoringPolicy, Softmax, of_action
+from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._scoring import Greedy, RulePolicy, Softmax, of_action
 
 
 def off_or_on(scores: Array) -> Array:
@@ -57,6 +58,6 @@ class GreedyFactorised(LabelPolicy):
 
 def require_kind(policy: Any, *, multi_label: bool) -> None:
     """Both kinds give probabilities [n, width], so no shape would reveal the mistake."""
-    if isinstance(policy, ScoringPolicy) and isinstance(policy, LabelPolicy) != multi_label:
+    if isinstance(policy, Certifiable) and isinstance(policy, LabelPolicy) != multi_label:
         wanted = "sets of labels: use Factorised" if multi_label else "single ids: use Softmax"
         raise ValueError(f"a {type(policy).__name__} policy does not fit actions that are {wanted}")

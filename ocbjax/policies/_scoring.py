@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax.certificate import Certificate
+from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._serving import Model, frozen, run
 
 
@@ -24,7 +24,7 @@ class Policy(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ScoringPolicy(abc.ABC):
+class ScoringPolicy(Certifiable, abc.ABC):
     """All that the policies which score every choice share."""
 
     model: Model
@@ -38,13 +38,6 @@ class ScoringPolicy(abc.ABC):
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
         object.__setattr__(self, "model", frozen(self.model))
-
-    @property
-    def certificate(self) -> Certificate | None:
-        """The certificate that `learn` gave this policy. A copy or a changed model has none."""
-        certificate, leaves = vars(self).get("_issued", (None, None))
-        unchanged = leaves is not None and list(map(id, leaves)) == list(map(id, jax.tree.leaves(self)))
-        return certificate if unchanged else None
 
     def probs(self, context: Any) -> Array:
         """The probabilities [n, K] of all actions in context [n, features]."""
@@ -68,11 +61,6 @@ class ScoringPolicy(abc.ABC):
     @abc.abstractmethod
     def _log_probs(self, context: Any) -> Array:
         """Of every choice, on the last axis, with exploration."""
-
-    def _certified(self, certificate: Certificate) -> Self:
-        policy = dataclasses.replace(self)
-        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
-        return policy
 
 
 class RulePolicy(ScoringPolicy):

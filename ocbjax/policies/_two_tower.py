@@ -1,10 +1,14 @@
 """A policy over a catalogue too large to score."""
 
 import dataclasses
+from collections.abc import Sized
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax.policies._serving import Model, frozen, run
@@ -34,9 +38,41 @@ class TwoTower:
         """The queries [n, d] for contexts [n, features], to hand to any other search engine."""
         return run(self.tower, self.encoder, contexts)
 
-    def recommend(self, contexts: Any, k: int) -> Array:
-        """Item ids [n, k], best first, padded with -1 if the catalogue is smaller than `k`."""
-        return self.index.search(self.queries(contexts), _checks.count("k", k))[0]
+    def recommend(self, contexts: Any, k: int, *, exclude: Any = None) -> Array:
+        """Item ids [n, k], best first, padded with -1 if fewer are left.
+
+        `exclude` is [n, m] ids padded with -1, such as the items that each user has seen. They are
+        dropped from a search for k + m items, so keep m small.
+        """
+        queries, k = self.queries(contexts), _checks.count("k", k)
+        if exclude is None:
+            return self.index.search(queries, k)[0]
+        exclude = checked_exclusions(exclude, len(queries), size_of(self.index))
+        return _without(self.index.search(queries, k + exclude.shape[1])[0], exclude)[:, :k]
 
     def __repr__(self) -> str:
         return f"TwoTower({type(self.tower).__name__}, {type(self.index).__name__})"
+
+
+def size_of(index: Index) -> int | None:
+    """The number of items, if the index tells. A named tuple's length is that of its fields."""
+    return len(index) if isinstance(index, Sized) and not isinstance(index, tuple) else None
+
+
+def checked_exclusions(exclude: Any, rows: int, n_items: int | None) -> Any:
+    if not isinstance(exclude, Tracer):
+        exclude = _checks.ids("exclude", exclude, ndim=2, low=-1, count=n_items or np.iinfo(np.int32).max)
+    if exclude.ndim != 2:
+        raise ValueError(f"exclude must be [n, m] ids padded with -1, got shape {exclude.shape}")
+    _checks.same_rows("exclude", len(exclude), "contexts", rows)
+    return exclude
+
+
+@jax.jit
+def _without(ids: Array, exclude: Array) -> Array:
+    """Each row of `ids` in order, less those in its row of `exclude`, and then -1."""
+    # A binary search spares long histories the [n, k + m, m] of comparing every pair.
+    unwanted = jnp.sort(jnp.pad(exclude.astype(ids.dtype), ((0, 0), (1, 0)), constant_values=-1), axis=1)
+    nearest = jnp.take_along_axis(unwanted, jax.vmap(jnp.searchsorted)(unwanted, ids), axis=1, mode="clip")
+    dropped = nearest == ids
+    return jnp.take_along_axis(jnp.where(dropped, -1, ids), jnp.argsort(dropped, axis=1, stable=True), axis=1)

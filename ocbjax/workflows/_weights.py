@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax.logs import Logs
-from ocbjax.policies import Policy
+from ocbjax.policies import Policy, Shortlist
 from ocbjax.policies._factorised import require_kind
 
 Target = Policy | ArrayLike
@@ -33,9 +33,9 @@ def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.
     return np.exp(np.minimum(log_prob - logs.log_propensity, LARGEST_LOG_WEIGHT))
 
 
-def chunks(logs: Logs) -> list[slice]:
-    """Runs of rows that are short enough to hold a number for every action."""
-    size = max(1, _CELLS_AT_ONCE // max(logs._n_scores, logs.context.shape[1], 128))
+def chunks(logs: Logs, width: int | None = None) -> list[slice]:
+    """Runs of rows that are short enough to hold `width` numbers each; by default one for every action."""
+    size = max(1, _CELLS_AT_ONCE // max(width or logs._n_scores, logs.context.shape[1], 128))
     return [slice(start, start + size) for start in range(0, len(logs), size)]
 
 
@@ -77,10 +77,13 @@ def overlap_notes(logs: Logs, w: NDArray[np.float64], *, trained_here: bool = Fa
 
 def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:
     require_kind(policy, multi_label=bool(logs.n_labels))
-    if callable(probs := getattr(policy, "probs", None)):
+    runs = chunks(logs, policy.size if isinstance(policy, Shortlist) else None)
+    if isinstance(policy, Shortlist):
+        _require_actions(policy.n_actions, logs)
+    elif callable(probs := getattr(policy, "probs", None)):
         _require_actions(np.asarray(probs(logs.context[:1])).shape[-1], logs)
     with jax.default_matmul_precision("highest"):
-        parts = [np.asarray(policy.log_prob(logs.context[rows], logs.action[rows])) for rows in chunks(logs)]
+        parts = [np.asarray(policy.log_prob(logs.context[rows], logs.action[rows])) for rows in runs]
     name = "the policy's log_prob"
     log_prob = np.concatenate([_checks.numeric(name, part, ndim=1) for part in parts]).astype(np.float64)
     _checks.same_rows(name, len(log_prob), "the logs", len(logs))

@@ -1,0 +1,25 @@
+"""Tying a certificate to exactly the policy that it describes."""
+
+import dataclasses
+from typing import Self
+
+import jax
+
+from ocbjax.certificate import Certificate
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Certifiable:
+    """A policy, and a pytree, that `learn` can return."""
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The certificate that `learn` gave this policy. A copy or a changed model has none."""
+        certificate, leaves = vars(self).get("_issued", (None, None))
+        unchanged = leaves is not None and list(map(id, leaves)) == list(map(id, jax.tree.leaves(self)))
+        return certificate if unchanged else None
+
+    def _certified(self, certificate: Certificate) -> Self:
+        policy = dataclasses.replace(self)
+        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
+        return policy

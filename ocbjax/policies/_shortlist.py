@@ -1,0 +1,175 @@
+"""A policy that draws one action from the few that an index retrieves."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from ocbjax import _checks
+from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._two_tower import TwoTower, checked_exclusions, size_of
+
+_BLOCK = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Shortlist(Certifiable):
+    """A softmax over the `size` items that a `TwoTower` retrieves, mixed with uniform exploration.
+
+    With S the items that the index returns for query q, and b_a their embeddings, it plays a with probability
+
+        (1 - explore) [a in S] softmax over S of (q . b_a / temperature) + explore / n_actions.
+
+    That is exact whatever the index misses. If the index returns only padding, the action is uniform.
+    Only `probs` costs anything for the items outside S.
+
+    Args:
+        recommender: the tower, its encoder and the index.
+        n_actions: the number of items in the index.
+        size: how many to retrieve. With 1 the policy is greedy.
+        temperature: in the units of the scores.
+        explore: the probability of a uniformly random item of the whole catalogue.
+
+    >>> from ocbjax.retrieval import ExactIndex
+    >>> recommender = TwoTower(lambda x: x, ExactIndex.build([[1.0], [0.0], [1.0]]))
+    >>> Shortlist(recommender, n_actions=3, size=2).probs([[1.0]]).tolist()
+    [[0.5, 0.0, 0.5]]
+    """
+
+    recommender: TwoTower
+    _: dataclasses.KW_ONLY
+    n_actions: int
+    size: int = 1
+    temperature: float = 1.0
+    explore: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.recommender, TwoTower):
+            raise ValueError(f"recommender must be a TwoTower, got a {type(self.recommender).__name__}")
+        _checks.plain_numbers(self)
+        if _checks.count("size", self.size) > _checks.count("n_actions", self.n_actions):
+            raise ValueError(f"size is {self.size} but n_actions is only {self.n_actions}")
+        _checks.positive("temperature", self.temperature)
+        _checks.fraction("explore", self.explore, closed=True)
+
+    def log_prob(self, context: Any, action: Any) -> Array:
+        """The log-probability [n] of action [n] in context [n, features]."""
+        if not isinstance(action, Tracer):
+            action = _checks.ids("action", action, ndim=1, low=0, count=self.n_actions)
+        ids, log_probs, log_uniform = self._mixture(context)
+        if action.shape != ids.shape[:1]:
+            raise ValueError(f"action must have shape {ids.shape[:1]}, got {action.shape}")
+        return _of_action(ids, log_probs, log_uniform, action, self.n_actions)
+
+    def sample(self, key: Array, context: Any) -> Array:
+        """Actions [n], drawn independently for the rows of context [n, features]."""
+        return _draw(key, *self._mixture(context), self.n_actions)
+
+    def probs(self, context: Any) -> Array:
+        """The probabilities [n, n_actions] of all actions. On a large catalogue, ask for few rows."""
+        ids, log_probs, log_uniform = self._mixture(context)
+        uniform = jnp.broadcast_to(jnp.exp(log_uniform)[:, None] / self.n_actions, (len(ids), self.n_actions))
+        return uniform.at[jnp.arange(len(ids))[:, None], ids].add(jnp.exp(log_probs))
+
+    def recommend(self, contexts: Any, k: int, *, exclude: Any = None) -> Array:
+        """As `TwoTower.recommend`. A certificate describes `sample`, and not this ranking."""
+        contexts = _checked(contexts)
+        exclude = np.zeros((len(contexts), 0)) if exclude is None else exclude
+        return _in_blocks(
+            lambda rows, unwanted: self.recommender.recommend(rows, k, exclude=unwanted),
+            contexts,
+            checked_exclusions(exclude, len(contexts), self.n_actions),
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Shortlist({self.recommender!r}, size={self.size}, temperature={self.temperature:.3g}, "
+            f"explore={self.explore}, certified={self.certificate is not None})"
+        )
+
+    def _retrieve(self, context: Any) -> tuple[Array, Array]:
+        """Ids and scores [n, size]. The scores are NaN where the tower has failed."""
+        if size_of(self.recommender.index) not in (None, self.n_actions):
+            raise ValueError(
+                f"the index holds {size_of(self.recommender.index)} items but n_actions is {self.n_actions}"
+            )
+
+        def search(rows: Any) -> tuple[Array, Array]:
+            queries = self.recommender.queries(rows)
+            with jax.default_matmul_precision("highest"):
+                ids, scores = self.recommender.index.search(queries, self.size)
+            return ids, _unless_broken(scores, queries)
+
+        return _in_blocks(search, _checked(context))
+
+    def _mixture(self, context: Any) -> tuple[Array, Array, Array]:
+        """Ids [n, size], the log-probability of picking each, and that of a uniform draw instead [n]."""
+        ids, scores = self._retrieve(context)
+        return ids, *_shares(ids, scores, float(self.temperature), float(self.explore))
+
+
+jax.tree_util.register_dataclass(Shortlist, ["recommender"], ["n_actions", "size", "temperature", "explore"])
+
+
+def _checked(context: Any) -> Any:
+    return context if isinstance(context, Tracer) else _checks.finite_matrix("context", context)
+
+
+def _in_blocks(function: Callable[..., Any], *columns: Any) -> Any:
+    """`function` of the rows of `columns`, always 32 at a time.
+
+    Matrix products round differently for each number of rows. Between items with equal or nearly equal
+    embeddings, that alone would make a row's action depend on the size of its batch.
+    """
+    n = len(columns[0])
+    xp: Any = jnp if any(isinstance(column, Tracer) for column in columns) else np
+    count = max(-(-n // _BLOCK), 1)
+    # Copies of a real row are sure to be valid input.
+    padding, mode = ((0, count * _BLOCK - n), (0, 0)), "edge" if n else "constant"
+    blocks = [xp.pad(column, padding, mode).reshape(count, _BLOCK, column.shape[1]) for column in columns]
+    if xp is jnp:
+        results = jax.lax.map(lambda block: function(*block), blocks)
+    else:  # on the host, where an encoder can still see float64 contexts
+        results = jax.tree.map(_stack, *(function(*block) for block in zip(*blocks, strict=True)))
+    return jax.tree.map(lambda part: jnp.asarray(part.reshape(count * _BLOCK, -1)[:n]), results)
+
+
+def _stack(*parts: Array) -> Any:
+    return jnp.stack(parts) if isinstance(parts[0], Tracer) else np.stack(parts)
+
+
+@jax.jit
+def _unless_broken(scores: Array, queries: Array) -> Array:
+    return jnp.where(jnp.isfinite(queries).all(axis=1, keepdims=True), scores, jnp.nan)
+
+
+@jax.jit
+def _shares(ids: Array, scores: Array, temperature: float, explore: float) -> tuple[Array, Array]:
+    real = ids >= 0
+    masked = jnp.where(real, scores, -jnp.inf)
+    within = jax.nn.log_softmax((masked - masked.max(axis=1, keepdims=True)) / temperature)
+    log_uniform = jnp.where(real.any(axis=1), jnp.log(explore), 0)
+    # A uniform action would hide a broken tower.
+    log_uniform = jnp.where(jnp.isnan(scores).any(axis=1), jnp.nan, log_uniform)
+    return jnp.where(real, jnp.log1p(-explore) + within, -jnp.inf), log_uniform
+
+
+@jax.jit
+def _of_action(ids: Array, log_probs: Array, log_uniform: Array, action: Array, n_actions: int) -> Array:
+    """NaN for an action out of range, which cannot raise in compiled code."""
+    listed = jax.nn.logsumexp(jnp.where(ids == action[:, None], log_probs, -jnp.inf), axis=1)
+    log_prob = jnp.logaddexp(listed, log_uniform - jnp.log(n_actions))
+    return jnp.where((action >= 0) & (action < n_actions), log_prob, jnp.nan)
+
+
+@jax.jit
+def _draw(key: Array, ids: Array, log_probs: Array, log_uniform: Array, n_actions: int) -> Array:
+    choice_key, uniform_key = jax.random.split(key)
+    uniform = jax.random.randint(uniform_key, (len(ids),), 0, n_actions, ids.dtype)
+    choice = jax.random.categorical(choice_key, jnp.column_stack([log_uniform, log_probs]))
+    return jnp.take_along_axis(jnp.column_stack([uniform, ids]), choice[:, None], axis=1)[:, 0]
