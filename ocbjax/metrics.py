@@ -1,1 +1,64 @@
-"""How good a slate is, given the items that are relevant. Each metric returns one term for each row."""
+"""How good a slate is, given the items that are relevant. Each metric returns one term for each row.
+
+Throughout, `slates` [..., L] holds item ids, best first, and `relevant` [..., m] the ids to be found.
+For a metric at K, pass `slates[..., :K]`.
+
+- An id of -1 is padding and matches nothing. In a slate it still takes up its position.
+- An item counts once, at its first position, however often either array repeats it.
+- A row with nothing relevant scores 0. To leave such rows out, average where `(relevant >= 0).any(-1)`.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+__all__ = ["dcg", "recall"]
+
+
+def recall(slates: ArrayLike, relevant: ArrayLike) -> Array:
+    """The share [...] of the relevant items that are in the slate: hits / relevant items.
+
+    With one relevant item, at rank n from 1, it is [n <= L]. Source: Sakhi (2023), chapter 6.
+
+    >>> recall(jnp.array([[7, 1, 3]]), jnp.array([[3, 9, -1]])).tolist()
+    [0.5]
+    """
+    ranks, counted = _ranks(*_checked(slates, relevant))
+    return jnp.isfinite(ranks).sum(axis=-1) / jnp.maximum(counted.sum(axis=-1), 1)
+
+
+def dcg(slates: ArrayLike, relevant: ArrayLike) -> Array:
+    """Discounted cumulative gain [...]: the sum of 1 / log2(1 + n) over the hits, at ranks n from 1.
+
+    It is not normalised, so several hits can exceed 1. With one relevant item it is
+    [n <= L] / log2(1 + n). Source: Sakhi (2023), chapter 6.
+
+    >>> dcg(jnp.array([[7, 1, 3]]), jnp.array([[3, 7, -1]])).tolist()
+    [1.5]
+    """
+    ranks, _ = _ranks(*_checked(slates, relevant))
+    return jnp.sum(1 / jnp.log2(1 + ranks), axis=-1)
+
+
+def _checked(slates: ArrayLike, relevant: ArrayLike) -> tuple[Array, Array]:
+    slates, relevant = jnp.asarray(slates), jnp.asarray(relevant)
+    if min(slates.ndim, relevant.ndim) == 0 or slates.shape[:-1] != relevant.shape[:-1]:
+        raise ValueError(
+            "slates [..., L] and relevant [..., m] must have the same rows, "
+            f"got shapes {slates.shape} and {relevant.shape}"
+        )
+    for name, ids in (("slates", slates), ("relevant", relevant)):
+        if ids.size and not jnp.issubdtype(ids.dtype, jnp.integer):
+            raise ValueError(f"{name} must hold integer item ids, got {ids.dtype}")
+    return slates, relevant
+
+
+@jax.jit  # Fused, the [..., m, L] comparisons need not be stored.
+def _ranks(slates: Array, relevant: Array) -> tuple[Array, Array]:
+    """Each relevant item's rank from 1, and whether it counts. Misses, repeats and padding rank infinite."""
+    relevant = jnp.sort(relevant, axis=-1)
+    counted = (relevant >= 0).at[..., 1:].min(relevant[..., 1:] != relevant[..., :-1])
+    hits = (relevant[..., :, None] == slates[..., None, :]) & counted[..., None]
+    rank = jnp.broadcast_to(jnp.arange(1.0, slates.shape[-1] + 1), hits.shape)
+    return jnp.min(rank, axis=-1, where=hits, initial=jnp.inf), counted

@@ -9,8 +9,6 @@ from ocbjax import _checks
 from ocbjax.logs import Logs
 from ocbjax.policies._factorised import require_kind
 
-__all__ = ["hamming_loss", "multilabel_to_bandit", "supervised_to_bandit", "true_value"]
-
 
 def supervised_to_bandit(
     context: ArrayLike, labels: ArrayLike, *, logger: Any = None, replays: int = 1, seed: int = 0
