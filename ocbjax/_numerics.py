@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -24,6 +25,12 @@ def deviation(terms: Array) -> Array:
     equal = scale < jnp.finfo(terms.dtype).tiny ** 0.5
     squares = jnp.sum((centred / jnp.where(equal, 1, scale)) ** 2)
     return jnp.where(equal, 0, scale * jnp.sqrt(jnp.where(equal, 1, squares) / max(len(terms) - 1, 1)))
+
+
+def log_total(logits: Array) -> Array:
+    """logsumexp over the last axis, with a zero gradient where a row is all -inf."""
+    empty = jnp.isneginf(logits).all(axis=-1)
+    return jnp.where(empty, -jnp.inf, jax.nn.logsumexp(jnp.where(empty[..., None], 0, logits), axis=-1))
 
 
 def pooled(terms: Array, group: Array, groups: int) -> Array:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import optimize, special
 
@@ -60,6 +61,16 @@ def leaving_users(rng, users=200, longest=20):
     )
     expected_rows = (1 - (1 - kinds.mean(axis=1)) ** longest) / kinds.mean(axis=1)
     return logs, expected_rows @ kinds / expected_rows.sum()
+
+
+def first_item_reward(slates, table):
+    return jnp.take_along_axis(table, slates[:, :1], axis=1)[:, 0]
+
+
+@jax.jit(static_argnames=("estimator", "slate_size"))
+def query_gradient(estimator, queries, reward, embeddings, index, key, slate_size=1):
+    options = {"embeddings": embeddings, "index": index, "key": key, "slate_size": slate_size}
+    return jax.grad(lambda queries: estimator.surrogate(queries, reward, **options).sum())(queries)
 
 
 class PlainIndex(NamedTuple):

@@ -4,7 +4,16 @@ A loss on logs trains a model's softmax policy or, on multi-label logs, its fact
 the rewards from their range to [0, 1]. Losses compose: `NearLogger(DRO(IPS(clip=10.0)), strength=0.01)`.
 """
 
-from ocbjax.objectives._catalogue import LGP, Covariance, Gradient
+from ocbjax.objectives._catalogue import (
+    LGP,
+    Covariance,
+    FullSoftmax,
+    Gradient,
+    PLRank,
+    Reinforce,
+    SampledCovariance,
+    SlateCovariance,
+)
 from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimate
 from ocbjax.objectives._penalties import EntropyBonus, NearLogger
 from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual
@@ -29,10 +38,15 @@ __all__ = [
     "EntropyBonus",
     "Estimate",
     "Fixed",
+    "FullSoftmax",
     "Gradient",
     "Imitation",
     "NearLogger",
+    "PLRank",
+    "Reinforce",
     "RewardRegression",
+    "SampledCovariance",
+    "SlateCovariance",
     "WeightedLikelihood",
     "reanchor",
 ]

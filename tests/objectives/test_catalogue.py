@@ -5,21 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special
-from support import PlainIndex, reference_cases, relative_error
+from support import PlainIndex, first_item_reward, query_gradient, reference_cases, relative_error
 
 import ocbjax as ocb
 from ocbjax.objectives import LGP, Covariance
 from ocbjax.retrieval import BlockIndex, ExactIndex
-
-
-def first_item_reward(slates, table):
-    return jnp.take_along_axis(table, slates[:, :1], axis=1)[:, 0]
-
-
-@jax.jit(static_argnames=("estimator", "slate_size"))
-def query_gradient(estimator, queries, reward, embeddings, index, key, slate_size=1):
-    options = {"embeddings": embeddings, "index": index, "key": key, "slate_size": slate_size}
-    return jax.grad(lambda queries: estimator.surrogate(queries, reward, **options).sum())(queries)
 
 
 @pytest.mark.parametrize("case", reference_cases("recommendation", "softmax_gradient"))

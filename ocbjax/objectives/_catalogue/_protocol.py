@@ -1,0 +1,45 @@
+"""What a gradient estimator offers, and how the built-in ones read scores and rewards."""
+
+from typing import Protocol, runtime_checkable
+
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax.retrieval import Index
+from ocbjax.rewards import Reward
+
+
+@runtime_checkable
+class Gradient(Protocol):
+    """A gradient estimator for `learn_recommender`. It must be hashable, as a frozen dataclass is."""
+
+    def surrogate(
+        self,
+        queries: Array,
+        reward: Reward,
+        *,
+        embeddings: Array,
+        index: Index,
+        key: Array,
+        slate_size: int = 1,
+    ) -> Array:
+        """Terms [n] whose gradient in queries [n, d] is to be ascended; `reward` has the same rows."""
+        ...
+
+
+def item_rewards(reward: Reward, ids: Array, slate_size: int) -> Array:
+    """The reward [n, m] of each of ids [n, m] alone at the top of a slate; 0 for padding."""
+    slates = jnp.pad(ids[:, :, None], ((0, 0), (0, 0), (0, slate_size - 1)), constant_values=-1)
+    return jnp.where(ids >= 0, reward(slates), 0)
+
+
+def item_scores(queries: Array, embeddings: Array, ids: Array) -> Array:
+    """The scores [n, m] of each row's ids [n, m] or, in one matrix product, of ids [m] that all share."""
+    return jnp.einsum("nd,md->nm" if ids.ndim == 1 else "nd,nmd->nm", queries, jnp.asarray(embeddings)[ids])
+
+
+def rewarding_items(reward: Reward, n_rows: int, n_items: int) -> Array:
+    """The ids [n, m] that may earn anything: the support, or else the whole catalogue."""
+    if reward.support is None:
+        return jnp.broadcast_to(jnp.arange(n_items), (n_rows, n_items))
+    return jnp.asarray(reward.support)
