@@ -1,0 +1,201 @@
+"""What the graph indexes share: an exact scan of the largest norms, and a host's graph for the rest."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.retrieval._exact import ITEMS_AT_ONCE, scan_items
+from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts
+from ocbjax.retrieval._host import HostIndex, TopK
+from ocbjax.retrieval._planning import plan_number
+from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._top_k import pick, top_k
+
+_SAMPLE_QUERIES = 384
+_FEWEST_QUERIES = 100
+_JITTER = 0.5
+# The few items far longer than the rest win most queries, and would be hubs that trap a graph's searches.
+_OUTLYING_NORM = 1.3
+_MOST_OUTLIERS = 2048
+
+Vectors = NDArray[np.float32]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GraphIndex:
+    """Items in order of falling norm. A search scans the first of them, and may ask a graph for more."""
+
+    _items: Array  # [items, d]
+    _ids: Array  # [items]
+    _recall: Array  # [max_k]
+    _graph: HostIndex | None  # over the last items, numbered from 0; takes queries of unit length
+    _efforts: tuple[Effort, ...] = dataclasses.field(metadata={"static": True})
+    _beam: int | None = dataclasses.field(metadata={"static": True})
+    _target: float = dataclasses.field(metadata={"static": True})
+
+    def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
+        """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
+        return _search(self, checked_queries(queries, self._items.shape[1]), _checks.count("k", k))
+
+    def recall(self, k: int) -> float:
+        """The mean share of the true top `k` that `search` found for the sample queries."""
+        if _checks.count("k", k) <= len(self._recall):
+            return float(self._recall[k - 1])
+        if self._effort(k).asked:
+            raise ValueError(f"recall was measured up to max_k = {len(self._recall)}, not at k = {k}")
+        return 1.0
+
+    def calibrate(
+        self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
+    ) -> Self:
+        """An index on the same graph, sized for other queries [n, d], as by `BlockIndex.calibrate`."""
+        sample = _sample(queries, self._items.shape[1], np.random.default_rng(seed))
+        target = self._target if recall is None else recall
+        return self._planned(sample, target, len(self._recall) if max_k is None else max_k, stand_ins=False)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={jnp.shape(self._items)})"
+
+    @classmethod
+    def _build(
+        cls,
+        connect: Callable[[Vectors], TopK],
+        embeddings: ArrayLike,
+        *,
+        queries: ArrayLike | None,
+        recall: float,
+        max_k: int,
+        beam: int | None,
+        seed: int,
+    ) -> Self:
+        """`connect` builds a graph over vectors whose largest norm is 1, and returns its search."""
+        vectors, rng = checked_embeddings(embeddings), np.random.default_rng(seed)
+        _checks.fraction("recall", recall, closed=True)  # before the slow part
+        _checks.count("max_k", max_k)
+        beam = None if beam is None else _checks.count("beam", beam)
+        sample = None if queries is None else _sample(queries, vectors.shape[1], rng)
+        norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
+        # Items that stand in for queries go first, outside the graph, where they would be too easy to find.
+        drawn = _stand_ins(norms, rng) if sample is None else np.zeros(0, int)
+        by_norm = np.argsort(-norms, kind="stable")
+        order = np.concatenate([drawn, by_norm[~np.isin(by_norm, drawn)]])
+        items, norms = vectors[order], norms[order]
+        outliers = np.count_nonzero(norms[len(drawn) :] > _OUTLYING_NORM * np.median(norms))
+        start = 0 if beam else len(drawn) + min(outliers, _MOST_OUTLIERS)
+        graph = None
+        if len(items) - start > (1 if beam else GRAPH_COST):
+            scaled = items[start:] / np.float32(norms[start:].max() or 1)
+            graph = HostIndex(connect(scaled), scaled.shape)
+        unplanned = cls(
+            jnp.asarray(items), jnp.asarray(order, jnp.int32), jnp.ones(0), graph, (), beam, recall
+        )
+        if sample is None:
+            return unplanned._planned(items[: len(drawn)], recall, max_k, stand_ins=True)
+        return unplanned._planned(sample, recall, max_k, stand_ins=False)
+
+    def _planned(self, sample: Vectors, target: float, max_k: int, *, stand_ins: bool) -> Self:
+        """Sized for queries `sample`, which are the first items if those stand in for real ones."""
+        _checks.fraction("recall", target, closed=True)
+        queries, max_k = np.asarray(_unit(sample)), _checks.count("max_k", max_k)
+        neighbours = np.asarray(_true_positions(self._items, queries, min(max_k + 1, len(self))))
+        if stand_ins:  # an item would always find itself, which flatters the recall
+            itself_last = np.argsort(neighbours == np.arange(len(sample))[:, None], axis=1, kind="stable")
+            neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
+
+        def ask(count: int) -> NDArray[np.int32]:
+            found = (
+                np.asarray(self._graph.search(queries, count)[0]) if self._graph else np.zeros((0, 0), int)
+            )
+            return np.where(found >= 0, found + self._start, -1)
+
+        efforts, measured = cheapest_efforts(
+            neighbours[:, :max_k], ask, items=len(self), start=self._start, target=target, beam=self._beam
+        )
+        return dataclasses.replace(
+            self, _efforts=efforts, _recall=jnp.asarray(measured), _target=float(target)
+        )
+
+    @property
+    def _start(self) -> int:
+        """The position of the graph's first item."""
+        return len(self) - (self._graph._shape[0] if self._graph else 0)
+
+    def _effort(self, k: int) -> Effort:
+        if self._beam and k < len(self):
+            return Effort(0, k)
+        return (
+            self._efforts[plan_number(k)] if k <= len(self._recall) and not self._beam else Effort(len(self))
+        )
+
+
+def _stand_ins(norms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
+    """Distinct items, drawn in proportion to their norms."""
+    return np.argsort(-norms / rng.exponential(size=len(norms)))[:_SAMPLE_QUERIES]
+
+
+def _sample(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors:
+    """Some of `queries`. Too few say too little, so noisy copies of them fill the sample."""
+    given = _checks.finite_matrix("queries", queries)
+    if len(given) == 0:
+        raise ValueError("queries has no rows, so recall cannot be measured")
+    sample = np.asarray(_unit(checked_queries(given[rng.permutation(len(given))[:_SAMPLE_QUERIES]], dim)))
+    if len(sample) >= _FEWEST_QUERIES:
+        return sample
+    copies = sample[rng.integers(len(sample), size=_SAMPLE_QUERIES - len(sample))]
+    return np.vstack([sample, copies + _JITTER / dim**0.5 * rng.normal(size=copies.shape)], dtype=np.float32)
+
+
+@jax.jit
+def _unit(queries: Array) -> Array:
+    """Length changes no ranking, but it does change the path of a Euclidean graph's search."""
+    largest = jnp.abs(queries).max(axis=1, keepdims=True)
+    scaled = queries / jnp.where(largest > 0, largest, 1)  # so that no square overflows or vanishes
+    return scaled / jnp.maximum(jnp.linalg.norm(scaled, axis=1, keepdims=True), 1)
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def _true_positions(items: Array, queries: Array, k: int) -> Array:
+    return search_in_chunks(lambda rows: scan_items(rows, items, k, count=len(items)), queries, k)[0]
+
+
+def _scan(items: Array, queries: Array, k: int, count: int) -> tuple[Array, Array]:
+    """Positions and scores of the first `count` items: all, or the best `k` if they are too many to hold."""
+    if count > ITEMS_AT_ONCE:
+        return scan_items(queries, items, k, count=count)
+    scores = jnp.matmul(queries, items[:count].T, precision="highest")
+    return jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32), scores.shape), scores
+
+
+def _walk(index: GraphIndex, queries: Array, k: int, effort: Effort) -> tuple[Array, Array]:
+    """Positions and scores [n, k] of the graph's best items, but for those that the scan has."""
+    assert index._graph is not None
+    found = index._graph.search(_unit(queries), effort.asked)[0][:, :k]
+    positions = index._start + found
+    # Scored afresh: the graph saw rescaled vectors, and its distances lose small products to rounding.
+    scores = jnp.einsum("nd,nkd->nk", queries, index._items[positions], precision="highest")
+    return positions, jnp.where((found >= 0) & (positions >= effort.scanned), scores, -jnp.inf)
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def _search(index: GraphIndex, queries: Array, k: int) -> tuple[Array, Array]:
+    effort = index._effort(k)
+
+    def search(rows: Array) -> tuple[Array, Array]:
+        parts = [_walk(index, rows, k, effort)] if effort.asked else []
+        parts += [_scan(index._items, rows, k, effort.scanned)] if effort.scanned else []
+        positions, scores = (jnp.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+        scores, column = top_k(scores, min(k, scores.shape[1]))
+        return index._ids[pick(positions, column)], scores
+
+    return search_in_chunks(search, queries, k)

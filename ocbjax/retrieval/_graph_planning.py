@@ -1,0 +1,83 @@
+"""Choosing how much of a graph index to scan and how much to ask of its graph, from measured recall."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocbjax.retrieval._planning import _cautious_recall, plan_number
+
+# Costs relative to one scanned item, roughly, on a CPU at 32 queries. They affect speed, never recall.
+GRAPH_COST = 8192
+_ASKED_ITEM_COST = 100
+_FEWEST_ASKED = 16
+_FEWEST_SCANNED = 256
+
+Integers = NDArray[np.integer]
+
+
+class Effort(NamedTuple):
+    """Scan the first `scanned` items, and ask the graph for its best `asked`."""
+
+    scanned: int
+    asked: int = 0
+
+    @property
+    def cost(self) -> int:
+        return self.scanned + (GRAPH_COST + _ASKED_ITEM_COST * self.asked if self.asked else 0)
+
+
+def cheapest_efforts(
+    neighbours: Integers,
+    ask: Callable[[int], Integers],
+    *,
+    items: int,
+    start: int,
+    target: float,
+    beam: int | None,
+) -> tuple[tuple[Effort, ...], NDArray[np.float64]]:
+    """For each `plan_number`, the cheapest effort that reaches `target`; and the recall [largest k] with them.
+
+    Args:
+        neighbours: [queries, largest k], the positions of the true neighbours, best first.
+        ask: the positions [queries, count] that the graph finds when asked for `count`.
+        items: the size of the catalogue.
+        start: the position of the graph's first item.
+        target: the recall that every k must reach.
+        beam: if given, the graph alone is searched, and recall is only measured.
+    """
+
+    @functools.cache
+    def in_graph(asked: int) -> NDArray[np.bool_]:
+        return np.array([np.isin(true, got) for true, got in zip(neighbours, ask(asked), strict=True)])
+
+    def found(effort: Effort, k: int) -> NDArray[np.bool_]:
+        scanned = neighbours[:, :k] < effort.scanned
+        return scanned | in_graph(effort.asked)[:, :k] if effort.asked else scanned
+
+    def cheapest(first: int, last: int) -> Effort:
+        best = Effort(items)
+        for asked in (0, *_ladder(max(last, _FEWEST_ASKED), items - start)):
+            for scanned in _ladder(start if asked else last, items, least_step=_FEWEST_SCANNED):
+                effort = Effort(scanned, asked)
+                if effort.cost >= best.cost:
+                    break
+                if all(_cautious_recall(found(effort, k)) >= target for k in (first, last)):
+                    best = effort
+        return best
+
+    efforts, recall = [], []
+    for number in range(plan_number(neighbours.shape[1]) + 1):
+        first, last = 2**number // 2 + 1, min(2**number, neighbours.shape[1])
+        efforts.append(Effort(0, last) if beam and start < items else cheapest(first, last))
+        recall.append((found(efforts[-1], last).mean(axis=0).cumsum() / np.arange(1, last + 1))[first - 1 :])
+    return tuple(efforts), np.concatenate(recall)
+
+
+def _ladder(low: int, limit: int, *, least_step: int | None = None) -> Iterator[int]:
+    """Sizes from `low` to below `limit`: doubling, or with `least_step` rising by a quarter."""
+    while low < limit:
+        yield low
+        low += low if least_step is None else max(least_step, low // 4)

@@ -1,0 +1,79 @@
+"""An index on pynndescent's nearest-neighbour graph."""
+
+import dataclasses
+import functools
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ocbjax import _checks
+from ocbjax.retrieval._graph import GraphIndex, Vectors
+from ocbjax.retrieval._host import TopK
+
+# Clusters that no edge joins are common, and a search stays in those where it starts, however wide its beam.
+_STARTING_LEAVES = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PyNNDescentIndex(GraphIndex):
+    """An exact scan of the largest norms, and a pynndescent graph on the host for the rest.
+
+    Make one with `build`. The graph is built by NN-descent (Dong, Charikar and Li, 2011) on the points
+    (b, sqrt(M^2 - |b|^2)), M being their largest norm, of which the nearest to (q, 0) has the largest q.b.
+    The first graph after installation takes minutes more, while numba compiles and caches its code.
+    """
+
+    @classmethod
+    def build(
+        cls,
+        embeddings: ArrayLike,
+        *,
+        queries: ArrayLike | None = None,
+        recall: float = 0.97,
+        max_k: int = 1024,
+        neighbours: int = 30,
+        beam: int | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Index embeddings [items, d]. `queries`, `recall`, `max_k` and `seed` are as in `BlockIndex.build`.
+
+        Args:
+            neighbours: the number of nearest items found for each, before the graph is pruned.
+            beam: search the graph alone, over all items, keeping max(beam, k) candidates; recall is
+                then measured but not aimed at.
+        """
+        neighbours = _checks.count("neighbours", neighbours, minimum=2)
+        connect = functools.partial(_connect, neighbours=neighbours, beam=beam, seed=seed)
+        return cls._build(
+            connect, embeddings, queries=queries, recall=recall, max_k=max_k, beam=beam, seed=seed
+        )
+
+
+def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
+    from pynndescent import NNDescent  # takes seconds
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")  # recall is measured anyway
+        graph = NNDescent(
+            vectors,
+            metric="mips",  # "dot" would normalise the items
+            n_neighbors=min(neighbours, len(vectors) - 1),
+            search_tree_leaf_budget=_STARTING_LEAVES,
+            progressive_build=False,  # more code to compile, for wide embeddings only
+            compressed=True,
+            random_state=int(seed) % 2**32,
+        )
+        graph.prepare()
+    return functools.partial(_top_k, graph, min(int(beam or 1), len(vectors)))
+
+
+def _top_k(graph: Any, beam: int, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:
+    # Row by row: a batch shares one stream of random numbers, so its rows would affect each other.
+    # With varied norms, any epsilon above 0 can make the search exhaustive; a wider beam cannot.
+    rows = [graph.query(query[None], max(k, beam), epsilon=0.0) for query in queries]
+    ids, distances = (np.concatenate(side) for side in zip(*rows, strict=True))
+    return ids, -distances  # a missing neighbour is a real id at an infinite distance
