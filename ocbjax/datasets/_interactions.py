@@ -60,7 +60,7 @@ def _from_matrix(matrix: Any) -> Interactions:
 
 def _columns(pairs: Any) -> list[NDArray[Any]]:
     """The users and the items, each in its own type: a common one could round large integers."""
-    is_frame = hasattr(pairs, "columns")
+    is_frame = hasattr(pairs, "shape") and hasattr(pairs, "columns")
     if not is_frame:
         pairs = np.asanyarray(pairs, dtype=None if hasattr(pairs, "dtype") else object)
     shape = tuple(pairs.shape)
