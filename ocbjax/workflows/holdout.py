@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from flax import nnx
+from numpy.typing import ArrayLike
 
 from ocbjax import _checks
 from ocbjax._scaling import Standardiser
@@ -13,12 +14,17 @@ from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.objectives import ControlVariate, Direct, RewardRegression, WeightedLikelihood
 from ocbjax.objectives._penalties import find, require_loss
+from ocbjax.policies import Shortlist
 from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.retrieval import Index
+from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.training import Loss
 from ocbjax.workflows._blurred import blurred_candidates
 from ocbjax.workflows._evidence import largest_group
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
 from ocbjax.workflows._selection import best
+from ocbjax.workflows._shortlist_choice import most_certifiable, set_aside
+from ocbjax.workflows._shortlist_training import ShortlistTraining
 from ocbjax.workflows._stage import Candidate
 from ocbjax.workflows.certify import certify
 
@@ -29,6 +35,10 @@ class Holdout:
 
     Scaling, early stopping and the choice of model and objective use the training part alone. On
     multi-label logs they also choose between the greedy and the stochastic factorised policy.
+
+    With `embeddings` it learns a `policies.Shortlist`, at a cost per row that is sublinear in the number
+    of actions. A query tower imitates the logger, then maximises mean(r / max(p, n^-0.5) log pi) for a
+    softmax pi over all items. The shortlist's size and temperature are chosen for the certificate.
 
     Attributes:
         objective: a loss for `train`, or a list to choose from. It gets the model, a `Batch` with rewards
@@ -49,6 +59,12 @@ class Holdout:
         steps: the most training steps. By default 20 epochs, but from 400 to 4,000 steps; 60 for L-BFGS.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.05 / sqrt(features), and
             at most 0.01 for a module.
+        embeddings: [n_actions, d], fixed, and not fitted on these logs. Then `model` is the query tower,
+            "linear" by default, or a module from contexts to [n, d]. `imitate` is on by default,
+            `standardise` also decorrelates, and `steps` and `learning_rate` are `learn_recommender`'s,
+            for each of the two stages. `objective` and "lbfgs" do not apply.
+        index: a built index over `embeddings`, as in `learn_recommender`. It must not have been
+            calibrated on these logs.
     """
 
     objective: Loss | Sequence[Loss] | None = None
@@ -61,6 +77,8 @@ class Holdout:
     optimizer: Literal["adam", "lbfgs"] = "adam"
     steps: int | None = None
     learning_rate: float | None = None
+    embeddings: ArrayLike | None = dataclasses.field(default=None, repr=False)
+    index: Index | None = None
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
@@ -81,12 +99,29 @@ class Holdout:
             _checks.positive("learning_rate", self.learning_rate)
             if self.optimizer == "lbfgs":
                 raise ValueError("learning_rate is Adam's; L-BFGS searches for its own step")
+        if self.embeddings is None and self.index is not None:
+            raise ValueError("index needs the embeddings that it searches")
+        if self.embeddings is not None and self.objective is not None:
+            raise ValueError("objective scores every action, so it cannot be used with embeddings")
+        if self.embeddings is not None and self.optimizer == "lbfgs":
+            raise ValueError('optimizer="lbfgs" cannot be used with embeddings, whose gradient is sampled')
 
     def _learn(
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
-    ) -> tuple[ScoringPolicy, Certificate]:
+    ) -> tuple[ScoringPolicy | Shortlist, Certificate]:
         fit, held_out = self._split(logs, seed)
-        policy = self._fit(fit, seed, progress)
+        if self.embeddings is None:
+            policy = self._fit(fit, seed, progress)
+        else:
+            training = self._shortlist_training(self.embeddings, fit, seed, progress)
+            rest, validation = set_aside(fit, seed)
+            policy = most_certifiable(
+                training.candidates(rest),
+                validation,
+                explore=self.explore,
+                # Not the held-out rows' own count: the sizes of their groups may depend on their rewards.
+                certified_rows=len(fit) * held_out._count_units() / fit._count_units(),
+            )
         group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
         return policy, certify(policy, held_out, delta=delta, group_limit=group_limit)
 
@@ -107,6 +142,32 @@ class Holdout:
         logs = logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         acting, model = best(self._candidates(logs, seed), logs, schedule)
         return acting(model, explore=self.explore, encoder=encoder)
+
+    def _shortlist_training(
+        self, embeddings: ArrayLike, logs: Logs, seed: int, progress: bool | None
+    ) -> ShortlistTraining:
+        vectors = checked_embeddings(embeddings)
+        if logs.n_labels:
+            raise ValueError("embeddings need logs with one item id for each action, not sets of labels")
+        if len(vectors) != logs.n_actions:
+            raise ValueError(
+                f"embeddings has {len(vectors)} rows but the logs have n_actions={logs.n_actions}"
+            )
+        if isinstance(self.model, nnx.Module):
+            if not logs.context.shape[1]:
+                raise ValueError("the logs have no context for a module to read: leave model out")
+            _checks.maps_to("model", self.model, logs.context.shape[1], vectors.shape[1])
+        return ShortlistTraining(
+            embeddings=vectors,
+            index=self.index,
+            tower="linear" if self.model is None else self.model,
+            whiten=self.standardise,
+            imitate=self.imitate is None or self.imitate,
+            steps=self.steps,
+            learning_rate=self.learning_rate,
+            seed=seed,
+            progress=progress,
+        )
 
     def _given_objectives(self) -> list[Loss]:
         if isinstance(self.objective, list | tuple):

@@ -5,6 +5,7 @@ import dataclasses
 from ocbjax import _checks
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
+from ocbjax.policies import Shortlist
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows.holdout import Holdout
@@ -15,7 +16,7 @@ from ocbjax.workflows.pac_bayes import PacBayes
 class Learned:
     """The `policy` that `learn` found, and the `certificate` of exactly that policy."""
 
-    policy: ScoringPolicy
+    policy: ScoringPolicy | Shortlist
     certificate: Certificate
 
     def __str__(self) -> str:

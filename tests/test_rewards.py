@@ -1,0 +1,91 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ocbjax as ocb
+
+ROWS, ITEMS = 40, 6
+
+
+def random_logs(reward_range=(0, 1), n_actions=ITEMS):
+    rng = np.random.default_rng(0)
+    return ocb.Logs(
+        context=rng.normal(size=(ROWS, 3)),
+        action=rng.integers(ITEMS, size=ROWS),
+        reward=rng.choice(np.linspace(*reward_range, 3), ROWS),
+        propensity=rng.uniform(0.02, 0.5, ROWS),
+        n_actions=n_actions,
+        reward_range=reward_range,
+    )
+
+
+def inner_product(table, context, ids):
+    return jnp.einsum("nd,nmd->nm", context, table[ids])
+
+
+def every_item(reward):
+    return np.asarray(reward(jnp.broadcast_to(jnp.arange(ITEMS)[None, :, None], (ROWS, ITEMS, 1))))
+
+
+@pytest.mark.parametrize("reward_range", [(0, 1), (-3, 5)])
+@pytest.mark.parametrize("estimator", ["ips", "doubly_robust"])
+def test_the_mean_under_a_policy_is_what_evaluate_estimates(estimator, reward_range):
+    logs, rng = random_logs(reward_range), np.random.default_rng(1)
+    probs, table = rng.dirichlet(np.ones(ITEMS), ROWS), rng.normal(size=(ITEMS, 3))
+    model = jax.tree_util.Partial(inner_product, table) if estimator == "doubly_robust" else None
+    rewards = every_item(ocb.Reward.from_logs(logs, reward_model=model))
+    report = ocb.evaluate(logs, probs, estimator=estimator, reward_model=model and logs.context @ table.T)
+    assert reward_range[0] + (probs * rewards).sum(axis=1).mean() == pytest.approx(report.value, abs=1e-5)
+
+
+def test_clipping_floors_the_propensity():
+    logs = random_logs()
+    predicted = 0.1 * np.arange(ITEMS)
+    ips, robust = np.zeros((ROWS, ITEMS)), np.tile(predicted, (ROWS, 1))
+    for row, (action, reward, p) in enumerate(zip(logs.action, logs.reward, logs.propensity, strict=True)):
+        ips[row, action] = reward / max(p, 0.2)
+        robust[row, action] += (reward - predicted[action]) / max(p, 0.2)
+    reward = ocb.Reward.from_logs(logs, clip=5)
+    np.testing.assert_allclose(every_item(reward), ips, atol=1e-6)
+    assert reward.support[:, 0].tolist() == np.where(ips.any(axis=1), ips.argmax(axis=1), -1).tolist()
+    reward = ocb.Reward.from_logs(logs, clip=5, reward_model=lambda context, ids: 0.1 * ids)
+    np.testing.assert_allclose(every_item(reward), robust, atol=1e-6)
+    assert reward.support is None
+
+
+@pytest.mark.parametrize("model", [None, lambda context, ids: 1 + 0.1 * ids])
+def test_later_positions_earn_less_and_empty_ones_nothing(model):
+    reward = ocb.Reward.from_logs(random_logs(), reward_model=model)
+    alone = every_item(reward)
+    slates = jnp.tile(jnp.array([[4, -1, 0]]), (ROWS, 1))
+    np.testing.assert_allclose(reward(slates), alone[:, 4] + alone[:, 0] / 4, atol=1e-5)
+
+
+def test_a_models_table_is_an_argument_and_has_no_rows():
+    table = np.random.default_rng(0).normal(size=(20_000, 3)).astype(np.float32)
+    logs = random_logs(n_actions=len(table))
+    reward = ocb.Reward.from_logs(logs, reward_model=jax.tree_util.Partial(inner_product, table))
+    assert {len(leaf) for leaf in jax.tree.leaves(dataclasses.replace(reward, fixed=None))} == {ROWS}
+    got = jax.jit(lambda reward: reward(jnp.full((ROWS, 1), 19_999)))(reward)  # a large constant would warn
+    np.testing.assert_allclose(got, logs.context @ table[-1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"clip": 0.05}, "at least 1"),
+        ({"clip": np.nan}, "at least 1"),
+        ({"reward_model": np.zeros((ROWS, ITEMS))}, "must be a function"),
+        ({"reward_model": lambda context, ids: context}, "ids' shape"),
+        ({"reward_model": lambda context, ids: ids * np.nan}, "must be finite"),
+        ({"logs": [1]}, "must be an ocbjax.Logs"),
+        ({"logs": ocb.Logs(action=[[0, 1]], reward=[1], propensity=[0.5])}, "sets of labels"),
+        ({"logs": ocb.Logs(action=[0], reward=[1], log_propensity=[-900], n_actions=2)}, "set clip"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        ocb.Reward.from_logs(**{"logs": random_logs()} | options)
