@@ -25,6 +25,7 @@ from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.training import Loss, Trained, train
+from ocbjax.workflows._recommender_items import ItemTraining
 from ocbjax.workflows.certify import certify
 from ocbjax.workflows.evaluate import evaluate
 from ocbjax.workflows.holdout import Holdout
@@ -41,6 +42,7 @@ __all__ = [
     "Batch",
     "Certificate",
     "Holdout",
+    "ItemTraining",
     "Learned",
     "LearnedRecommender",
     "Logs",

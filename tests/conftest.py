@@ -10,6 +10,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _forget_compiled_programs():
+    """Kept for the whole suite, they take gigabytes and most of the memory maps that Linux allows."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def compilations():
     """The names of the programs compiled during the test."""

@@ -25,7 +25,11 @@ class Users(NamedTuple):
     reward: Reward
 
     def take(self, rows: Any) -> "Users":
-        return jax.tree.map(lambda column: column[rows], self)
+        return jax.tree.map(lambda column: column[rows], self.sharing(None)).sharing(self.reward.fixed)
+
+    def sharing(self, fixed: Any) -> "Users":
+        """With another `Reward.fixed`. That part has no rows, so it must not be cut into minibatches."""
+        return self._replace(reward=dataclasses.replace(self.reward, fixed=fixed))
 
 
 def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int) -> Users:
@@ -42,7 +46,7 @@ def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int)
             )
         reward = Reward.from_relevant(relevant)
     data = jax.tree.map(np.asarray, reward.data, is_leaf=lambda node: isinstance(node, list))
-    reward = dataclasses.replace(reward, data=data)
+    reward = dataclasses.replace(reward, data=data, fixed=jax.device_put(reward.fixed))
     for column in jax.tree.leaves(reward.data):
         _checks.same_rows("reward", len(column) if column.ndim else 0, "contexts", len(contexts))
     if reward.support is not None:

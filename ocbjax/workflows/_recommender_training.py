@@ -8,24 +8,42 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import BlockIndex, Index
-from ocbjax.training import Trained, train
+from ocbjax.retrieval import BlockIndex, ExactIndex, Index
+from ocbjax.training import Loss, Trained, annealed_adam, train
 from ocbjax.workflows._recommender_task import Users
 
 _SAMPLE_USERS = 512
 _CHECKS = 10
+_MOST_ITEMS_TO_SCAN = 4096
 
 
 class Served(NamedTuple):
-    """A tower, the index sized for its queries, and what the validation users earn from the two."""
+    """A tower, the items, their index sized for its queries, and what the validation users earn."""
 
     tower: Any
+    embeddings: Array
     search: Index
     reward: float
+
+    @property
+    def training_index(self) -> Index:
+        return _for_training(self.search)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Catalogue:
+    """What training reads and leaves fixed."""
+
+    embeddings: Any
+    index: Index
+    inverse_temperature: Array
+    reward_fixed: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,45 +52,65 @@ class Training:
 
     fit: Users
     validation: Users
-    embeddings: Array
     slate_size: int
-    optimizer: optax.GradientTransformation
+    learning_rate: float
     steps: int
     batch_size: int
     seed: int
     progress: bool | None
     max_k: int  # the largest k that any stage searches for
 
-    def start(self, towers: Sequence[Any], index: Index) -> Served:
+    def default_index(self, embeddings: NDArray[np.float32]) -> Index:
+        if len(embeddings) <= _MOST_ITEMS_TO_SCAN:
+            return ExactIndex.build(embeddings)
+        return BlockIndex.build(embeddings, max_k=self.max_k, seed=self.seed)
+
+    def start(self, towers: Sequence[Any], embeddings: Array, index: Index) -> Served:
         """The best of `towers`; the first wins a tie."""
         reward = functools.partial(self._reward, index=_for_training(index))
-        return self.serve(max(towers, key=reward), index, self.max_k)
+        return self.serve(max(towers, key=reward), embeddings, index)
 
     def improve(self, best: Served, gradient: Gradient, key: Array) -> tuple[Served, Trained[Any]]:
-        index = _for_training(best.search)
-        trained = train(
+        trained = self.run(
             TowerLoss(gradient, self.slate_size),
             best.tower,
-            self.fit,
-            fixed=Catalogue(
-                self.embeddings, index, inverse_temperature(best.tower, self.fit, self.embeddings, index)
-            ),
-            key=key,
-            optimizer=self.optimizer,
-            batch_size=self.batch_size,
-            steps=self.steps,
-            validate=functools.partial(self._reward, index=index),
-            check_every=-(-self.steps // _CHECKS),
-            progress=self.progress,
+            key,
+            fixed=self.catalogue(best),
+            validate=functools.partial(self._reward, index=best.training_index),
         )
-        served = self.serve(trained.params, best.search, self.max_k) if trained.step else best
+        served = self.serve(trained.params, best.embeddings, best.search) if trained.step else best
         return served if served.reward > best.reward else best, trained
 
-    def serve(self, tower: Any, index: Index, max_k: int) -> Served:
+    def run(
+        self, loss: Loss, params: Any, key: Array, *, check_every: int | None = None, **options: Any
+    ) -> Trained[Any]:
+        return train(
+            loss,
+            params,
+            self.fit.sharing(None),
+            key=key,
+            optimizer=annealed_adam(self.learning_rate, self.steps),
+            batch_size=self.batch_size,
+            steps=self.steps,
+            check_every=check_every or -(-self.steps // _CHECKS),
+            progress=self.progress,
+            **options,
+        )
+
+    def catalogue(self, served: Served) -> Catalogue:
+        embeddings, index = served.embeddings, served.training_index
+        sharpness = inverse_temperature(self.queries(served.tower), embeddings, index)
+        return Catalogue(embeddings, index, sharpness, self.fit.reward.fixed)
+
+    def queries(self, tower: Any) -> Array:
+        """Those of some training users."""
+        return _sample_queries(tower, self.fit)
+
+    def serve(self, tower: Any, embeddings: Array, index: Index, *, max_k: int | None = None) -> Served:
         """Queries move in training, so a `BlockIndex` is sized anew for this tower's."""
         if isinstance(index, BlockIndex):
-            index = index.calibrate(_sample_queries(tower, self.fit), max_k=max_k, seed=self.seed)
-        return Served(tower, index, self._reward(tower, index))
+            index = index.calibrate(self.queries(tower), max_k=max_k or self.max_k, seed=self.seed)
+        return Served(tower, embeddings, index, self._reward(tower, index))
 
     def _reward(self, tower: Any, index: Index) -> float:
         reward = float(mean_reward(tower, self.validation, index, self.slate_size))
@@ -91,16 +129,6 @@ def _sample_queries(tower: Any, users: Users) -> Array:
     return tower(users.contexts[:_SAMPLE_USERS])
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Catalogue:
-    """What training reads and leaves fixed."""
-
-    embeddings: Array
-    index: Index
-    inverse_temperature: Array
-
-
 @dataclasses.dataclass(frozen=True)
 class TowerLoss:
     """A `Gradient` as a loss for `train`. Equal records share one compiled program."""
@@ -114,7 +142,7 @@ class TowerLoss:
         queries = fixed.inverse_temperature * tower(users.contexts)
         terms = self.gradient.surrogate(
             queries,
-            users.reward,
+            users.sharing(fixed.reward_fixed).reward,
             embeddings=fixed.embeddings,
             index=fixed.index,
             key=key,
@@ -130,12 +158,11 @@ def mean_reward(tower: Any, users: Users, index: Index, slate_size: int) -> Arra
 
 
 @jax.jit
-def inverse_temperature(tower: Any, users: Users, embeddings: Array, index: Index) -> Array:
+def inverse_temperature(queries: Array, embeddings: Array, index: Index) -> Array:
     """The factor on the queries at which the best item's logit leads the average by 0.7 ln(items).
 
     The softmax is then neither flat nor stuck on one item, whatever the scale of the embeddings.
     """
-    queries = _sample_queries(tower, users)
     average = embeddings.mean(axis=0)
     best = index.search(queries, 1)[0][:, 0]
     lead = jnp.mean(jnp.sum(queries * (embeddings[best] - average[None]), axis=1))

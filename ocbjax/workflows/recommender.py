@@ -7,27 +7,29 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
-from ocbjax.objectives import LGP, Covariance, Gradient
+from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
-from ocbjax.retrieval import BlockIndex, ExactIndex, Index
+from ocbjax.retrieval import BlockIndex, Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
-from ocbjax.training import Trained, annealed_adam
+from ocbjax.training import Trained
+from ocbjax.workflows._recommender_estimators import checked_estimators
+from ocbjax.workflows._recommender_items import ItemTraining
+from ocbjax.workflows._recommender_recall import checked_recall
 from ocbjax.workflows._recommender_start import Tower, default_learning_rate, starting_towers
 from ocbjax.workflows._recommender_task import (
     Users,
     check_index,
     checked_users,
-    single_item_rewards,
     split_users,
 )
 from ocbjax.workflows._recommender_training import Training
 
-_MOST_ITEMS_TO_SCAN = 4096
 _LARGEST_PLANNED_K = 1024
 
 
@@ -40,12 +42,17 @@ class LearnedRecommender:
         starting_reward: the mean reward of the validation users before training.
         validation_reward: the same for the parameters kept. They were chosen on these users, so
             it errs high, and is no certificate.
+        recall: the share of the true top items that training's searches find for the final queries.
+            Below 0.7 there is a warning.
+        embeddings: the items' vectors: those given, unless they were trained.
         stages: what `train` returned for each gradient estimator in turn.
     """
 
     policy: TwoTower
     starting_reward: float
     validation_reward: float
+    recall: float
+    embeddings: Array = dataclasses.field(repr=False)
     stages: tuple[Trained[Any], ...] = dataclasses.field(repr=False)
 
 
@@ -58,6 +65,7 @@ def learn_recommender(
     gradient: Gradient | Sequence[Gradient] | None = None,
     index: Index | None = None,
     tower: Tower = "linear",
+    items: ItemTraining | None = None,
     whiten: bool = True,
     steps: int | None = None,
     batch_size: int = 128,
@@ -73,7 +81,7 @@ def learn_recommender(
 
     Args:
         contexts: [n, features], one row for each user.
-        embeddings: [items, d]. They stay fixed.
+        embeddings: [items, d]. They stay fixed, unless `items` is given.
         reward: [n, m] ids of relevant items padded with -1, where position k of a slate weighs
             2^-k; or any `Reward`.
         slate_size: the number of items shown together.
@@ -83,6 +91,7 @@ def learn_recommender(
             to 4,096 items. The policy gets a copy of any `BlockIndex`, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
+        items: an `ItemTraining`, to train the embeddings too. It builds the indexes, so leave `index` out.
         whiten: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
         batch_size: users in each step.
@@ -95,7 +104,13 @@ def learn_recommender(
     users = checked_users(contexts, reward, len(vectors))
     if _checks.count("slate_size", slate_size) > len(vectors):
         raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
-    estimators = _estimators(gradient, users, len(vectors), slate_size)
+    if items is not None and not isinstance(items, ItemTraining):
+        raise ValueError(f"items must be a record such as ItemTraining(), got {items!r}")
+    if items is not None and index is not None:
+        raise ValueError(
+            "a built index cannot follow embeddings that train: give ItemTraining(build=...) instead"
+        )
+    estimators = checked_estimators(gradient, users, len(vectors), slate_size, train_items=items is not None)
     fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if whiten else None
@@ -109,54 +124,40 @@ def learn_recommender(
     training = Training(
         fit=_encoded(fit, encoder),
         validation=_encoded(validation, encoder),
-        embeddings=jnp.asarray(vectors),
         slate_size=slate_size,
-        optimizer=annealed_adam(learning_rate, steps),
+        learning_rate=learning_rate,
         steps=steps,
         batch_size=batch_size,
         seed=seed,
         progress=progress,
-        max_k=max(slate_size, *(getattr(estimator, "head", 1) for estimator in estimators)),
+        max_k=max(slate_size, *(getattr(estimator, "head", None) or 1 for estimator in estimators)),
     )
-    search = _default_index(vectors, training.max_k, seed) if index is None else index
+    search = (items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
 
-    best = start = training.start(towers, search)
+    best = start = training.start(towers, jnp.asarray(vectors), search)
     stages = []
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
     ):
-        best, trained = training.improve(best, estimator, key)
+        if items is None or isinstance(estimator, LGP):
+            best, trained = training.improve(best, estimator, key)
+        else:
+            best, trained = items._improve(training, best, estimator, key)
         stages.append(trained)
-    max_k = len(index._recall) if isinstance(index, BlockIndex) else _LARGEST_PLANNED_K
-    best = training.serve(best.tower, best.search, max(max_k, slate_size))
-    return LearnedRecommender(
-        TwoTower(best.tower, best.search, encoder=encoder), start.reward, best.reward, tuple(stages)
+    recall = checked_recall(
+        best.training_index, training.queries(best.tower), best.embeddings, training.max_k
     )
-
-
-def _estimators(
-    gradient: Gradient | Sequence[Gradient] | None, users: Users, n_items: int, slate_size: int
-) -> list[Gradient]:
-    if gradient is None and users.reward.support is None:
-        return [LGP()]
-    if gradient is None:
-        return [Covariance(log=bool(single_item_rewards(users, n_items, slate_size).min() >= 0)), LGP()]
-    estimators = list(gradient) if isinstance(gradient, Sequence) else [gradient]
-    if not estimators or any(isinstance(each, type) or not isinstance(each, Gradient) for each in estimators):
-        raise ValueError(
-            f"gradient must be an estimator, such as objectives.LGP(), or a list of them, got {gradient!r}"
-        )
-    if any(isinstance(each, Covariance) and each.log for each in estimators):
-        rewards = single_item_rewards(users, n_items, slate_size)
-        _checks.require("the reward", rewards, rewards >= 0, "must not be negative for Covariance(log=True)")
-    return estimators
-
-
-def _default_index(vectors: np.ndarray, max_k: int, seed: int) -> Index:
-    if len(vectors) <= _MOST_ITEMS_TO_SCAN:
-        return ExactIndex.build(vectors)
-    return BlockIndex.build(vectors, max_k=max_k, seed=seed)
+    max_k = len(index._recall) if isinstance(index, BlockIndex) else _LARGEST_PLANNED_K
+    best = training.serve(best.tower, best.embeddings, best.search, max_k=max(max_k, slate_size))
+    return LearnedRecommender(
+        policy=TwoTower(best.tower, best.search, encoder=encoder),
+        starting_reward=start.reward,
+        validation_reward=best.reward,
+        recall=recall,
+        embeddings=best.embeddings,
+        stages=tuple(stages),
+    )
 
 
 def _encoded(users: Users, encoder: Whitener | None) -> Users:

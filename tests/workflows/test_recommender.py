@@ -7,7 +7,15 @@ from flax import nnx
 from support import PlainIndex
 
 import ocbjax as ocb
-from ocbjax.objectives import LGP, Covariance
+from ocbjax.objectives import (
+    LGP,
+    Covariance,
+    FullSoftmax,
+    PLRank,
+    Reinforce,
+    SampledCovariance,
+    SlateCovariance,
+)
 
 TRAIN, DIM = 1500, 8
 
@@ -120,6 +128,60 @@ def test_a_dense_reward_that_is_no_sum_over_items():
     assert hits > 0.9
 
 
+@pytest.mark.parametrize(
+    ("gradient", "slate_size"),
+    [
+        (FullSoftmax(), 1),
+        (SampledCovariance(head=32, draws=100), 1),
+        (Reinforce(), 1),
+        (PLRank(draws=2), 3),
+        (SlateCovariance(draws=4), 3),
+    ],
+)
+def test_the_estimators_of_the_thesis_learn_too(gradient, slate_size):
+    assert learn(gradient=gradient, slate_size=slate_size, steps=300, batch_size=32)[1] > 0.85
+
+
+def test_a_table_that_all_rows_share_is_no_constant_and_is_not_cut():
+    _, embeddings, _, tastes = task()
+
+    def liking(slates, taste, table):
+        return jnp.sum(table[slates[:, 0], :DIM] * taste, axis=1)
+
+    assert learn(reward=ocb.Reward(liking, tastes[:TRAIN], fixed=np.tile(embeddings, 10)))[1] > 0.9
+
+
+def test_trained_items_mend_poor_embeddings_and_are_indexed_on_schedule():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(40, size=2000)
+    contexts, embeddings = rng.normal(size=(40, DIM))[kind], rng.normal(size=(300, DIM))
+    built = []
+
+    def build(vectors):
+        built.append(vectors)
+        return PlainIndex(jnp.asarray(vectors))
+
+    items = ocb.ItemTraining(learning_rate=0.05, rebuild_every=100, build=build)
+    fixed, trained = (
+        ocb.learn_recommender(contexts, embeddings, kind[:, None], items=items, steps=400)
+        for items in (None, items)
+    )
+    assert len(built) == 1 + 4
+    assert hit_rate(fixed.policy, contexts, kind[:, None]) < 0.5
+    assert hit_rate(trained.policy, contexts, kind[:, None]) > 0.9
+    np.testing.assert_array_equal(trained.policy.index.items, trained.embeddings)
+    np.testing.assert_array_equal(fixed.embeddings, embeddings.astype(np.float32))
+
+
+def test_an_index_that_misses_the_top_items_is_reported():
+    contexts, embeddings, _, _ = task()
+    half = embeddings * (np.arange(1000) % 2)[:, None].astype(np.float32)
+    with pytest.warns(UserWarning, match="the index finds only"):
+        result, _ = learn(index=PlainIndex(jnp.asarray(half)))
+    top = np.argsort(-np.asarray(result.policy.queries(contexts)) @ embeddings.T)[:, :16]
+    assert result.recall == pytest.approx((top % 2).mean(), abs=0.05)
+
+
 def ips_reward(slates, logged):
     return (slates[:, 0] == logged["action"]) * logged["weight"]
 
@@ -152,6 +214,9 @@ NEGATIVE = ocb.Reward(
         ({"reward": ocb.Reward(ips_reward, NEGATIVE.data), "gradient": Covariance()}, "must not be negative"),
         ({"slate_size": 1001}, "only 1000 items"),
         ({"gradient": "lgp"}, "gradient must be"),
+        ({"gradient": PLRank(position_weights=(1, 1)), "slate_size": 2}, "a sum over the slate's items"),
+        ({"gradient": LGP(), "items": ocb.ItemTraining()}, "no gradient in the embeddings"),
+        ({"index": PlainIndex(task()[1]), "items": ocb.ItemTraining()}, "cannot follow"),
         ({"tower": "deep"}, "tower must be"),
         ({"tower": ocb.models.Linear(DIM, 3)}, r"tower must map \[n, 8\] to \[n, 8\]"),
         ({"index": ocb.retrieval.BlockIndex}, "must be a built index"),

@@ -1,0 +1,41 @@
+"""Whether an index finds the top items for the queries that training asks it."""
+
+import functools
+import warnings
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax.retrieval import BlockIndex, ExactIndex, Index
+from ocbjax.retrieval._exact import scan_items
+
+_QUERIES = 64
+_POOR = 0.7
+
+
+def checked_recall(index: Index, queries: Array, embeddings: Array, k: int) -> float:
+    """The share of the true top `k` that `index` finds for some of `queries`; it warns if that is poor."""
+    if isinstance(index, ExactIndex):
+        return 1.0
+    recall = float(_recall(index, queries[:_QUERIES], embeddings, min(k, len(embeddings))))
+    if recall < _POOR:
+        remedy = (
+            "Training caps the cost of a BlockIndex's search, and these embeddings have little structure "
+            "for such queries; with index=ExactIndex.build(embeddings) a step is slower but misses nothing."
+            if isinstance(index, BlockIndex)
+            else "Let it search more widely, or leave index out; and check that it holds these embeddings."
+        )
+        message = f"the index finds only {recall:.0%} of the top {k} for the trained queries. {remedy}"
+        warnings.warn(message, stacklevel=3)
+    return recall
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def _recall(index: Index, queries: Array, embeddings: Array, k: int) -> Array:
+    # Scores are compared, not ids, so that any of several equal items counts.
+    true = scan_items(queries, embeddings, k, count=len(embeddings))[1]
+    ids = index.search(queries, k)[0]
+    found = jnp.einsum("nd,nkd->nk", queries, embeddings[ids], precision="highest")
+    rounding = 1e-5 * jnp.abs(true).max(axis=1, keepdims=True)
+    return jnp.mean((ids >= 0) & (found >= true[:, -1:] - rounding))
