@@ -8,7 +8,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
@@ -36,7 +36,7 @@ class GraphIndex:
     _items: Array  # [items, d]
     _ids: Array  # [items]
     _recall: Array  # [max_k]
-    _graph: HostIndex | None  # over the last items, numbered from 0; takes queries of unit length
+    _graph: HostIndex | None  # over the last items, numbered from 0
     _efforts: tuple[Effort, ...] = dataclasses.field(metadata={"static": True})
     _beam: int | None = dataclasses.field(metadata={"static": True})
     _target: float = dataclasses.field(metadata={"static": True})
@@ -47,11 +47,11 @@ class GraphIndex:
 
     def recall(self, k: int) -> float:
         """The mean share of the true top `k` that `search` found for the sample queries."""
-        if _checks.count("k", k) <= len(self._recall):
-            return float(self._recall[k - 1])
-        if self._effort(k).asked:
+        if self._effort(_checks.count("k", k)).scanned == len(self):
+            return 1.0
+        if k > len(self._recall):
             raise ValueError(f"recall was measured up to max_k = {len(self._recall)}, not at k = {k}")
-        return 1.0
+        return float(self._recall[k - 1])
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
@@ -59,7 +59,8 @@ class GraphIndex:
         """An index on the same graph, sized for other queries [n, d], as by `BlockIndex.calibrate`."""
         sample = _sample(queries, self._items.shape[1], np.random.default_rng(seed))
         target = self._target if recall is None else recall
-        return self._planned(sample, target, len(self._recall) if max_k is None else max_k, stand_ins=False)
+        depth = max(len(self._recall), 1) if max_k is None else max_k
+        return self._planned(sample, target, depth, stand_ins=False)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -95,8 +96,9 @@ class GraphIndex:
         start = 0 if beam else len(drawn) + min(outliers, _MOST_OUTLIERS)
         graph = None
         if len(items) - start > (1 if beam else GRAPH_COST):
-            scaled = items[start:] / np.float32(norms[start:].max() or 1)
-            graph = HostIndex(connect(scaled), scaled.shape)
+            largest = float(norms[start:].max()) or 1.0
+            search = connect(np.divide(items[start:], largest, dtype=np.float32))
+            graph = HostIndex(functools.partial(_at_unit_scale, search, largest), items[start:].shape)
         unplanned = cls(
             jnp.asarray(items), jnp.asarray(order, jnp.int32), jnp.ones(0), graph, (), beam, recall
         )
@@ -104,19 +106,20 @@ class GraphIndex:
             return unplanned._planned(items[: len(drawn)], recall, max_k, stand_ins=True)
         return unplanned._planned(sample, recall, max_k, stand_ins=False)
 
-    def _planned(self, sample: Vectors, target: float, max_k: int, *, stand_ins: bool) -> Self:
-        """Sized for queries `sample`, which are the first items if those stand in for real ones."""
+    def _planned(self, queries: Vectors, target: float, max_k: int, *, stand_ins: bool) -> Self:
+        """Sized for `queries`, which are the first items if those stand in for real ones."""
         _checks.fraction("recall", target, closed=True)
-        queries, max_k = np.asarray(_unit(sample)), _checks.count("max_k", max_k)
-        neighbours = np.asarray(_true_positions(self._items, queries, min(max_k + 1, len(self))))
+        depth = min(_checks.count("max_k", max_k) + 1, len(self))
+        if (graph := self._graph) is None:  # the catalogue is small, and every search exact
+            return self
+        queries = _directions(queries)[0]  # so that no product overflows or vanishes
+        neighbours = np.asarray(_true_positions(self._items, queries, depth))
         if stand_ins:  # an item would always find itself, which flatters the recall
-            itself_last = np.argsort(neighbours == np.arange(len(sample))[:, None], axis=1, kind="stable")
+            itself_last = np.argsort(neighbours == np.arange(len(queries))[:, None], axis=1, kind="stable")
             neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
 
         def ask(count: int) -> NDArray[np.int32]:
-            found = (
-                np.asarray(self._graph.search(queries, count)[0]) if self._graph else np.zeros((0, 0), int)
-            )
+            found = np.asarray(graph.search(queries, count)[0])
             return np.where(found >= 0, found + self._start, -1)
 
         efforts, measured = cheapest_efforts(
@@ -132,11 +135,9 @@ class GraphIndex:
         return len(self) - (self._graph._shape[0] if self._graph else 0)
 
     def _effort(self, k: int) -> Effort:
-        if self._beam and k < len(self):
-            return Effort(0, k)
-        return (
-            self._efforts[plan_number(k)] if k <= len(self._recall) and not self._beam else Effort(len(self))
-        )
+        if k <= len(self._recall) and k < len(self):
+            return self._efforts[plan_number(k)]
+        return Effort(0, k) if self._beam and k < len(self) else Effort(len(self))
 
 
 def _stand_ins(norms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
@@ -149,19 +150,26 @@ def _sample(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors:
     given = _checks.finite_matrix("queries", queries)
     if len(given) == 0:
         raise ValueError("queries has no rows, so recall cannot be measured")
-    sample = np.asarray(_unit(checked_queries(given[rng.permutation(len(given))[:_SAMPLE_QUERIES]], dim)))
+    rows = checked_queries(given[rng.permutation(len(given))[:_SAMPLE_QUERIES]], dim)
+    sample = _directions(np.asarray(rows))[0]
     if len(sample) >= _FEWEST_QUERIES:
         return sample
     copies = sample[rng.integers(len(sample), size=_SAMPLE_QUERIES - len(sample))]
     return np.vstack([sample, copies + _JITTER / dim**0.5 * rng.normal(size=copies.shape)], dtype=np.float32)
 
 
-@jax.jit
-def _unit(queries: Array) -> Array:
-    """Length changes no ranking, but it does change the path of a Euclidean graph's search."""
-    largest = jnp.abs(queries).max(axis=1, keepdims=True)
-    scaled = queries / jnp.where(largest > 0, largest, 1)  # so that no square overflows or vanishes
-    return scaled / jnp.maximum(jnp.linalg.norm(scaled, axis=1, keepdims=True), 1)
+def _directions(queries: Vectors) -> tuple[Vectors, NDArray[np.float64]]:
+    """Queries [n, d] at length 1, or 0, and their lengths [n, 1]."""
+    lengths = np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True)
+    lengths[lengths == 0] = 1
+    return (queries / lengths).astype(np.float32), lengths
+
+
+def _at_unit_scale(search: TopK, largest: float, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:
+    """A query's length changes no ranking, but it would change the path of a Euclidean graph's search."""
+    directions, lengths = _directions(queries)
+    ids, scores = search(directions, k)
+    return ids, np.asarray(scores) * (largest * lengths)
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -180,11 +188,9 @@ def _scan(items: Array, queries: Array, k: int, count: int) -> tuple[Array, Arra
 def _walk(index: GraphIndex, queries: Array, k: int, effort: Effort) -> tuple[Array, Array]:
     """Positions and scores [n, k] of the graph's best items, but for those that the scan has."""
     assert index._graph is not None
-    found = index._graph.search(_unit(queries), effort.asked)[0][:, :k]
+    found, scores = (part[:, :k] for part in index._graph.search(queries, effort.asked))
     positions = index._start + found
-    # Scored afresh: the graph saw rescaled vectors, and its distances lose small products to rounding.
-    scores = jnp.einsum("nd,nkd->nk", queries, index._items[positions], precision="highest")
-    return positions, jnp.where((found >= 0) & (positions >= effort.scanned), scores, -jnp.inf)
+    return positions, jnp.where(positions >= effort.scanned, scores, -jnp.inf)
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -198,4 +204,5 @@ def _search(index: GraphIndex, queries: Array, k: int) -> tuple[Array, Array]:
         scores, column = top_k(scores, min(k, scores.shape[1]))
         return index._ids[pick(positions, column)], scores
 
-    return search_in_chunks(search, queries, k)
+    # The graph's scores have no gradient, and one through the scan's alone would mislead.
+    return lax.stop_gradient(search_in_chunks(search, queries, k))

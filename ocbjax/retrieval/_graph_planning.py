@@ -13,7 +13,8 @@ from ocbjax.retrieval._planning import _cautious_recall, plan_number
 GRAPH_COST = 8192
 _ASKED_ITEM_COST = 100
 _FEWEST_ASKED = 16
-_FEWEST_SCANNED = 256
+_FEWEST_SCANNED = 1024  # without a graph; fewer would save next to nothing
+_SCAN_STEP = 256
 
 Integers = NDArray[np.integer]
 
@@ -38,7 +39,7 @@ def cheapest_efforts(
     target: float,
     beam: int | None,
 ) -> tuple[tuple[Effort, ...], NDArray[np.float64]]:
-    """For each `plan_number`, the cheapest effort that reaches `target`; and the recall [largest k] with them.
+    """The cheapest effort that reaches `target` for each `plan_number`, and the recall [largest k].
 
     Args:
         neighbours: [queries, largest k], the positions of the true neighbours, best first.
@@ -60,7 +61,9 @@ def cheapest_efforts(
     def cheapest(first: int, last: int) -> Effort:
         best = Effort(items)
         for asked in (0, *_ladder(max(last, _FEWEST_ASKED), items - start)):
-            for scanned in _ladder(start if asked else last, items, least_step=_FEWEST_SCANNED):
+            for scanned in _ladder(
+                start if asked else max(last, _FEWEST_SCANNED), items, least_step=_SCAN_STEP
+            ):
                 effort = Effort(scanned, asked)
                 if effort.cost >= best.cost:
                     break
@@ -71,7 +74,7 @@ def cheapest_efforts(
     efforts, recall = [], []
     for number in range(plan_number(neighbours.shape[1]) + 1):
         first, last = 2**number // 2 + 1, min(2**number, neighbours.shape[1])
-        efforts.append(Effort(0, last) if beam and start < items else cheapest(first, last))
+        efforts.append(Effort(0, last) if beam else cheapest(first, last))
         recall.append((found(efforts[-1], last).mean(axis=0).cumsum() / np.arange(1, last + 1))[first - 1 :])
     return tuple(efforts), np.concatenate(recall)
 

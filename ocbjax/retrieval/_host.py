@@ -60,7 +60,7 @@ class HostIndex:
         if shape is not None and np.shape(shape) != (2,):
             raise ValueError(f"shape must be the embeddings' (items, d), got {shape!r}")
         self._top_k = top_k
-        self._shape = () if shape is None else tuple(_checks.count("each size in shape", n) for n in shape)
+        self._shape = tuple(_checks.count("each size in shape", n) for n in (() if shape is None else shape))
         self._lock = threading.Lock()
         self._failure: Exception | None = None
 

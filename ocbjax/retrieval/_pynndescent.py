@@ -14,7 +14,9 @@ from ocbjax.retrieval._graph import GraphIndex, Vectors
 from ocbjax.retrieval._host import TopK
 
 # Clusters that no edge joins are common, and a search stays in those where it starts, however wide its beam.
-_STARTING_LEAVES = 16
+# So it starts in many small leaves of the search tree, instead of one.
+_STARTING_LEAVES = 32
+_LEAF_SIZE = 8
 
 
 @jax.tree_util.register_dataclass
@@ -35,7 +37,7 @@ class PyNNDescentIndex(GraphIndex):
         queries: ArrayLike | None = None,
         recall: float = 0.97,
         max_k: int = 1024,
-        neighbours: int = 30,
+        neighbours: int = 20,
         beam: int | None = None,
         seed: int = 0,
     ) -> Self:
@@ -43,7 +45,7 @@ class PyNNDescentIndex(GraphIndex):
 
         Args:
             neighbours: the number of nearest items found for each, before the graph is pruned.
-            beam: search the graph alone, over all items, keeping max(beam, k) candidates; recall is
+            beam: search the graph alone, over all items, keeping at least this many candidates; recall is
                 then measured but not aimed at.
         """
         neighbours = _checks.count("neighbours", neighbours, minimum=2)
@@ -56,14 +58,15 @@ class PyNNDescentIndex(GraphIndex):
 def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
     from pynndescent import NNDescent  # takes seconds
 
+    # metric="mips" lifts the points in the same way, but costs more on every call, and we make one a row.
+    lift = np.sqrt(np.maximum(1 - np.einsum("id,id->i", vectors, vectors), 0))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")  # recall is measured anyway
         graph = NNDescent(
-            vectors,
-            metric="mips",  # "dot" would normalise the items
+            np.column_stack([vectors, lift]),
             n_neighbors=min(neighbours, len(vectors) - 1),
             search_tree_leaf_budget=_STARTING_LEAVES,
-            progressive_build=False,  # more code to compile, for wide embeddings only
+            search_tree_leaf_size=_LEAF_SIZE,
             compressed=True,
             random_state=int(seed) % 2**32,
         )
@@ -74,6 +77,7 @@ def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) 
 def _top_k(graph: Any, beam: int, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:
     # Row by row: a batch shares one stream of random numbers, so its rows would affect each other.
     # With varied norms, any epsilon above 0 can make the search exhaustive; a wider beam cannot.
-    rows = [graph.query(query[None], max(k, beam), epsilon=0.0) for query in queries]
+    rows = [graph.query(row[None], max(k, beam), epsilon=0.0) for row in np.pad(queries, ((0, 0), (0, 1)))]
     ids, distances = (np.concatenate(side) for side in zip(*rows, strict=True))
-    return ids, -distances  # a missing neighbour is a real id at an infinite distance
+    # A missing neighbour is a real id at an infinite distance, so its score is -inf.
+    return ids, (1 + np.einsum("nd,nd->n", queries, queries)[:, None] - distances**2) / 2
