@@ -124,15 +124,22 @@ def synthetic(n_items: int, n_users: int, seed: int) -> SessionTask:
     return _session_task([np.unique(views) for views in rng.permutation(n_items)[place]], n_items, rng)
 
 
-def unit_catalogue(n_items: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Clustered embeddings of unit norm, on which pruning by norm is useless, and 1,024 queries."""
+def unit_catalogue(n_items: int, seed: int, n_queries: int = 1024) -> tuple[np.ndarray, np.ndarray]:
+    """Clustered embeddings of unit norm, on which pruning by norm is useless, and queries."""
     rng = np.random.default_rng(seed)
     centres = rng.standard_normal((max(n_items // 500, 1), DIM), np.float32)
     items, queries = (
         centres[rng.integers(len(centres), size=n)] + 0.7 * rng.standard_normal((n, DIM), np.float32)
-        for n in (n_items, 1024)
+        for n in (n_items, n_queries)
     )
     return _unit(items), queries
+
+
+def unit_task(n_items: int, n_users: int, seed: int) -> SessionTask:
+    """`unit_catalogue` with random relevant items: it serves to time steps, and has nothing to learn."""
+    embeddings, contexts = unit_catalogue(n_items, seed, n_users)
+    users = Users(contexts, np.random.default_rng(seed).integers(n_items, size=(n_users, HIDDEN_ITEMS)))
+    return SessionTask(embeddings, users, users)
 
 
 def _session_task(sessions: list[np.ndarray], n_items: int, rng: np.random.Generator) -> SessionTask:

@@ -1,0 +1,81 @@
+"""A recommender's training steps in `train`, shared by the benchmarks of huge catalogues."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import workloads
+from measuring import timed
+
+import ocbjax as ocb
+
+BATCH = 32
+
+
+class Tower(NamedTuple):
+    """The thesis's linear map and, if deepened, a hidden layer of the same width beside it."""
+
+    kernel: jax.Array
+    layers: tuple[jax.Array, jax.Array] | None = None
+
+    def __call__(self, contexts: jax.Array) -> jax.Array:
+        queries = contexts @ self.kernel
+        if self.layers is None:
+            return queries
+        size = jnp.sqrt(jnp.mean(contexts**2, axis=1, keepdims=True)) + 1e-12
+        return queries + size * jnp.tanh(contexts / size @ self.layers[0]) @ self.layers[1]
+
+    def deepened(self) -> Self:
+        hidden = jax.random.normal(jax.random.key(0), self.kernel.shape) / len(self.kernel) ** 0.5
+        return self._replace(layers=(hidden, jnp.zeros_like(hidden)))
+
+
+class Setting(NamedTuple):
+    """A task on the device, with the tower at the identity map and the contexts times `sharpness`."""
+
+    tower: Tower
+    batch: tuple[jax.Array, ocb.Reward]
+    fixed: tuple[jax.Array, ocb.retrieval.Index]
+    sharpness: float
+
+    @classmethod
+    def of(cls, task: workloads.SessionTask, max_k: int = 256) -> Self:
+        contexts, relevant = task.train
+        index = ocb.retrieval.BlockIndex.build(task.embeddings, queries=contexts, max_k=max_k)
+        # As in the library, the best item's logit is 0.7 ln(items).
+        best = np.mean([(task.embeddings @ context).max() for context in contexts[:BATCH]])
+        sharpness = 0.7 * math.log(len(task.embeddings)) / float(best)
+        batch = sharpness * contexts, ocb.Reward.from_relevant(relevant)
+        return cls(
+            Tower(jnp.eye(workloads.DIM)), *jax.device_put((batch, (task.embeddings, index))), sharpness
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    gradient: ocb.objectives.Gradient
+    slate_size: int = 1
+
+    def __call__(self, tower: Tower, batch: Any, key: jax.Array, fixed: Any) -> tuple[jax.Array, dict]:
+        (contexts, reward), (embeddings, index) = batch, fixed
+        options = {"embeddings": embeddings, "index": index, "key": key, "slate_size": self.slate_size}
+        return -self.gradient.surrogate(tower(contexts), reward, **options).mean(), {}
+
+
+def step_time(loss: Loss, setting: Setting, seconds: float = 2.0) -> tuple[float, float]:
+    """Seconds for a whole step of `train` (minibatch, retrieval, gradient, Adam), and to compile it.
+
+    The first is the median of three warm runs of about `seconds`, each with the set-up of its call.
+    """
+    options = {"fixed": setting.fixed, "key": jax.random.key(0), "batch_size": BATCH, "check_every": 256}
+
+    def run(steps: int) -> float:
+        return timed(ocb.train, loss, setting.tower, setting.batch, steps=steps, progress=False, **options)[1]
+
+    compiling, steps = run(1) - run(1), 2
+    while (taken := run(steps)) < seconds / 2:
+        steps *= 2
+    return float(np.median([taken, run(steps), run(steps)])) / steps, compiling
