@@ -119,7 +119,8 @@ class GraphIndex:
             neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
 
         def ask(count: int) -> NDArray[np.int32]:
-            found = np.asarray(graph.search(queries, count)[0])
+            itself = stand_ins and self._start == 0  # then it is in the graph, and takes one place
+            found = np.asarray(graph.search(queries, count + itself)[0])
             return np.where(found >= 0, found + self._start, -1)
 
         efforts, measured = cheapest_efforts(

@@ -114,6 +114,10 @@ def test_a_beam_gives_plain_hnsw_and_reports_its_recall():
         index.recall(257)
 
 
+def test_an_item_that_stands_in_for_a_query_does_not_crowd_out_its_neighbour():
+    assert FaissIndex.build(catalogue("unit norm")[0][:300], beam=300, max_k=1).recall(1) >= 0.99
+
+
 def test_a_missing_faiss_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(ImportError, match=r"ocbjax\[faiss\]"):
