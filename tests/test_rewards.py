@@ -89,3 +89,24 @@ def test_a_models_table_is_an_argument_and_has_no_rows():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         ocb.Reward.from_logs(**{"logs": random_logs()} | options)
+
+
+def test_a_recommender_learns_from_the_doubly_robust_reward():
+    rng = np.random.default_rng(0)
+    table, context = rng.normal(size=(10_000, 3)).astype(np.float32), rng.normal(size=(400, 3))
+    action = rng.integers(len(table), size=400)
+    earned = -(context * table[action]).sum(axis=1)  # the opposite of what the identity map serves
+    logs = ocb.Logs(
+        context=context,
+        action=action,
+        reward=earned,
+        propensity=np.full(400, 1e-4),
+        n_actions=len(table),
+        reward_range=(-30, 30),
+    )
+    reward = ocb.Reward.from_logs(logs, reward_model=jax.tree_util.Partial(inner_product, -table))
+    index = ocb.retrieval.ExactIndex.build(table)
+    policy = ocb.learn_recommender(context, table, reward, index=index, steps=300, batch_size=16).policy
+    values = -context @ table.T
+    served = np.take_along_axis(values, np.asarray(policy.recommend(context, 1)), axis=1)
+    assert served.mean() > 0.8 * values.max(axis=1).mean()

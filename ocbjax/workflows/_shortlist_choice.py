@@ -77,7 +77,7 @@ def _spreads(
             yield size, relative * typical, prob
 
 
-def _promise(sums: NDArray[np.float64], rows: int, certified_rows: float) -> float:
+def _promise(sums: NDArray[np.number], rows: int, certified_rows: float) -> float:
     """The log-smoothing bound, which tracks the betting bound, and needs only the groups that earned."""
     smoothed = np.log1p(_LAMBDAS[:, None] * sums[None, sums > 0]).sum(axis=1) / rows
     return float(np.max((smoothed - _CONFIDENCE / certified_rows) / _LAMBDAS))

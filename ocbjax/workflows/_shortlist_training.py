@@ -1,8 +1,7 @@
 """Training two-tower recommenders on logs: first to imitate the logger, then to earn more."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +10,46 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ocbjax.logs import Logs
-from ocbjax.objectives import Covariance
+from ocbjax.objectives import LGP, Covariance, Gradient
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 from ocbjax.workflows._recommender_start import Tower, default_learning_rate
 from ocbjax.workflows.recommender import learn_recommender
 
-_RANKS_WATCHED = 16
-_MOST_IMITATION_STEPS = 1000
-_BLENDS = (1.0, 0.5, 1.5, 2.5)
+# Early stopping counts near misses, as exact hits are rare; but only a little, or it would favour
+# the logger, all of whose top items are in the logs.
+_RANKS_WATCHED = 4
+_BATCH_SIZE = 128
+
+
+class _Logged(NamedTuple):
+    action: Any
+    reward: Any
+    weight: Any  # 1 / propensity, clipped
+
+
+def _earned(slates: Array, logged: _Logged) -> Array:
+    hits = (slates == logged.action[:, None]) * 0.25 ** jnp.arange(slates.shape[1])[None]
+    return logged.reward * logged.weight * hits.sum(axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stage:
+    """`gradient` for one item, with the weights raised to `power`. Early stopping still sees them whole."""
+
+    gradient: Gradient
+    power: float = 1.0
+
+    def surrogate(self, queries: Array, reward: Reward, *, slate_size: int = 1, **options: Any) -> Array:
+        logged = reward.data._replace(weight=reward.data.weight**self.power)
+        return self.gradient.surrogate(queries, dataclasses.replace(reward, data=logged), **options)
+
+
+_IMITATE = (_Stage(Covariance()),)
+# The weighted likelihood is greatest for a policy in proportion to r p^(1 - power). A low power keeps
+# to what the logger plays often, which is cheap to certify; the full weights need more rows to pay off.
+_IMPROVE = (_Stage(Covariance(), 0.25), _Stage(Covariance()), _Stage(LGP()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,64 +67,57 @@ class ShortlistTraining:
     progress: bool | None
 
     def candidates(self, logs: Logs) -> list[TwoTower]:
-        """Recommenders to choose from, with the best guess first."""
-        # No rarer action can be certified, so a larger weight would only lure the tower off the logs.
-        reward = Reward.from_logs(
-            logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0)), clip=len(logs) ** 0.5
-        )
-        weight = reward.data[1]
-        earns = weight > 0
-        if earns.any() and not self.imitate:
-            return [self._fit(logs._take(earns), weight[earns], self.steps)]
-        steps = self.steps or int(np.clip(len(logs) // 16, 500, _MOST_IMITATION_STEPS))
-        imitation = self._fit(logs, np.ones(len(logs)), steps)
-        if not earns.any():
-            return [imitation]
-        improved = self._fit(logs._take(earns), weight[earns], self.steps, start=imitation)
-        return [*_blends(imitation, improved), imitation]
+        """The recommender after each stage that improved on the one before, the last first."""
+        earns, found = logs._unit_reward() > 0, []
+        if self.imitate or not earns.any():
+            ones = np.ones(len(logs))
+            found = self._fit(logs.context, _Logged(logs.action, ones, ones), _IMITATE, None, epochs=2)
+        if earns.any():
+            rows = logs._take(earns)  # the others have no gradient
+            # Rarer actions are too noisy to certify, so larger weights would only lure the tower to them.
+            weight = 1 / np.maximum(rows.propensity, min(4 / len(logs) ** 0.5, 0.1))
+            logged = _Logged(rows.action, rows._unit_reward(), weight)
+            found = self._fit(rows.context, logged, _IMPROVE, found[0] if found else None, epochs=8) + found
+        return found
 
     def _fit(
-        self, logs: Logs, weight: NDArray[np.floating], steps: int | None, start: TwoTower | None = None
-    ) -> TwoTower:
-        """Maximise the weighted log-likelihood of the logged actions under a softmax over all items."""
-        rows = np.resize(np.arange(len(logs)), max(len(logs), 2))  # one is needed to validate on
-        action, weight = logs.action[rows], (weight / weight.mean())[rows].astype(np.float32)
-        encoder = start.encoder if start else None if logs.context.shape[1] else _NO_FEATURES
-        contexts = np.asarray(encoder(logs.context[rows])) if encoder else logs.context[rows]
-        # Left to itself, `learn_recommender` would take a tower that it made for a user's delicate module.
-        learning_rate = self.learning_rate or default_learning_rate(
-            self.tower, *contexts.shape, self.embeddings.shape[1]
+        self,
+        context: NDArray[np.floating],
+        logged: _Logged,
+        stages: tuple[_Stage, ...],
+        start: TwoTower | None,
+        *,
+        epochs: int,
+    ) -> list[TwoTower]:
+        rows = np.resize(np.arange(len(context)), max(len(context), 2))  # one is needed to validate on
+        action, *factors = (column[rows] for column in logged)
+        # Adam ignores a gradient's scale only above its epsilon.
+        logged = _Logged(action, *((factor / factor.mean()).astype(np.float32) for factor in factors))
+        encoder = start.encoder if start else None if context.shape[1] else _NO_FEATURES
+        context = np.asarray(encoder(context[rows])) if encoder else context[rows]
+        # `learn_recommender` would train a tower of its own making as gently as a user's module.
+        default_rate = default_learning_rate(
+            self.tower, len(rows), context.shape[1], self.embeddings.shape[1]
         )
-        policy = learn_recommender(
-            contexts,
+        result = learn_recommender(
+            context,
             self.embeddings,
-            Reward(_reciprocal_rank, (action, weight), action[:, None]),
+            Reward(_earned, logged, action[:, None]),
             slate_size=min(_RANKS_WATCHED, len(self.embeddings)),
-            gradient=Covariance(),
+            gradient=stages,
             index=start.index if start else self.index,
-            tower=start.tower if start else self.tower,
+            tower=start.tower if start else self.tower,  # pyright: ignore[reportArgumentType]
             whiten=self.whiten and encoder is None,
-            steps=steps,
-            learning_rate=learning_rate,
+            steps=self.steps or int(np.clip(epochs * len(rows) / _BATCH_SIZE, 500, 2000)),
+            batch_size=_BATCH_SIZE,
+            learning_rate=self.learning_rate or default_rate,
             seed=self.seed,
             progress=self.progress,
-        ).policy
-        return dataclasses.replace(policy, encoder=encoder or policy.encoder)
-
-
-def _blends(imitation: TwoTower, improved: TwoTower) -> Iterator[TwoTower]:
-    """Towers on the line from one to the other, which trade reward against overlap with no more training."""
-    for share in _BLENDS:
-        tower = jax.tree.map(
-            lambda old, new, share=share: old + share * (new - old), imitation.tower, improved.tower
         )
-        yield dataclasses.replace(improved, tower=tower)
-
-
-def _reciprocal_rank(slates: Array, logged: tuple[Array, Array]) -> Array:
-    """The gradient asks only about first place. The rest steadies early stopping, as exact hits are rare."""
-    action, weight = logged
-    return weight * jnp.sum((slates == action[:, None]) / jnp.arange(1, slates.shape[1] + 1)[None], axis=1)
+        towers = [stage.params for stage in reversed(result.stages) if stage.step] or [result.policy.tower]
+        return [
+            TwoTower(tower, result.policy.index, encoder=encoder or result.policy.encoder) for tower in towers
+        ]
 
 
 def _constant_feature(context: Any) -> Array:

@@ -37,8 +37,9 @@ class Holdout:
     multi-label logs they also choose between the greedy and the stochastic factorised policy.
 
     With `embeddings` it learns a `policies.Shortlist`, at a cost per row that is sublinear in the number
-    of actions. A query tower imitates the logger, then maximises mean(r / max(p, n^-0.5) log pi) for a
-    softmax pi over all items. The shortlist's size and temperature are chosen for the certificate.
+    of actions. A query tower imitates the logger, maximises mean(r w log pi) for a softmax pi over all
+    items, with w = p^-0.25 and then 1 / p, and ends with `LGP`; p is floored at min(4 / sqrt(n), 0.1).
+    The stage to keep, and the shortlist's size and temperature, are chosen for the certificate.
 
     Attributes:
         objective: a loss for `train`, or a list to choose from. It gets the model, a `Batch` with rewards
@@ -61,8 +62,8 @@ class Holdout:
             at most 0.01 for a module.
         embeddings: [n_actions, d], fixed, and not fitted on these logs. Then `model` is the query tower,
             "linear" by default, or a module from contexts to [n, d]. `imitate` is on by default,
-            `standardise` also decorrelates, and `steps` and `learning_rate` are `learn_recommender`'s,
-            for each of the two stages. `objective` and "lbfgs" do not apply.
+            `standardise` also decorrelates, and `steps` (by default from 500 to 2,000) and
+            `learning_rate` go to `learn_recommender` for each stage. `objective` and "lbfgs" raise.
         index: a built index over `embeddings`, as in `learn_recommender`. It must not have been
             calibrated on these logs.
     """
