@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import itertools
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,11 +25,10 @@ PROPOSAL_STEPS = 1500
 
 
 class Curve(NamedTuple):
-    """Test rewards at the start and at each check, and at the check that the validation users prefer."""
-
-    rewards: list[float]
-    chosen: float
-    validation: float
+    rewards: list[float]  # of the test users, at the start and at each check
+    tower: Any  # at the check that the validation users prefer
+    validation: float  # at the end
+    seconds: float  # of training alone
 
 
 class Study:
@@ -42,11 +43,14 @@ class Study:
         )
 
     def run(self, loss: Loss, setting: Setting, rate: float, stretch: int, checks: int) -> Curve:
-        rewards, index = [], self.setting.fixed[1]
+        rewards, pauses, index = [], [], self.setting.fixed[1]
 
-        def validate(tower: Any) -> jax.Array:
+        def validate(tower: Any) -> float:
+            paused = time.perf_counter()
             rewards.append(float(served_reward(tower, self.test, index, loss.slate_size)))
-            return served_reward(tower, self.validation, index, loss.slate_size)
+            score = float(served_reward(tower, self.validation, index, loss.slate_size))
+            pauses.append((paused, time.perf_counter()))
+            return score
 
         trained = ocb.train(
             loss,
@@ -61,7 +65,13 @@ class Study:
             validate=validate,
             progress=False,
         )
-        return Curve(rewards, rewards[trained.step // stretch], trained.validation[stretch * checks])
+        seconds = sum(later[0] - earlier[1] for earlier, later in itertools.pairwise(pauses))
+        return Curve(rewards, trained.params, trained.validation[stretch * checks], seconds)
+
+    def test_reward(self, tower: Any, slate_size: int) -> str:
+        """Through an index sized for this tower's queries, so that no method pays for a stale one."""
+        index = self.setting.fixed[1].calibrate(tower(self.validation[0]), recall=0.995, max_k=slate_size)
+        return f"{served_reward(tower, self.test, index, slate_size):.3f}"
 
     def best_rate(self, loss: Loss, setting: Setting, stretch: int, checks: int) -> float:
         return max(RATES, key=lambda rate: self.run(loss, setting, rate, stretch, checks).validation)
@@ -80,7 +90,7 @@ class Study:
                 f"{field} {value}": run(SampledCovariance(**{field: value})) for value in values
             }
             for name, curve in figures[title].items():
-                row(name, f"{curve.chosen:.3f}")
+                row(name, self.test_reward(curve.tower, 1))
         return figures
 
     def equal_time(self, seconds: float) -> dict[str, dict[str, Curve]]:
@@ -98,14 +108,15 @@ class Study:
             | {"LGP, exact": (Loss(LGP(), 5), self.exact)},
             "8.4: slates of 5, deep tower": {name: (Loss(each, 5), deep) for name, each in slates.items()},
         }
-        header(f"figure, {seconds:.0f} s", "gradient", "steps", "rate", "start", "test reward")
+        header(f"figure, {seconds:.0f} s", "gradient", "steps", "seconds", "rate", "start", "test reward")
         figures = {title: {} for title in plans}
         for title, plan in plans.items():
             for name, (loss, setting) in plan.items():
-                stretch = max(1, round(seconds / CHECKS / step_time(loss, setting, seconds=0.4)[0]))
+                stretch = max(1, round(seconds / CHECKS / step_time(loss, setting, seconds=1)[0]))
                 rate = self.best_rate(loss, setting, stretch, 1)
                 curve = figures[title][name] = self.run(loss, setting, rate, stretch, CHECKS)
-                row(title, name, CHECKS * stretch, rate, f"{curve.rewards[0]:.3f}", f"{curve.chosen:.3f}")
+                rewards = f"{curve.rewards[0]:.3f}", self.test_reward(curve.tower, loss.slate_size)
+                row(title, name, CHECKS * stretch, f"{curve.seconds:.0f}", rate, *rewards)
         return figures
 
     def variances(self) -> None:

@@ -18,7 +18,7 @@ import ocbjax as ocb
 from ocbjax.objectives import LGP, Covariance, SampledCovariance
 
 RATES = (0.0003, 0.001, 0.003)
-CHECKS = 20
+CHECKS = 12
 
 
 def minibatches(users: workloads.Users) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -53,8 +53,8 @@ def hit_rate(items: Any, users: workloads.Users) -> float:
 
 def baselines_best(
     task: workloads.SessionTask, setting: Setting, graph: Any, rate: float, seconds: float
-) -> tuple[float, float]:
-    """The best test reward at any check, and the seconds of training until then.
+) -> tuple[float, float, float]:
+    """The best test reward at any check, and the seconds of training until then and until it was near.
 
     It is served by the graph or by a `BlockIndex`, whichever earns more.
     """
@@ -65,18 +65,27 @@ def baselines_best(
         while (trained := time.perf_counter() - started) < seconds * check / CHECKS:
             learner.step(*next(batches))
         queries = learner.queries(task.test.contexts)
-        served = graph.search(queries, 1)[1], setting.fixed[1].search(queries, 1)[0]
+        served = (
+            graph.search(queries, 1)[1],
+            setting.fixed[1].calibrate(queries, max_k=1).search(queries, 1)[0],
+        )
         checks.append((max(hit_rate(items, task.test) for items in served), trained))
-    return max(checks, key=lambda check: check[0])
+    best, trained = max(checks, key=lambda check: check[0])
+    error = (best * (1 - best) / len(task.test.contexts)) ** 0.5
+    return best, trained, min(trained for reward, trained in checks if reward >= best - error)
 
 
 def race(task: workloads.SessionTask, setting: Setting, graph: Any, building: float, seconds: float) -> None:
     header("learner", "test reward", "seconds, with the index and compilation")
     target = 0.0
     for rate in RATES:
-        reward, trained = baselines_best(task, setting, graph, rate, seconds)
+        reward, trained, nearly = baselines_best(task, setting, graph, rate, seconds)
         target = max(target, reward)
-        row(f"PyTorch and FAISS, rate {rate}", f"{reward:.3f}", f"{building:.0f} + {trained:.0f}")
+        row(
+            f"PyTorch and FAISS, rate {rate}",
+            f"{reward:.3f}",
+            f"{building:.0f} + {trained:.0f} ({nearly:.0f} to within a standard error)",
+        )
     # Each row is a whole call from cold, and twice as long a run follows until one is good enough.
     for steps in (125, 250, 500, 1000, 2000, None):
         if steps and not target:

@@ -92,6 +92,26 @@ def test_the_expected_gradient_matches_the_reference(case, form):
     assert relative_error(gradient, case["expected"]) <= case["rtol"]
 
 
+@pytest.mark.parametrize("shift", [0, 2])
+def test_empty_slots_change_no_gradient(shift):
+    scores, slate = (
+        jnp.roll(jnp.array([1.0, 0.0, -np.inf, -np.inf]), shift),
+        jnp.array([[1 + shift, shift, -1]]),
+    )
+
+    def surrogates(scores, slate):
+        weights = 0.5 ** jnp.arange(slate.shape[1])
+        return jnp.stack(
+            [
+                gradients.score_function(scores, slate, jnp.ones(1), leave_one_out=False),
+                gradients.pl_rank(scores, slate, jnp.arange(1.0, 5), position_weights=weights),
+            ]
+        )
+
+    padded, plain = (jax.jit(jax.jacrev(surrogates))(scores, ids) for ids in (slate, slate[:, :2]))
+    np.testing.assert_allclose(padded, plain, atol=1e-6, equal_nan=False)
+
+
 RNG = np.random.default_rng(0)
 EMBEDDINGS, QUERY = RNG.normal(size=(40, 3)).astype(np.float32), np.array([1, -0.5, 0.5], np.float32)
 SCORES = (EMBEDDINGS @ QUERY).astype(float)

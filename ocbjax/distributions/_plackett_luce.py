@@ -94,18 +94,20 @@ def slates_and_rivals(key: Array, scores: Array, slate_size: int, draws: int) ->
 
 
 def log_normalisers(scores: Array, slates: Array) -> Array:
-    """log Z_i [S, L] of slates [S, L], in one pass over the scores [K] and with no subtraction."""
+    """log Z_i [S, L] of slates [S, L], in one pass over the scores [K] and with no subtraction.
+
+    It is 0 at padding. Time and memory also grow with (S L)^2.
+    """
     if slates.shape[1] == 1:
-        return jnp.broadcast_to(jax.nn.logsumexp(scores), slates.shape)
-    used = slates.ravel()
-    never_placed = log_total(scores.at[used].set(-jnp.inf))
+        return jnp.where(slates >= 0, log_total(scores), 0)
+    used, placed = slates.ravel(), jnp.where(slates >= 0, scores[slates], -jnp.inf)
+    never_placed = log_total(scores.at[used].set(-jnp.inf, mode="drop", wrap_negative_indices=False))
     in_slate = (slates[:, :, None] == used[None, None]).any(axis=1)
-    placed_elsewhere = jnp.where(in_slate | _seen_before(used)[None], -jnp.inf, scores[used][None])
+    placed_elsewhere = jnp.where(in_slate | _seen_before(used)[None], -jnp.inf, placed.reshape(1, -1))
     outside = log_total(jnp.column_stack([jnp.full(len(slates), never_placed), placed_elsewhere]))
     still_to_place = ~jnp.tri(slates.shape[1], slates.shape[1] + 1, -1, bool)
-    return log_total(
-        jnp.where(still_to_place[None], jnp.column_stack([scores[slates], outside])[:, None], -jnp.inf)
-    )
+    remaining = jnp.where(still_to_place[None], jnp.column_stack([placed, outside])[:, None], -jnp.inf)
+    return jnp.where(slates >= 0, log_total(remaining), 0)
 
 
 def _seen_before(ids: Array) -> Array:

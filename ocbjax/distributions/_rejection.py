@@ -19,7 +19,8 @@ def rejection_sample(
 
     With e = exp(score) and t the least e in the head, each round either returns a head item in
     proportion to e - t, or proposes one of all P items and accepts it with probability min(1, e / t).
-    It takes at most P / len(head) + 1 rounds on average. It is exact only if `head` is the true top:
+    With k head items not excluded, it takes at most P / k + 1 rounds on average.
+    It is exact only if `head` is the true top:
     an item that the index missed weighs t instead of e. Source: Sakhi (2023), Algorithm 6, whose head
     probabilities are misprinted.
 
@@ -52,7 +53,9 @@ def rejection_sample(
         _, missed, batch = state
         item_key, coin_key = jax.random.split(jax.random.fold_in(key, batch))
         items = jax.random.randint(item_key, (_PROPOSALS_AT_ONCE,), 0, len(embeddings))
-        which, acceptance = jax.random.uniform(coin_key, (2, _PROPOSALS_AT_ONCE))
+        # One float32 is 0 once in 2^23 rounds, and would then accept any item. Two make a finer uniform.
+        coarse, fine = jax.random.uniform(coin_key, (2, 2, _PROPOSALS_AT_ONCE), jnp.float32)
+        which, acceptance = coarse + 2.0**-23 * fine
         lead, from_head = embeddings[items] @ query - floor, which < head_share
         done = from_head | ((acceptance < jnp.exp(lead)) & ~among(items, barred))
         item = jnp.where(done.any(), jnp.where(from_head, head_item, items)[done.argmax()], -1)

@@ -14,7 +14,7 @@ def score_function(scores: Array, slates: Array, reward: Array, *, leave_one_out
 
     Args:
         scores: [..., K], the logits of the whole catalogue.
-        slates: [..., S, L], from `distributions.plackett_luce_sample`.
+        slates: [..., S, L], from `distributions.plackett_luce_sample`; -1 is an empty slot.
         reward: [..., S].
         leave_one_out: c_s is the mean reward of the other slates, which needs S >= 2; or else 0.
 
@@ -24,7 +24,7 @@ def score_function(scores: Array, slates: Array, reward: Array, *, leave_one_out
     chex.assert_shape(slates, (*scores.shape[:-1], reward.shape[-1], None))
 
     def log_probs(scores: Array, slates: Array) -> Array:
-        return jnp.sum(scores[slates] - log_normalisers(scores, slates), axis=1)
+        return jnp.sum(_placed(scores, slates) - log_normalisers(scores, slates), axis=1)
 
     log_prob = jnp.vectorize(log_probs, signature="(k),(s,l)->(s)")(scores, slates)
     return _valued_at(reward.mean(axis=-1), jnp.sum(_credit(reward, leave_one_out) * log_prob, axis=-1))
@@ -79,13 +79,14 @@ def pl_rank(
         gain = jnp.sum(at * item_reward[None, None], axis=2) * position_weights[None]
         to_come = lax.cumsum(gain, axis=1, reverse=True)
         log_z = log_normalisers(scores, slates)
-        log_u = lax.cumlogsumexp(jnp.log(position_weights)[None] - lax.stop_gradient(log_z), axis=1)
+        log_steps = jnp.log(position_weights)[None] - lax.stop_gradient(log_z)
+        log_u = lax.cumlogsumexp(jnp.where(slates >= 0, log_steps, -jnp.inf), axis=1)
         position = jnp.where(at.any(axis=1), at.argmax(axis=1), slates.shape[1] - 1)
         exposure = jnp.where(items >= 0, scores[items], -jnp.inf)[None] + jnp.take_along_axis(
             log_u, position, 1
         )
         own = jnp.exp(exposure) @ item_reward
-        placed = jnp.sum((to_come - gain) * scores[slates] - to_come * log_z, axis=1)
+        placed = jnp.sum((to_come - gain) * _placed(scores, slates) - to_come * log_z, axis=1)
         return _valued_at(to_come[:, 0].mean(), jnp.mean(own + placed))
 
     return jnp.vectorize(of_row, signature="(k),(s,l),(m),(m)->()")(scores, slates, items, item_reward)
@@ -114,6 +115,10 @@ def latent_perturbation(
     chex.assert_equal_shape_prefix([query, reward], query.ndim - 1)
     gradient = jnp.einsum("...s,...sd->...d", _credit(reward, leave_one_out) / sigma, noise)
     return _valued_at(reward.mean(axis=-1), jnp.sum(lax.stop_gradient(gradient) * query, axis=-1))
+
+
+def _placed(scores: Array, slates: Array) -> Array:
+    return jnp.where(slates >= 0, scores[slates], 0)
 
 
 def _credit(reward: Array, leave_one_out: bool) -> Array:

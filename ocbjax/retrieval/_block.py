@@ -16,11 +16,9 @@ from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
 from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number, within_budget
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._sampling import SAMPLE_QUERIES, sample_of
 from ocbjax.retrieval._top_k import pick, top_k
 
-_SAMPLE_QUERIES = 384
-_FEWEST_QUERIES = 100
-_JITTER = 0.5
 # About the expected maximum of BLOCK standard normal draws.
 _OPTIMISM = 2.5
 
@@ -92,7 +90,7 @@ class BlockIndex:
         unplanned = cls(*map(jnp.asarray, arrays), _plans=(), _target=recall)
         if queries is not None:
             return unplanned.calibrate(queries, max_k=max_k, seed=seed)
-        drawn = rng.choice(len(vectors), _SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)
+        drawn = rng.choice(len(vectors), SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)
         return unplanned._planned(vectors[drawn], drawn, recall, max_k)
 
     def calibrate(
@@ -103,15 +101,7 @@ class BlockIndex:
         The options are `build`'s, and by default stay as they were. Fewer than 100 queries say too
         little, so noisy copies of them fill the sample.
         """
-        given = _checks.finite_matrix("queries", queries)
-        if len(given) == 0:
-            raise ValueError("queries has no rows, so recall cannot be measured")
-        rng = np.random.default_rng(seed)
-        sample = given[rng.permutation(len(given))[:_SAMPLE_QUERIES]].astype(np.float64)
-        if len(sample) < _FEWEST_QUERIES:
-            copies = sample[rng.integers(len(sample), size=_SAMPLE_QUERIES - len(sample))]
-            size = np.sqrt(np.mean(copies**2, axis=1, keepdims=True))
-            sample = np.vstack([sample, copies + _JITTER * size * rng.normal(size=copies.shape)])
+        sample = sample_of(queries, self._items.shape[1], np.random.default_rng(seed))
         target = self._target if recall is None else recall
         return self._planned(sample, None, target, len(self._recall) if max_k is None else max_k)
 

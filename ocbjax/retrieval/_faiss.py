@@ -17,7 +17,7 @@ from ocbjax.retrieval._host import TopK
 class FaissIndex(GraphIndex):
     """An exact scan of the largest norms, and FAISS's HNSW graph on the host for the rest.
 
-    Make one with `build`. It needs the extra `ocbjax[faiss]`. The graph is Malkov and Yashunin's
+    Make one with `build`. It needs the extra `faiss`. The graph is Malkov and Yashunin's
     (2018), linked and searched by inner product.
     """
 
@@ -52,7 +52,7 @@ def _faiss() -> Any:
     try:
         import faiss
     except ImportError as error:
-        raise ImportError(f"FaissIndex needs FAISS: pip install 'ocbjax[faiss]' ({error})") from error
+        raise ImportError(f"FaissIndex needs FAISS: pip install faiss-cpu ({error})") from error
     return faiss
 
 

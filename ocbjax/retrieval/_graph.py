@@ -17,16 +17,12 @@ from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_effort
 from ocbjax.retrieval._host import HostIndex, TopK
 from ocbjax.retrieval._planning import plan_number
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._sampling import SAMPLE_QUERIES, Vectors, directions_of, sample_of
 from ocbjax.retrieval._top_k import pick, top_k
 
-_SAMPLE_QUERIES = 384
-_FEWEST_QUERIES = 100
-_JITTER = 0.5
 # The few items far longer than the rest win most queries, and would be hubs that trap a graph's searches.
 _OUTLYING_NORM = 1.3
 _MOST_OUTLIERS = 2048
-
-Vectors = NDArray[np.float32]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,10 +53,15 @@ class GraphIndex:
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
     ) -> Self:
         """An index on the same graph, sized for other queries [n, d], as by `BlockIndex.calibrate`."""
-        sample = _sample(queries, self._items.shape[1], np.random.default_rng(seed))
+        sample = sample_of(queries, self._items.shape[1], np.random.default_rng(seed))
         target = self._target if recall is None else recall
         depth = max(len(self._recall), 1) if max_k is None else max_k
         return self._planned(sample, target, depth, stand_ins=False)
+
+    def check(self) -> None:
+        """Raise the first failure that the graph has met in compiled code, as `HostIndex.check` does."""
+        if self._graph is not None:
+            self._graph.check()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -85,7 +86,7 @@ class GraphIndex:
         _checks.fraction("recall", recall, closed=True)  # before the slow part
         _checks.count("max_k", max_k)
         beam = None if beam is None else _checks.count("beam", beam)
-        sample = None if queries is None else _sample(queries, vectors.shape[1], rng)
+        sample = None if queries is None else sample_of(queries, vectors.shape[1], rng)
         norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
         # Items that stand in for queries go first, outside the graph, where they would be too easy to find.
         drawn = _stand_ins(norms, rng) if sample is None else np.zeros(0, int)
@@ -112,7 +113,7 @@ class GraphIndex:
         depth = min(_checks.count("max_k", max_k) + 1, len(self))
         if (graph := self._graph) is None:  # the catalogue is small, and every search exact
             return self
-        queries = _directions(queries)[0]  # so that no product overflows or vanishes
+        queries = directions_of(queries)[0]  # so that no product overflows or vanishes
         neighbours = np.asarray(_true_positions(self._items, queries, depth))
         if stand_ins:  # an item would always find itself, which flatters the recall
             itself_last = np.argsort(neighbours == np.arange(len(queries))[:, None], axis=1, kind="stable")
@@ -143,32 +144,12 @@ class GraphIndex:
 
 def _stand_ins(norms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
     """Distinct items, drawn in proportion to their norms."""
-    return np.argsort(-norms / rng.exponential(size=len(norms)))[:_SAMPLE_QUERIES]
-
-
-def _sample(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors:
-    """Some of `queries`. Too few say too little, so noisy copies of them fill the sample."""
-    given = _checks.finite_matrix("queries", queries)
-    if len(given) == 0:
-        raise ValueError("queries has no rows, so recall cannot be measured")
-    rows = checked_queries(given[rng.permutation(len(given))[:_SAMPLE_QUERIES]], dim)
-    sample = _directions(np.asarray(rows))[0]
-    if len(sample) >= _FEWEST_QUERIES:
-        return sample
-    copies = sample[rng.integers(len(sample), size=_SAMPLE_QUERIES - len(sample))]
-    return np.vstack([sample, copies + _JITTER / dim**0.5 * rng.normal(size=copies.shape)], dtype=np.float32)
-
-
-def _directions(queries: Vectors) -> tuple[Vectors, NDArray[np.float64]]:
-    """Queries [n, d] at length 1, or 0, and their lengths [n, 1]."""
-    lengths = np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True)
-    lengths[lengths == 0] = 1
-    return (queries / lengths).astype(np.float32), lengths
+    return np.argsort(-norms / rng.exponential(size=len(norms)))[:SAMPLE_QUERIES]
 
 
 def _at_unit_scale(search: TopK, largest: float, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:
     """A query's length changes no ranking, but it would change the path of a Euclidean graph's search."""
-    directions, lengths = _directions(queries)
+    directions, lengths = directions_of(queries)
     ids, scores = search(directions, k)
     return ids, np.asarray(scores) * (largest * lengths)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._planning import _cautious_recall, plan_number
+from ocbjax.retrieval._planning import cautious_recall, plan_number
 
 # Costs relative to one scanned item, roughly, on a CPU at 32 queries. They affect speed, never recall.
 GRAPH_COST = 8192
@@ -67,7 +67,7 @@ def cheapest_efforts(
                 effort = Effort(scanned, asked)
                 if effort.cost >= best.cost:
                     break
-                if all(_cautious_recall(found(effort, k)) >= target for k in (first, last)):
+                if all(cautious_recall(found(effort, k)) >= target for k in (first, last)):
                     best = effort
         return best
 

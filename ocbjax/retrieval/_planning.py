@@ -85,13 +85,13 @@ def _cheapest_plan(
         needed = _probes_needed(neighbours, ranking, shared, reach)
         affordable = [n for n in (0, *_steps(reach - shared)) if Plan(shared, n, reach).cost < best.cost]
         for probes in reversed(affordable):
-            if min(_cautious_recall(needed[:, :k] <= probes) for k in (first, last)) < target:
+            if min(cautious_recall(needed[:, :k] <= probes) for k in (first, last)) < target:
                 break
             best = Plan(shared, probes, reach)
     return best
 
 
-def _cautious_recall(found: NDArray[np.bool_]) -> float:
+def cautious_recall(found: NDArray[np.bool_]) -> float:
     """Two standard errors below the mean, so that the plan picked on these queries holds on others."""
     per_query = np.count_nonzero(found, axis=1) / found.shape[1]
     return float(per_query.mean() - 2 * per_query.std() / len(per_query) ** 0.5)

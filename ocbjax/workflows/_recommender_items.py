@@ -32,7 +32,7 @@ class ItemTraining:
             that `learn_recommender` would pick.
     """
 
-    learning_rate: float = 0.003
+    learning_rate: float = 0.02
     rebuild_every: int | None = None
     build: Callable[[NDArray[np.float32]], Index] | None = None
 

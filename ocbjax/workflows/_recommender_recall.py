@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.retrieval import BlockIndex, ExactIndex, Index
+from ocbjax.retrieval import BlockIndex, Index
 from ocbjax.retrieval._exact import scan_items
 
 _QUERIES = 64
@@ -16,18 +16,16 @@ _POOR = 0.7
 
 def checked_recall(index: Index, queries: Array, embeddings: Array, k: int) -> float:
     """The share of the true top `k` that `index` finds for some of `queries`; it warns if that is poor."""
-    if isinstance(index, ExactIndex):
-        return 1.0
     recall = float(_recall(index, queries[:_QUERIES], embeddings, min(k, len(embeddings))))
     if recall < _POOR:
         remedy = (
-            "Training caps the cost of a BlockIndex's search, and these embeddings have little structure "
-            "for such queries; with index=ExactIndex.build(embeddings) a step is slower but misses nothing."
+            "If so, they have little structure for such queries, and training caps the cost of a search; "
+            "with index=ExactIndex.build(embeddings) a step is slower but misses nothing."
             if isinstance(index, BlockIndex)
-            else "Let it search more widely, or leave index out; and check that it holds these embeddings."
+            else "If so, let it search more widely, or leave index out."
         )
-        message = f"the index finds only {recall:.0%} of the top {k} for the trained queries. {remedy}"
-        warnings.warn(message, stacklevel=3)
+        finding = f"the index finds only {recall:.0%} of the top {k} for the tower's queries."
+        warnings.warn(f"{finding} Check that it holds these embeddings. {remedy}", stacklevel=3)
     return recall
 
 

@@ -13,12 +13,15 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import BlockIndex, ExactIndex, Index
+from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex, Index
+from ocbjax.retrieval._graph import GraphIndex
 from ocbjax.training import Loss, Trained, annealed_adam, train
 from ocbjax.workflows._recommender_task import Users
+from ocbjax.workflows._weights import effective_sample_size
 
 _SAMPLE_USERS = 512
 _CHECKS = 10
+_FEWEST_EARNERS = 30
 _MOST_ITEMS_TO_SCAN = 4096
 
 
@@ -70,14 +73,21 @@ class Training:
         reward = functools.partial(self._reward, index=_for_training(index))
         return self.serve(max(towers, key=reward), embeddings, index)
 
-    def improve(self, best: Served, gradient: Gradient, key: Array) -> tuple[Served, Trained[Any]]:
-        trained = self.run(
-            TowerLoss(gradient, self.slate_size),
-            best.tower,
-            key,
-            fixed=self.catalogue(best),
-            validate=functools.partial(self._reward, index=best.training_index),
-        )
+    def improve(
+        self, best: Served, gradient: Gradient, key: Array, *, first: bool
+    ) -> tuple[Served, Trained[Any]]:
+        last, index = best.tower, best.training_index
+
+        def validate(tower: Any) -> float:
+            nonlocal last
+            last = tower
+            return self._reward(tower, index)
+
+        loss = TowerLoss(gradient, self.slate_size)
+        trained = self.run(loss, best.tower, key, fixed=self.catalogue(best), validate=validate)
+        if max(self._earners(tower, index) for tower in (best.tower, trained.params)) < _FEWEST_EARNERS:
+            # A choice among so few hits is luck. Some training is a safer bet than none; more may not be.
+            return self.serve(last, best.embeddings, best.search) if first else best, trained
         served = self.serve(trained.params, best.embeddings, best.search) if trained.step else best
         return served if served.reward > best.reward else best, trained
 
@@ -107,13 +117,21 @@ class Training:
         return _sample_queries(tower, self.fit)
 
     def serve(self, tower: Any, embeddings: Array, index: Index, *, max_k: int | None = None) -> Served:
-        """Queries move in training, so a `BlockIndex` is sized anew for this tower's."""
-        if isinstance(index, BlockIndex):
+        """Queries move in training, so an index that can be is sized anew for this tower's."""
+        if isinstance(index, BlockIndex | GraphIndex):
             index = index.calibrate(self.queries(tower), max_k=max_k or self.max_k, seed=self.seed)
         return Served(tower, embeddings, index, self._reward(tower, index))
 
+    def _earners(self, tower: Any, index: Index) -> float:
+        """The effective number of validation users behind the mean reward."""
+        return effective_sample_size(
+            np.abs(np.asarray(served_rewards(tower, self.validation, index, self.slate_size)))
+        )
+
     def _reward(self, tower: Any, index: Index) -> float:
-        reward = float(mean_reward(tower, self.validation, index, self.slate_size))
+        reward = float(np.mean(np.asarray(served_rewards(tower, self.validation, index, self.slate_size))))
+        if isinstance(index, HostIndex | GraphIndex):
+            index.check()  # compiled code could only pad the searches that failed
         if not math.isfinite(reward):
             raise ValueError(f"the reward function must be finite, but its mean on some slates is {reward}")
         return reward
@@ -152,9 +170,9 @@ class TowerLoss:
 
 
 @functools.partial(jax.jit, static_argnames="slate_size")
-def mean_reward(tower: Any, users: Users, index: Index, slate_size: int) -> Array:
-    """The reward of the slates that would be served."""
-    return users.reward(index.search(tower(users.contexts), slate_size)[0]).mean()
+def served_rewards(tower: Any, users: Users, index: Index, slate_size: int) -> Array:
+    """The rewards [n] of the slates that would be served."""
+    return users.reward(index.search(tower(users.contexts), slate_size)[0])
 
 
 @jax.jit

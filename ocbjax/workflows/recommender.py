@@ -15,6 +15,7 @@ from ocbjax._scaling import Whitener
 from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import BlockIndex, Index
+from ocbjax.retrieval._graph import GraphIndex
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
 from ocbjax.training import Trained
@@ -30,6 +31,7 @@ from ocbjax.workflows._recommender_task import (
 )
 from ocbjax.workflows._recommender_training import Training
 
+_SMALLEST_PLANNED_K = 16
 _LARGEST_PLANNED_K = 1024
 
 
@@ -77,6 +79,8 @@ def learn_recommender(
 
     Retrieval runs inside the compiled step, whose cost is sublinear in the number of items. Some
     users are set aside, and the parameters that serve them best are kept, the starting ones included.
+    If fewer than about 30 of them earn anything, as with IPS on sparse logs, they cannot tell, and the
+    first estimator's last parameters are kept.
     Source: Sakhi (2023), chapters 7 and 8.
 
     Args:
@@ -88,7 +92,7 @@ def learn_recommender(
         gradient: an estimator, or several to run in turn. By default `Covariance` if the reward has
             a support, and then `LGP`, which tunes for the slate that is really served.
         index: a built index over `embeddings`. By default a `BlockIndex`, or an `ExactIndex` up
-            to 4,096 items. The policy gets a copy of any `BlockIndex`, sized for the trained queries.
+            to 4,096 items. The policy gets a copy of a block or graph index, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
         items: an `ItemTraining`, to train the embeddings too. It builds the indexes, so leave `index` out.
@@ -130,25 +134,31 @@ def learn_recommender(
         batch_size=batch_size,
         seed=seed,
         progress=progress,
-        max_k=max(slate_size, *(getattr(estimator, "head", None) or 1 for estimator in estimators)),
+        max_k=max(
+            slate_size,
+            _SMALLEST_PLANNED_K,
+            *(getattr(estimator, "head", None) or 1 for estimator in estimators),
+        ),
     )
     search = (items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
 
     best = start = training.start(towers, jnp.asarray(vectors), search)
+    if index is not None:  # a wrong index should not cost a whole run
+        checked_recall(start.search, training.queries(start.tower), start.embeddings, training.max_k)
     stages = []
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
     ):
         if items is None or isinstance(estimator, LGP):
-            best, trained = training.improve(best, estimator, key)
+            best, trained = training.improve(best, estimator, key, first=not stages)
         else:
             best, trained = items._improve(training, best, estimator, key)
         stages.append(trained)
     recall = checked_recall(
         best.training_index, training.queries(best.tower), best.embeddings, training.max_k
     )
-    max_k = len(index._recall) if isinstance(index, BlockIndex) else _LARGEST_PLANNED_K
+    max_k = len(index._recall) if isinstance(index, BlockIndex | GraphIndex) else _LARGEST_PLANNED_K
     best = training.serve(best.tower, best.embeddings, best.search, max_k=max(max_k, slate_size))
     return LearnedRecommender(
         policy=TwoTower(best.tower, best.search, encoder=encoder),

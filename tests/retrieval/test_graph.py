@@ -120,7 +120,7 @@ def test_an_item_that_stands_in_for_a_query_does_not_crowd_out_its_neighbour():
 
 def test_a_missing_faiss_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
-    with pytest.raises(ImportError, match=r"ocbjax\[faiss\]"):
+    with pytest.raises(ImportError, match=r"pip install faiss-cpu"):
         FaissIndex.build(np.eye(3))
 
 

@@ -182,6 +182,44 @@ def test_an_index_that_misses_the_top_items_is_reported():
     assert result.recall == pytest.approx((top % 2).mean(), abs=0.05)
 
 
+def test_a_numpy_function_serves_in_training_and_its_failure_is_raised():
+    embeddings, calls_left = task()[1], np.inf
+
+    def top_k(queries, k):
+        nonlocal calls_left
+        if (calls_left := calls_left - 1) < 0:
+            raise OSError("the server has gone")
+        return np.broadcast_to(np.arange(1000), (len(queries), 1000)), queries @ embeddings.T
+
+    options = {
+        "index": ocb.retrieval.HostIndex(top_k),
+        "gradient": Covariance(),
+        "batch_size": 32,
+        "steps": 200,
+    }
+    assert learn(**options)[1] > 0.85
+    calls_left = 50
+    with pytest.raises(ValueError, match="the server has gone"):
+        learn(**options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_lucky_validation_clicks_do_not_choose_the_parameters(seed):
+    contexts, embeddings, _, tastes = task()
+    rng, liked = (
+        np.random.default_rng(seed),
+        tastes @ embeddings.T > 1.5 * np.linalg.norm(tastes, axis=1)[:, None],
+    )
+    user, action = rng.integers(2000, size=20_000), rng.integers(1000, size=20_000)
+    logs = ocb.Logs(
+        action=action, reward=liked[user, action], propensity=np.full(20_000, 1e-3), n_actions=1000
+    )
+    result = ocb.learn_recommender(
+        contexts[user], embeddings, ocb.Reward.from_logs(logs), steps=300, seed=seed
+    )
+    assert liked[np.arange(2000), result.policy.recommend(contexts, 1)[:, 0]].mean() > 0.95
+
+
 def ips_reward(slates, logged):
     return (slates[:, 0] == logged["action"]) * logged["weight"]
 

@@ -27,6 +27,7 @@ class Covariance:
     Attributes:
         log: maximise log E[r], which trains far more stably than E[r] but needs r >= 0. Each row is
             weighted by its largest reward, or the log would cancel a factor such as 1 / propensity.
+            With no support, that is the largest among the items looked at.
         head: the least number of top items to sum over.
         draws: uniform draws for the tail.
     """

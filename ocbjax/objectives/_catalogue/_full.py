@@ -56,7 +56,7 @@ class Reinforce:
     It is unbiased for any reward of a slate. Source: Sakhi (2023), sections 7.3 and 8.2.
 
     Attributes:
-        draws: slates for each row.
+        draws: slates for each row. For several items a slate, memory grows with its square.
         leave_one_out: subtract the mean reward of the row's other slates. The thesis does not.
     """
 
@@ -85,6 +85,8 @@ class Reinforce:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PLRank:
     """The Plackett-Luce gradient for a reward that is a weighted sum over items; see `gradients.pl_rank`.
+
+    A reward with no support is asked about every item, and a step then holds batch x draws x items numbers.
 
     Attributes:
         draws: slates for each row.

@@ -11,7 +11,11 @@ from ocbjax.rewards import Reward
 
 @runtime_checkable
 class Gradient(Protocol):
-    """A gradient estimator for `learn_recommender`. It must be hashable, as a frozen dataclass is."""
+    """A gradient estimator for `learn_recommender`. It must be hashable, as a frozen dataclass is.
+
+    If it searches for more than 16 items and the slate's size, an attribute `head` must say how many:
+    the index is sized for that, and scans everything for a larger k.
+    """
 
     def surrogate(
         self,

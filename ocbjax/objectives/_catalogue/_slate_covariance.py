@@ -22,9 +22,9 @@ class SlateCovariance:
 
     Attributes:
         draws, leave_one_out: as in `Reinforce`.
-        head: by default every item is scored, and the gradient is unbiased. With a number, at least
-            the slate's size, so many are retrieved for `distributions.rejection_sample`, which is exact
-            only if the index is.
+        head: by default every item is scored, and the gradient is unbiased. With a number, so many
+            are retrieved for `distributions.rejection_sample`, which is exact only if the index is. Keep
+            it well above the slate's size: a draw can take items / (head - slate_size + 1) rounds.
     """
 
     draws: int = 16
