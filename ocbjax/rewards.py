@@ -39,6 +39,8 @@ class Reward:
     data: Any
     support: Any = None
     fixed: Any = None
+    # [n, m] ids whose rewards stand out, in a reward with no support. Draws would hardly ever find them.
+    _salient: Any = dataclasses.field(default=None, repr=False, kw_only=True)
 
     @classmethod
     def from_relevant(cls, relevant: ArrayLike) -> Self:
@@ -83,7 +85,8 @@ class Reward:
         model = _as_pytree(reward_model)
         correction = _in_float32(weight, logs.reward - _predict_logged(model, logs))
         lows = np.full(len(logs), low, np.float32)
-        return cls(_doubly_robust, (logs.context, lows, (logs.action, correction)), fixed=model)
+        data = logs.context, lows, (logs.action, correction)
+        return cls(_doubly_robust, data, fixed=model, _salient=logs.action[:, None])
 
     def __call__(self, slates: Array) -> Array:
         """The rewards [n, ...] of slates [n, ..., L]."""

@@ -110,3 +110,26 @@ def test_a_recommender_learns_from_the_doubly_robust_reward():
     values = -context @ table.T
     served = np.take_along_axis(values, np.asarray(policy.recommend(context, 1)), axis=1)
     assert served.mean() > 0.8 * values.max(axis=1).mean()
+
+
+def test_the_covariance_gradient_always_counts_the_doubly_robust_correction():
+    logs, rng = random_logs(n_actions=50_000), np.random.default_rng(2)
+    table = rng.normal(size=(50_000, 3)).astype(np.float32)
+    reward = ocb.Reward.from_logs(logs, reward_model=lambda context, ids: jnp.zeros(ids.shape))
+    value = ocb.objectives.Covariance(log=False, draws=4000).surrogate(
+        jnp.zeros((ROWS, 3)),
+        reward,
+        embeddings=table,
+        index=ocb.retrieval.ExactIndex.build(table),
+        key=jax.random.key(0),
+    )
+    np.testing.assert_allclose(value, logs.reward / logs.propensity / 50_000, rtol=0.01)
+
+
+def test_a_negative_correction_is_named_before_a_logarithm_is_taken():
+    logs = ocb.Logs(
+        context=np.eye(4), action=[501] * 4, reward=[0, 1, 0, 1], propensity=[0.1] * 4, n_actions=1000
+    )
+    reward = ocb.Reward.from_logs(logs, reward_model=lambda context, ids: jnp.full(ids.shape, 0.5))
+    with pytest.raises(ValueError, match=r"must not be negative for Covariance\(log=True\)"):
+        ocb.learn_recommender(logs.context, np.ones((1000, 4)), reward, gradient=ocb.objectives.Covariance())

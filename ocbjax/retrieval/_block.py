@@ -21,6 +21,7 @@ from ocbjax.retrieval._top_k import pick, top_k
 
 # About the expected maximum of BLOCK standard normal draws.
 _OPTIMISM = 2.5
+_RECALL = 0.97
 
 
 @jax.tree_util.register_dataclass
@@ -55,7 +56,7 @@ class BlockIndex:
         embeddings: ArrayLike,
         *,
         queries: ArrayLike | None = None,
-        recall: float = 0.97,
+        recall: float = _RECALL,
         max_k: int = 1024,
         seed: int = 0,
     ) -> Self:
@@ -70,13 +71,24 @@ class BlockIndex:
             max_k: the largest k to plan for. Measuring takes longer for a larger one.
             seed: fixes the clustering and the sample.
         """
-        vectors = checked_embeddings(embeddings)
-        norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
+        vectors, rng = checked_embeddings(embeddings), np.random.default_rng(seed)
+        unplanned = cls._unplanned(vectors, rng, recall)
+        if queries is not None:
+            return unplanned.calibrate(queries, max_k=max_k, seed=seed)
+        norms = _norms(vectors)
+        drawn = rng.choice(len(vectors), SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)
+        return unplanned._planned(vectors[drawn], drawn, recall, max_k)
+
+    @classmethod
+    def _unplanned(
+        cls, vectors: NDArray[np.float32], rng: np.random.Generator, recall: float = _RECALL
+    ) -> Self:
+        """The blocks alone. Every search is exact until `calibrate` is given a `max_k`."""
+        norms = _norms(vectors)
         if norms.any() and not 1e-12 < norms.max() < 1e12:
             raise ValueError(
                 f"the largest norm in embeddings is {norms.max():.3g}, too extreme for float32: rescale them"
             )
-        rng = np.random.default_rng(seed)
         ids = partition(vectors, norms, rng)
         real = ids >= 0
         items = vectors[ids]
@@ -87,11 +99,7 @@ class BlockIndex:
         slot_of = np.empty(len(vectors), np.int32)
         slot_of[ids[real]] = np.flatnonzero(real)
         arrays = (items.reshape(ids.size, -1), ids.ravel(), slot_of, mean, variance, np.ones(0))
-        unplanned = cls(*map(jnp.asarray, arrays), _plans=(), _target=recall)
-        if queries is not None:
-            return unplanned.calibrate(queries, max_k=max_k, seed=seed)
-        drawn = rng.choice(len(vectors), SAMPLE_QUERIES, p=norms / norms.sum() if norms.any() else None)
-        return unplanned._planned(vectors[drawn], drawn, recall, max_k)
+        return cls(*map(jnp.asarray, arrays), _plans=(), _target=recall)
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
@@ -154,6 +162,10 @@ class BlockIndex:
     def _plan(self, k: int) -> Plan:
         planned = self._plans and k <= len(self._recall)
         return self._plans[plan_number(k)] if planned else Plan(len(self._ids) // BLOCK)
+
+
+def _norms(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
+    return np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
 
 
 @functools.partial(jax.jit, static_argnames=("start", "stop"))

@@ -22,7 +22,8 @@ def checked_estimators(
     train_items: bool,
 ) -> list[Gradient]:
     if gradient is None and users.reward.support is None:
-        return [Covariance(log=False), LGP()] if train_items else [LGP()]
+        needs_softmax = train_items or users.reward._salient is not None
+        return [Covariance(log=False), LGP()] if needs_softmax else [LGP()]
     if gradient is None:
         return [Covariance(log=bool(single_item_rewards(users, n_items, slate_size).min() >= 0)), LGP()]
     estimators = list(gradient) if isinstance(gradient, Sequence) else [gradient]

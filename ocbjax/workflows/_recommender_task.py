@@ -73,6 +73,7 @@ def single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[
         ids = np.broadcast_to(
             np.linspace(0, n_items - 1, _PROBED_ITEMS, dtype=np.int32), (len(users.contexts), _PROBED_ITEMS)
         )
+        ids = ids if users.reward._salient is None else np.hstack([users.reward._salient, ids])
     chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ids), _ROWS_AT_ONCE))
     rewards = np.concatenate(
         [_item_rewards(users.take(rows).reward, ids[rows], slate_size) for rows in chunks]

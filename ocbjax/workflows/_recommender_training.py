@@ -66,12 +66,13 @@ class Training:
     def default_index(self, embeddings: NDArray[np.float32]) -> Index:
         if len(embeddings) <= _MOST_ITEMS_TO_SCAN:
             return ExactIndex.build(embeddings)
-        return BlockIndex.build(embeddings, max_k=self.max_k, seed=self.seed)
+        return BlockIndex._unplanned(embeddings, np.random.default_rng(self.seed))  # `serve` sizes it
 
     def start(self, towers: Sequence[Any], embeddings: Array, index: Index) -> Served:
         """The best of `towers`; the first wins a tie."""
-        reward = functools.partial(self._reward, index=_for_training(index))
-        return self.serve(max(towers, key=reward), embeddings, index)
+        first = self.serve(towers[0], embeddings, index)
+        best = max(towers, key=functools.partial(self._reward, index=first.training_index))
+        return first if best is towers[0] else self.serve(best, embeddings, index)
 
     def improve(
         self, best: Served, gradient: Gradient, key: Array, *, first: bool

@@ -90,7 +90,7 @@ def learn_recommender(
             2^-k; or any `Reward`.
         slate_size: the number of items shown together.
         gradient: an estimator, or several to run in turn. By default `Covariance` if the reward has
-            a support, and then `LGP`, which tunes for the slate that is really served.
+            a support or comes from logs, and then `LGP`, which tunes for the slate that is really served.
         index: a built index over `embeddings`. By default a `BlockIndex`, or an `ExactIndex` up
             to 4,096 items. The policy gets a copy of a block or graph index, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start

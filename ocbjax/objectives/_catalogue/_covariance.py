@@ -19,9 +19,9 @@ from ocbjax.rewards import Reward
 class Covariance:
     """The covariance gradient of a softmax over all items; see `gradients.covariance`.
 
-    It sums exactly over the head (the top items) and the reward's support, and estimates the rest
-    from uniform draws that the batch shares. It learns the best single item: with longer slates the
-    reward is asked about that item in first place, before empty slots.
+    It sums exactly over the head (the top items) and the reward's support or logged action, and estimates
+    the rest from uniform draws that the batch shares. It learns the best single item: with longer slates
+    the reward is asked about that item in first place, before empty slots.
     Source: Sakhi (2023), chapter 7, whose Algorithm 4 is `SampledCovariance`.
 
     Attributes:
@@ -52,7 +52,8 @@ class Covariance:
     ) -> Array:
         """See `Gradient.surrogate`."""
         sparse = reward.support is not None
-        support = jnp.asarray(reward.support) if sparse else jnp.zeros((len(queries), 0), int)
+        listed = reward.support if sparse else reward._salient
+        support = jnp.zeros((len(queries), 0), int) if listed is None else jnp.asarray(listed)
         parts = self._disjoint_parts(queries, support, jnp.asarray(embeddings), index, key)
         if sparse:
             # The items outside the support all earn 0, so they act as one item with their total mass.
