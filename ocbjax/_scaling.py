@@ -36,7 +36,7 @@ class ZScores:
     def of(cls, context: NDArray[Any], centre: NDArray[np.float64], scale: NDArray[np.float64]) -> Self:
         dtype = np.promote_types(context.dtype, np.float32)
         fragile = (np.abs(centre) * np.finfo(np.float32).eps > 0.01 * scale) & (dtype == np.float64)
-        return cls(centre.astype(dtype), scale.astype(dtype), tuple(np.flatnonzero(fragile).tolist()))
+        return cls(_frozen(centre, dtype), _frozen(scale, dtype), tuple(np.flatnonzero(fragile).tolist()))
 
     def __call__(self, context: Any) -> Any:
         if context.shape[-1] != len(self.centre):
@@ -98,7 +98,7 @@ class Whitener:
             return cls(z_scores, None)
         z = z_scores(sample)
         spread, axes = np.linalg.eigh(z.T @ z / len(z))
-        return cls(z_scores, ((axes / np.sqrt(spread + _RIDGE)) @ axes.T).astype(np.float32))
+        return cls(z_scores, _frozen((axes / np.sqrt(spread + _RIDGE)) @ axes.T, np.float32))
 
     def __call__(self, context: Any) -> Array:
         z = jnp.asarray(self.z_scores(context), jnp.float32)
@@ -108,6 +108,13 @@ class Whitener:
         """The matrix [features + 1, features] that takes [encoded context, 1] back to the context."""
         unmixing = np.eye(len(self.z_scores.scale)) if self.mixing is None else np.linalg.inv(self.mixing)
         return np.vstack([unmixing * self.z_scores.scale, self.z_scores.centre]).astype(np.float64)
+
+
+def _frozen(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """A read-only copy, since a change in place would slip past a policy's certificate."""
+    copy = array.astype(dtype)
+    copy.flags.writeable = False
+    return copy
 
 
 def _sample(context: NDArray[Any]) -> NDArray[np.float64]:

@@ -15,11 +15,12 @@ class Certifiable:
     @property
     def certificate(self) -> Certificate | None:
         """The certificate that `learn` gave this policy. A copy or a changed model has none."""
-        certificate, leaves = vars(self).get("_issued", (None, None))
-        unchanged = leaves is not None and list(map(id, leaves)) == list(map(id, jax.tree.leaves(self)))
+        certificate, leaves, structure = vars(self).get("_issued", (None, [], None))
+        leaves_now, structure_now = jax.tree.flatten(self)
+        unchanged = list(map(id, leaves)) == list(map(id, leaves_now)) and structure == structure_now
         return certificate if unchanged else None
 
     def _certified(self, certificate: Certificate) -> Self:
         policy = dataclasses.replace(self)
-        object.__setattr__(policy, "_issued", (certificate, jax.tree.leaves(policy)))
+        object.__setattr__(policy, "_issued", (certificate, *jax.tree.flatten(policy)))
         return policy

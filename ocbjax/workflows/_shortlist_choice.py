@@ -8,6 +8,7 @@ from scipy import special
 
 from ocbjax.logs import Logs
 from ocbjax.policies import Shortlist, TwoTower
+from ocbjax.workflows._recommender_recall import planned_k
 from ocbjax.workflows._weights import LARGEST_LOG_WEIGHT
 
 _VALIDATION_SHARE = 0.2
@@ -46,7 +47,8 @@ def most_certifiable(
     unit = rows._units()
     earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LARGEST_LOG_WEIGHT))
     for recommender in recommenders:
-        widest = Shortlist(recommender, n_actions=n_actions, size=min(_SIZES[-1], n_actions))
+        most = min(_SIZES[-1], n_actions, planned_k(recommender.index, n_actions))
+        widest = Shortlist(recommender, n_actions=n_actions, size=most)
         ids, scores = map(np.asarray, widest._retrieve(rows.context))
         for size, temperature, prob in _spreads(ids, scores, rows.action):
             sums = np.bincount(unit, earned * ((1 - explore) * prob + explore / n_actions))
@@ -57,6 +59,17 @@ def most_certifiable(
                     recommender, n_actions=n_actions, size=size, temperature=temperature, explore=explore
                 )
     return best
+
+
+def baseline_notes(logs: Logs) -> tuple[str, ...]:
+    """A note if most rows earn the same, and more than the least: the few others then drown in noise."""
+    usual = np.median(logs.reward)
+    if usual in (logs.reward_range[0], logs.reward.max()) or np.mean(logs.reward == usual) <= 0.5:
+        return ()
+    return (
+        f"Most rewards are {usual:g}, above the bottom of reward_range. That loosens the bounds and keeps "
+        "the policy near the logger. If only higher rewards matter, count the others as the bottom.",
+    )
 
 
 def _spreads(

@@ -67,7 +67,7 @@ class ShortlistTraining:
     progress: bool | None
 
     def candidates(self, logs: Logs) -> list[TwoTower]:
-        """The recommender after each stage that improved on the one before, the last first."""
+        """The recommender after each stage that raised the validation reward, the last first."""
         earns, found = logs._unit_reward() > 0, []
         if self.imitate or not earns.any():
             ones = np.ones(len(logs))

@@ -23,7 +23,7 @@ from ocbjax.workflows._blurred import blurred_candidates
 from ocbjax.workflows._evidence import largest_group
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
 from ocbjax.workflows._selection import best
-from ocbjax.workflows._shortlist_choice import most_certifiable, set_aside
+from ocbjax.workflows._shortlist_choice import baseline_notes, most_certifiable, set_aside
 from ocbjax.workflows._shortlist_training import ShortlistTraining
 from ocbjax.workflows._stage import Candidate
 from ocbjax.workflows.certify import certify
@@ -36,7 +36,7 @@ class Holdout:
     Scaling, early stopping and the choice of model and objective use the training part alone. On
     multi-label logs they also choose between the greedy and the stochastic factorised policy.
 
-    With `embeddings` it learns a `policies.Shortlist`, at a cost per row that is sublinear in the number
+    With `embeddings` it learns a `policies.Shortlist`, in training steps that are sublinear in the number
     of actions. A query tower imitates the logger, maximises mean(r w log pi) for a softmax pi over all
     items, with w = p^-0.25 and then 1 / p, and ends with `LGP`; p is floored at min(4 / sqrt(n), 0.1).
     The stage to keep, and the shortlist's size and temperature, are chosen for the certificate.
@@ -110,6 +110,8 @@ class Holdout:
     def _learn(
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
     ) -> tuple[ScoringPolicy | Shortlist, Certificate]:
+        if self.group_limit is not None and logs.group is None:
+            raise ValueError("group_limit needs logs with a group")
         fit, held_out = self._split(logs, seed)
         if self.embeddings is None:
             policy = self._fit(fit, seed, progress)
@@ -124,7 +126,9 @@ class Holdout:
                 certified_rows=len(fit) * held_out._count_units() / fit._count_units(),
             )
         group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
-        return policy, certify(policy, held_out, delta=delta, group_limit=group_limit)
+        certificate = certify(policy, held_out, delta=delta, group_limit=group_limit)
+        notes = certificate.notes + (() if self.embeddings is None else baseline_notes(fit))
+        return policy, dataclasses.replace(certificate, notes=notes)
 
     def _split(self, logs: Logs, seed: int) -> tuple[Logs, Logs]:
         by_size = float(np.interp(np.log10(logs._count_units()), [3, 4], [0.65, 0.8]))

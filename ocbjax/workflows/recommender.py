@@ -14,14 +14,13 @@ from ocbjax import _checks
 from ocbjax._scaling import Whitener
 from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
-from ocbjax.retrieval import BlockIndex, Index
-from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
 from ocbjax.training import Trained
 from ocbjax.workflows._recommender_estimators import checked_estimators
 from ocbjax.workflows._recommender_items import ItemTraining
-from ocbjax.workflows._recommender_recall import checked_recall
+from ocbjax.workflows._recommender_recall import checked_recall, planned_k
 from ocbjax.workflows._recommender_start import Tower, default_learning_rate, starting_towers
 from ocbjax.workflows._recommender_task import (
     Users,
@@ -158,8 +157,8 @@ def learn_recommender(
     recall = checked_recall(
         best.training_index, training.queries(best.tower), best.embeddings, training.max_k
     )
-    max_k = len(index._recall) if isinstance(index, BlockIndex | GraphIndex) else _LARGEST_PLANNED_K
-    best = training.serve(best.tower, best.embeddings, best.search, max_k=max(max_k, slate_size))
+    max_k = max(planned_k(index, _LARGEST_PLANNED_K), slate_size)
+    best = training.serve(best.tower, best.embeddings, best.search, max_k=max_k)
     return LearnedRecommender(
         policy=TwoTower(best.tower, best.search, encoder=encoder),
         starting_reward=start.reward,

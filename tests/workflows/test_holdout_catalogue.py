@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import pickle
 import re
 import tracemalloc
 
@@ -89,6 +90,9 @@ def test_only_that_policy_carries_the_certificate(learned):
     assert dataclasses.replace(policy, recommender=rebuilt).certificate is None
     assert dataclasses.replace(policy).certificate is None
     assert jax.tree.map(lambda leaf: leaf, policy).certificate is None
+    assert pickle.loads(pickle.dumps(policy)).certificate == learned.certificate
+    with pytest.raises(ValueError, match="read-only"):
+        policy.recommender.encoder.mixing[0] = 0
 
 
 def test_the_held_out_rows_and_the_rewards_units_do_not_shape_the_policy(learned, logs, options):
@@ -168,6 +172,20 @@ def test_a_module_can_be_the_tower():
     policy = learn(logged(300), model=module, standardise=False, imitate=False).policy
     assert isinstance(policy.recommender.tower, nnx.Linear)
     assert policy.recommender.encoder is None
+    assert policy.certificate is not None
+    policy.recommender.tower.precision = "highest"
+    assert policy.certificate is None
+
+
+def test_the_shortlist_is_no_longer_than_the_index_was_sized_for(logs):
+    recommender = TwoTower(lambda context: context @ TASTE, BlockIndex.build(ITEMS, max_k=3))
+    assert most_certifiable([recommender], logs, explore=0, certified_rows=300).size == 3
+
+
+def test_a_usual_reward_above_the_bottom_is_noted(learned):
+    notes = learn(changed(logged(300), reward_range=(-1, 1))).certificate.notes
+    assert any("Most rewards are 0" in note for note in notes)
+    assert not any("Most rewards" in note for note in learned.certificate.notes)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +197,7 @@ def test_a_module_can_be_the_tower():
         ({"index": ExactIndex.build(ITEMS[:7])}, "index holds 7 items"),
         ({"index": ExactIndex}, "must be a built index"),
         ({"objective": ocb.objectives.IPS()}, "cannot be used with embeddings"),
+        ({"group_limit": 3}, "needs logs with a group"),
         ({"optimizer": "lbfgs"}, "cannot be used with embeddings"),
         ({"model": ocb.models.Linear(5, 300)}, r"model must map \[n, 5\] to \[n, 4\]"),
     ],
