@@ -1,5 +1,6 @@
 """Small numerical tools that the maths modules share."""
 
+import functools
 from collections.abc import Callable
 
 import chex
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+_COMPARED_AT_ONCE = 16
 
 
 def sample(terms: ArrayLike) -> Array:
@@ -31,6 +34,16 @@ def log_total(logits: Array) -> Array:
     """logsumexp over the last axis, with a zero gradient where a row is all -inf."""
     empty = jnp.isneginf(logits).all(axis=-1)
     return jnp.where(empty, -jnp.inf, jax.nn.logsumexp(jnp.where(empty[..., None], 0, logits), axis=-1))
+
+
+def among(ids: Array, others: Array) -> Array:
+    """Whether each of ids [n, m] is in its row of others [n, k]."""
+    width = others.shape[1]
+    run = max(1, -(-width // _COMPARED_AT_ONCE))
+    # A CPU vectorises a written-out chain of comparisons far better than a reduction.
+    starts = [min(start, width - run) for start in range(0, width, run)] or [0]
+    matches = [ids[:, None, :] == others[:, start : start + run, None] for start in starts]
+    return functools.reduce(jnp.logical_or, matches).any(axis=1)
 
 
 def pooled(terms: Array, group: Array, groups: int) -> Array:

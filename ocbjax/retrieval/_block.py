@@ -17,7 +17,7 @@ from ocbjax.retrieval._partition import BLOCK, partition
 from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number, within_budget
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._sampling import SAMPLE_QUERIES, sample_of
-from ocbjax.retrieval._top_k import pick, top_k
+from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
 
 # About the expected maximum of BLOCK standard normal draws.
 _OPTIMISM = 2.5
@@ -145,6 +145,9 @@ class BlockIndex:
         blocks = len(self._ids) // BLOCK
         return dataclasses.replace(self, _plans=tuple(within_budget(plan, blocks) for plan in self._plans))
 
+    def _search_unsorted(self, queries: Array, k: int) -> tuple[Array, Array]:
+        return _search(self, queries, k, ordered=False)
+
     def _gradient_head(self, queries: Array, k: int) -> Head:
         """A superset of `search(queries, k)` that skips the sorting of the shared scan."""
         plan = self._plan(k)
@@ -198,18 +201,19 @@ def _probe(index: BlockIndex, queries: Array, plan: Plan) -> tuple[Array, Array]
     return ids, scores.transpose(1, 0, 2).reshape(ids.shape)
 
 
-def _best(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+def _best(parts: list[tuple[Array, Array]], k: int, ordered: bool = True) -> tuple[Array, Array]:
     ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*parts, strict=True))
-    scores, column = top_k(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]))
+    select = top_k if ordered else unsorted_top_k
+    scores, column = select(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]))
     return pick(ids, column), scores
 
 
-@functools.partial(jax.jit, static_argnames="k")
-def _search(index: BlockIndex, queries: Array, k: int) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnames=("k", "ordered"))
+def _search(index: BlockIndex, queries: Array, k: int, ordered: bool = True) -> tuple[Array, Array]:
     plan = index._plan(k)
 
     def search(rows: Array) -> tuple[Array, Array]:
         probed = [_probe(index, rows, plan)] if plan.probes else []
-        return _best([*probed, _scan_shared(index, rows, k, plan)], k)
+        return _best([*probed, _scan_shared(index, rows, k, plan)], k, ordered)
 
     return search_in_chunks(search, queries, k)

@@ -37,6 +37,6 @@ def head_of(index: Index, queries: Array, k: int) -> Head:
     return offer(queries, k) if offer else Head(index.search(queries, k)[0])
 
 
-def among(ids: Array, others: Array) -> Array:
-    """Whether each of ids [n, m] is in its row of others [n, k]."""
-    return (ids[:, None, :] == others[:, :, None]).any(axis=1)
+def unsorted_top(index: Index, queries: Array, k: int) -> Array:
+    """The ids [n, k] that `search` finds, in any order, so padding may be anywhere."""
+    return getattr(index, "_search_unsorted", index.search)(queries, k)[0]

@@ -1,9 +1,11 @@
-"""A faster `lax.top_k` for a few entries of long rows."""
+"""Faster forms of `lax.top_k` for a CPU: for a few entries of long rows, or for many in any order."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 _GROUP = 16
+_WORD = 32
+_WORTH_BISECTING = 128
 
 
 def top_k(scores: Array, k: int) -> tuple[Array, Array]:
@@ -23,6 +25,46 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     )
     values, place = lax.top_k(pick(scores, columns), k)
     return values, jnp.minimum(pick(columns, place), width - 1)
+
+
+def unsorted_top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    """As `top_k`, in any order. It bisects for the k-th score, and so needs no heap and no sort."""
+    if k < _WORTH_BISECTING or scores.dtype != jnp.float32:
+        return top_k(scores, k)
+    bits = lax.bitcast_convert_type(scores, jnp.int32)
+    least = jnp.iinfo(jnp.int32).min
+    # These integers are in the order of the floats.
+    keys = jnp.pad(
+        bits ^ ((bits >> 31) & ~least), ((0, 0), (0, -bits.shape[1] % _WORD)), constant_values=least
+    )
+    parts = jnp.split(keys, _WORD, axis=1)
+
+    def set_bit(step: Array, low: Array) -> Array:
+        trial = low + (jnp.int32(1) << (31 - step).astype(jnp.int32))
+        reach = jnp.sum(sum((part >= trial).astype(jnp.int32) for part in parts), axis=1, keepdims=True)
+        return jnp.where(reach >= k, trial, low)
+
+    kth = lax.fori_loop(0, 32, set_bit, jnp.full((len(keys), 1), least, jnp.int32))
+    columns = _first_true(jnp.concatenate([keys > kth, keys == kth], axis=1), k) % keys.shape[1]
+    return pick(scores, columns), columns
+
+
+def _first_true(mask: Array, k: int) -> Array:
+    """The columns [n, k] of each row's first `k` true entries. The width is a multiple of `_WORD`."""
+    shifts = jnp.arange(_WORD, dtype=jnp.uint32)[None, None]
+    words = jnp.sum(mask.reshape(len(mask), -1, _WORD).astype(jnp.uint32) << shifts, axis=2, dtype=jnp.uint32)
+    counts = lax.population_count(words).astype(jnp.int32)
+    before = jnp.cumsum(counts, axis=1) - counts
+    # Output j lies in the last word with at most j true entries before it.
+    starts = (
+        jnp.zeros((len(mask), k), jnp.int32).at[jnp.arange(len(mask))[:, None], before].add(1, mode="drop")
+    )
+    place = jnp.cumsum(starts, axis=1) - 1
+    word, skip, bit = pick(words, place), jnp.arange(k)[None] - pick(before, place), jnp.zeros_like(place)
+    for half in (16, 8, 4, 2, 1):
+        lower = word & ((jnp.uint32(1) << (bit + half).astype(jnp.uint32)) - 1)
+        bit += half * (lax.population_count(lower).astype(jnp.int32) <= skip)
+    return place * _WORD + bit
 
 
 def pick(values: Array, columns: Array) -> Array:

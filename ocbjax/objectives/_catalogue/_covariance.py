@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ocbjax import _checks, gradients
-from ocbjax._numerics import log_total
+from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
 from ocbjax.retrieval import Index
-from ocbjax.retrieval._head import among, head_of
+from ocbjax.retrieval._head import head_of
 from ocbjax.rewards import Reward
 
 

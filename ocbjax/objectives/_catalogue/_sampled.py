@@ -1,6 +1,7 @@
 """The thesis's sublinear gradient for one item, as published."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ocbjax import _checks, gradients
-from ocbjax._numerics import log_total
+from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
 from ocbjax.retrieval import Index
-from ocbjax.retrieval._head import among
+from ocbjax.retrieval._head import unsorted_top
 from ocbjax.rewards import Reward
+
+_rank = functools.partial(jnp.searchsorted, method="scan_unrolled")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,7 @@ class SampledCovariance:
         scores = item_scores(queries, embeddings, ids)
         ids, log_weight = jnp.broadcast_to(ids, scores.shape), 0.0
         if self.epsilon < 1:
-            head = index.search(lax.stop_gradient(queries), min(self.head, len(embeddings)))[0]
+            head = unsorted_top(index, lax.stop_gradient(queries), min(self.head, len(embeddings)))
             scores = jnp.concatenate([item_scores(queries, embeddings, head), scores], axis=1)
             log_weight = self._log_weights(share_key, head, ids, lax.stop_gradient(scores), len(embeddings))
             ids = jnp.concatenate([head, ids], axis=1)
@@ -77,6 +80,6 @@ class SampledCovariance:
         # Draw s takes the head item whose share of [0, 1 - epsilon) holds u_s, or else uniform item s.
         edges = jnp.cumsum(jnp.exp(log_share[:, : head.shape[1]]), axis=1)
         u = jnp.sort(jax.random.uniform(key, (1 if self.shared else len(head), self.draws)), axis=1)
-        below = jax.vmap(jnp.searchsorted)(jnp.broadcast_to(u, uniform.shape), edges)
+        below = jax.vmap(_rank)(jnp.broadcast_to(u, uniform.shape), edges)
         counts = jnp.concatenate([jnp.diff(below, axis=1, prepend=0), u >= edges[:, -1:]], axis=1)
         return jnp.where(counts > 0, jnp.log(counts) - log_q, -jnp.inf)
