@@ -19,7 +19,7 @@ from ocbjax.objectives import LGP, Covariance, PLRank, Reinforce, SampledCovaria
 from ocbjax.training import annealed_adam
 
 CHECKS = 10
-RATES = (0.001, 0.004, 0.016, 0.064)
+RATES = (0.00025, 0.001, 0.004, 0.016, 0.064)
 VALIDATION_USERS = 2048
 PROPOSAL_STEPS = 1500
 
@@ -108,15 +108,16 @@ class Study:
             | {"LGP, exact": (Loss(LGP(), 5), self.exact)},
             "8.4: slates of 5, deep tower": {name: (Loss(each, 5), deep) for name, each in slates.items()},
         }
-        header(f"figure, {seconds:.0f} s", "gradient", "steps", "seconds", "rate", "start", "test reward")
+        header(f"figure, {seconds:.0f} s", "gradient", "steps", "seconds", "rate", "start", "end", "kept")
         figures = {title: {} for title in plans}
         for title, plan in plans.items():
             for name, (loss, setting) in plan.items():
                 stretch = max(1, round(seconds / CHECKS / step_time(loss, setting, seconds=1)[0]))
                 rate = self.best_rate(loss, setting, stretch, 1)
                 curve = figures[title][name] = self.run(loss, setting, rate, stretch, CHECKS)
-                rewards = f"{curve.rewards[0]:.3f}", self.test_reward(curve.tower, loss.slate_size)
-                row(title, name, CHECKS * stretch, f"{curve.seconds:.0f}", rate, *rewards)
+                ends = f"{curve.rewards[0]:.3f}", f"{curve.rewards[-1]:.3f}"
+                kept = self.test_reward(curve.tower, loss.slate_size)
+                row(title, name, CHECKS * stretch, f"{curve.seconds:.0f}", rate, *ends, kept)
         return figures
 
     def variances(self) -> None:
@@ -142,17 +143,17 @@ def served_reward(tower: Any, users: Any, index: ocb.retrieval.Index, slate_size
     return jnp.mean(reward(index.search(tower(contexts), slate_size)[0]))
 
 
-def plot(figures: dict[str, dict[str, Curve]], seconds: float, path: Path) -> None:
+def plot(figures: dict[str, dict[str, Curve]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(12, 7), layout="constrained")
     for number, (axes, (title, curves)) in enumerate(
         zip(figure.subplots(2, 3).flat, figures.items(), strict=True)
     ):
-        label, end = ("steps", PROPOSAL_STEPS) if number < 3 else ("seconds", seconds)
         for name, curve in curves.items():
+            end = PROPOSAL_STEPS if number < 3 else curve.seconds
             axes.plot(np.linspace(0, end, CHECKS + 1), curve.rewards, marker="o", markersize=3, label=name)
-        axes.set(title=f"Figure {title}", xlabel=label, ylabel="test reward")
+        axes.set(title=f"Figure {title}", xlabel="steps" if number < 3 else "seconds", ylabel="test reward")
         axes.legend(fontsize="small")
     figure.savefig(path, dpi=80, metadata={"Software": None})
 
@@ -173,7 +174,7 @@ def main() -> None:
     )
     figures = study.proposals() | study.equal_time(options.seconds)
     if options.plot:
-        plot(figures, options.seconds, options.plot)
+        plot(figures, options.plot)
     study.variances()
 
 
