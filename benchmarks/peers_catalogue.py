@@ -17,7 +17,7 @@ from stepping import BATCH, Loss, Setting, step_time
 import ocbjax as ocb
 from ocbjax.objectives import LGP, Covariance, SampledCovariance
 
-RATES = (0.0001, 0.0003, 0.001)
+RATES = (0.0001, 0.0003, 0.001, 0.003)
 CHECKS = 12
 
 
