@@ -15,6 +15,7 @@ from ocbjax import (
     metrics,
     models,
     objectives,
+    organic,
     pac_bayes,
     policies,
     retrieval,
@@ -22,10 +23,14 @@ from ocbjax import (
 )
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
+from ocbjax.events import Events
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
+from ocbjax.sessions import Sessions
 from ocbjax.training import Loss, Trained, train
 from ocbjax.workflows._recommender_items import ItemTraining
+from ocbjax.workflows.blo import fit_blo
+from ocbjax.workflows.blob import fit_blob
 from ocbjax.workflows.certify import certify
 from ocbjax.workflows.evaluate import evaluate
 from ocbjax.workflows.holdout import Holdout
@@ -41,6 +46,7 @@ __version__ = importlib.metadata.version("ocbjax")
 __all__ = [
     "Batch",
     "Certificate",
+    "Events",
     "Holdout",
     "ItemTraining",
     "Learned",
@@ -51,6 +57,7 @@ __all__ = [
     "Report",
     "Reward",
     "Selected",
+    "Sessions",
     "Trained",
     "certify",
     "datasets",
@@ -58,6 +65,8 @@ __all__ = [
     "dro",
     "estimators",
     "evaluate",
+    "fit_blo",
+    "fit_blob",
     "fit_reward_model",
     "gradients",
     "intervals",
@@ -66,6 +75,7 @@ __all__ = [
     "metrics",
     "models",
     "objectives",
+    "organic",
     "pac_bayes",
     "policies",
     "retrieval",

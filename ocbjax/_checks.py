@@ -73,6 +73,25 @@ def probabilities(name: str, values: ArrayLike, *, ndim: int, sum_to_1: bool = T
     return array
 
 
+def names(name: str, values: ArrayLike) -> NDArray[Any]:
+    """A copy of a column of numbers or text, with none missing."""
+    given = np.array(values)
+    if given.ndim != 1:
+        raise ValueError(f"{name} must be a 1-dimensional array, got shape {given.shape}")
+    # A list of text with a NaN in it would otherwise become the text "nan".
+    cells = np.array(values, dtype=object) if given.dtype.kind in "OU" else given
+    if cells.dtype.kind == "O":
+        present = np.array(
+            [cell is not None and (cell == cell) is not False and str(cell) != "<NA>" for cell in cells], bool
+        )
+    else:
+        present = cells == cells
+    require(name, cells, present, "must not be missing")
+    if given.dtype.kind == "O":
+        given = np.array(cells.tolist())  # so that 1 and 1.0 are one name
+    return given.astype(str) if given.dtype.kind == "O" else given
+
+
 def same_rows(name: str, rows: int, other: str, other_rows: int) -> None:
     if rows != other_rows:
         lacking = name if rows < other_rows else other

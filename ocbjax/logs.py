@@ -72,7 +72,7 @@ class Logs:
             ),
             "reward": _checked_reward(reward, reward_range),
             "log_propensity": _checked_log_propensity(propensity, log_propensity),
-            "group": None if group is None else _checked_group(group),
+            "group": None if group is None else _checks.names("group", group),
             "logging_probs": None
             if logging_probs is None
             else _floats(
@@ -104,16 +104,8 @@ class Logs:
 
         Both parts keep the rows' order, and neither is empty.
         """
-        _checks.fraction("fraction", fraction)
-        unit = self._units()
-        units = int(unit.max()) + 1
-        if units < 2:
-            raise ValueError(f"cannot split logs with only one {'row' if self.group is None else 'group'}")
-        # A stream of its own, or the split could echo data that was simulated from the same seed.
-        rng = np.random.default_rng(_checks.count("seed", seed, minimum=0)).spawn(1)[0]
-        # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
-        chosen = rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1)
-        return self._take(chosen[unit]), self._take(~chosen[unit])
+        chosen = choose_units(self._units(), fraction, seed, kind="row" if self.group is None else "group")
+        return self._take(chosen), self._take(~chosen)
 
     def batch(self) -> Batch:
         """All rows on the device, for `train`. Rewards keep their own units."""
@@ -182,6 +174,18 @@ class Logs:
         _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
 
 
+def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: str) -> NDArray[np.bool_]:
+    """The rows of a random `fraction` of the units, which are numbered from 0: at least one, and not all."""
+    _checks.fraction("fraction", fraction)
+    units = int(unit.max()) + 1
+    if units < 2:
+        raise ValueError(f"cannot split logs with only one {kind}")
+    # A stream of its own, or the split could echo data that was simulated from the same seed.
+    rng = np.random.default_rng(_checks.count("seed", seed, minimum=0)).spawn(1)[0]
+    # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
+    return (rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1))[unit]
+
+
 def _floats(values: NDArray[Any]) -> NDArray[np.floating]:
     """A copy wide enough to lose nothing: a timestamp would not survive float32."""
     return values.astype(np.promote_types(values.dtype, np.float32))
@@ -245,21 +249,3 @@ def _checked_log_propensity(
         )
         return given.astype(np.float64)
     raise ValueError("give exactly one of propensity and log_propensity")
-
-
-def _checked_group(group: ArrayLike) -> NDArray[Any]:
-    given = np.array(group)
-    if given.ndim != 1:
-        raise ValueError(f"group must be a 1-dimensional array, got shape {given.shape}")
-    # A list of text with a NaN in it would otherwise become the text "nan".
-    cells = np.array(group, dtype=object) if given.dtype.kind in "OU" else given
-    if cells.dtype.kind == "O":
-        present = np.array(
-            [cell is not None and (cell == cell) is not False and str(cell) != "<NA>" for cell in cells], bool
-        )
-    else:
-        present = cells == cells
-    _checks.require("group", cells, present, "must not be missing")
-    if given.dtype.kind == "O":
-        given = np.array(cells.tolist())  # so that 1 and 1.0 are one group
-    return given.astype(str) if given.dtype.kind == "O" else given

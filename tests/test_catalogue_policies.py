@@ -9,6 +9,7 @@ from scipy import special, stats
 from support import PlainIndex
 
 import ocbjax as ocb
+from ocbjax.models._scorers import QueryTower
 from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import BlockIndex, ExactIndex
 
@@ -90,7 +91,7 @@ def test_equal_embeddings_do_not_tie_an_action_to_its_batch():
     items = rng.normal(size=(30, 48))[rng.integers(30, size=3000)]
     items *= 1 + 1e-7 * rng.integers(2, size=(3000, 1))
     contexts = rng.normal(size=(150, 48))
-    tower = ocb.models.QueryTower(rng.normal(size=(49, 48)))
+    tower = QueryTower(rng.normal(size=(49, 48)))
     policy = Shortlist(TwoTower(tower, BlockIndex.build(items, max_k=1)), n_actions=3000)
     together = np.asarray(policy.sample(jax.random.key(0), contexts))
     assert all(policy.log_prob(contexts[[row]], together[[row]]) == 0 for row in range(150))

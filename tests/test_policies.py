@@ -9,6 +9,7 @@ from flax import nnx
 from scipy import special
 
 import ocbjax as ocb
+from ocbjax.models._scorers import QueryTower
 from ocbjax.policies import Greedy, Softmax, TwoTower
 
 CONTEXT = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
@@ -93,8 +94,6 @@ def test_two_tower_recommends_the_best_items():
 
 @pytest.mark.parametrize("hidden", [(), (8, 8)])
 def test_a_query_tower_starts_in_the_direction_of_its_kernel(hidden):
-    queries = ocb.models.QueryTower(np.vstack([KERNEL, np.zeros(4)]), hidden=hidden, rngs=nnx.Rngs(0))(
-        CONTEXT
-    )
+    queries = QueryTower(np.vstack([KERNEL, np.zeros(4)]), hidden=hidden, rngs=nnx.Rngs(0))(CONTEXT)
     length = np.sqrt((1 + (CONTEXT**2).sum(axis=1, keepdims=True)) / 4)
     np.testing.assert_allclose(queries, SCORES / length, rtol=1e-4)

@@ -15,12 +15,19 @@ def _adam(peak: float, steps: float) -> optax.GradientTransformation:
     return optax.adam(lambda step: peak * (1 + jnp.cos(jnp.pi * step / steps)) / 2)
 
 
-_UPDATE = _adam(1.0, 1.0).update
+def _clipped_adam(peak: float, steps: float) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(1.0), _adam(peak, steps))
 
 
-def annealed_adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
+_UPDATES = {build: build(1.0, 1.0).update for build in (_adam, _clipped_adam)}
+
+
+def annealed_adam(learning_rate: float, steps: int, *, clip: bool = False) -> optax.GradientTransformation:
     """Adam with a cosine decay to 0. Its settings live in its state, so new ones compile nothing."""
-    return optax.GradientTransformationExtraArgs(_adam(float(learning_rate), float(steps)).init, _UPDATE)
+    build = _clipped_adam if clip else _adam
+    return optax.GradientTransformationExtraArgs(
+        build(float(learning_rate), float(steps)).init, _UPDATES[build]
+    )
 
 
 def without_init(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -8,7 +8,7 @@ from flax import nnx
 
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
-from ocbjax.models import QueryTower
+from ocbjax.models._scorers import QueryTower
 
 _HIDDEN = (128,)
 

@@ -10,8 +10,6 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__ = ["MLP", "Gaussian", "Linear"]
-
 
 class Linear(nnx.Module):
     """x W + b, from [..., n_features] to [..., n_outputs]. It starts at zero: the uniform policy."""
