@@ -22,11 +22,7 @@ def main() -> None:
     train, test = ocb.Events(user=user, item=item, n_items=item.max() + 1).split(0.9, seed=arguments.seed)
     lists = test.sessions.tolist()
     histories = ocb.Sessions([views[:-1] for views in lists], n_items=train.n_items)
-    hidden, seen = (
-        np.array([views[-1:] for views in lists]),
-        np.full((len(lists), histories.lengths.max()), -1),
-    )
-    seen[np.arange(seen.shape[1]) < histories.lengths[:, None]] = np.concatenate(histories.tolist())
+    hidden = np.array([views[-1:] for views in lists])
 
     def report(name: str, slates: np.ndarray, seconds: float) -> None:
         terms = [
@@ -50,7 +46,7 @@ def main() -> None:
         ("BLO, bouchard", {"bound": "bouchard"}),
     ):
         model, seconds = timed(ocb.fit_blo, train.sessions, progress=False, **options)
-        report(name, model.recommend(histories, SLATE, exclude=seen), seconds)
+        report(name, model.recommend(histories, SLATE, exclude=histories), seconds)
 
 
 if __name__ == "__main__":

@@ -102,7 +102,8 @@ def agents(
     yield "logger", ocb.datasets.session_popularity
     for name, scorer in (
         ("most viewed", baselines.most_viewed(sessions)),
-        ("best fixed ad", baselines.constant(true_rates.mean(axis=0))),
+        ("most clicked", baselines.most_clicked(events)),
+        ("best fixed ad (oracle)", baselines.constant(true_rates.mean(axis=0))),
         ("logistic regression", baselines.logistic_regression(events)),
         ("IPS", baselines.ips(events)),
         ("item kNN", baselines.correlated_items(sessions, last_only=False)),
@@ -147,7 +148,7 @@ def click_table(n_items: int, size: Size, first_seed: int) -> None:
             )
             cells += [f"{rates.mean():.2f} ± {margin:.2f}", " ".join(f"{rate:.2f}" for rate in rates), thesis]
         row(name, *cells)
-    row("oracle", *[f"{100 * np.mean(oracle):.2f}", "", ""] * 2)
+    row("best ad for the true taste (oracle)", *[f"{100 * np.mean(oracle):.2f}", "", ""] * 2)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """What BLO and BLOB are compared with. Each function fits a scorer: histories -> scores [n, n_items]."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
@@ -57,8 +58,17 @@ def cosine_items(sessions: ocb.Sessions) -> Scorer:
     return lambda histories: (count_matrix(histories) @ columns.T @ columns).toarray()
 
 
+def most_clicked(events: ocb.Events) -> Scorer:
+    """The ad with the best logged click rate, shrunk towards the typical ad's with a weight of 500."""
+    ads, clicks = (np.bincount(events.item, rows, events.n_items) for rows in (events.is_ad, events.click))
+    return constant((clicks + 500 * np.mean(clicks[ads > 0] / ads[ads > 0])) / (ads + 500))
+
+
 def logistic_regression(events: ocb.Events) -> Scorer:
-    """Clicks on the history's view shares and a 1, crossed with the ad. Held-out users choose the ridge."""
+    """Clicks on the history's view shares and a 1, crossed with the ad.
+
+    Held-out users choose two ridges: the inverse `C`, and a scale that sets the shares' apart.
+    """
 
     def features(histories: ocb.Sessions) -> Any:
         return sparse.hstack([normalize(count_matrix(histories), "l1"), np.ones((len(histories), 1))], "csr")
@@ -68,13 +78,20 @@ def logistic_regression(events: ocb.Events) -> Scorer:
     used, column = np.unique(shares.col * n_items + ad[shares.row], return_inverse=True)
     crossed, fit = sparse.csr_array((shares.data, (shares.row, column))), user % 5 > 0
 
-    def held_out_loss(inverse_ridge: float) -> float:
-        model = LogisticRegression(C=inverse_ridge, tol=1e-6).fit(crossed[fit], click[fit])
-        return log_loss(click[~fit], model.predict_proba(crossed[~fit]))
+    def solve(ridges: tuple[float, float], rows: Any) -> tuple[np.ndarray, float]:
+        scale = np.where(used < n_items**2, ridges[1], 1)
+        model = LogisticRegression(C=ridges[0], tol=1e-6).fit(
+            crossed[rows] @ sparse.diags_array(scale), click[rows]
+        )
+        return scale * model.coef_[0], model.intercept_[0]
 
-    best = LogisticRegression(C=min((0.01, 0.1, 1.0), key=held_out_loss), tol=1e-6).fit(crossed, click)
+    def held_out_loss(ridges: tuple[float, float]) -> float:
+        weights, intercept = solve(ridges, fit)
+        return log_loss(click[~fit], special.expit(crossed[~fit] @ weights + intercept))
+
     weights = np.zeros((n_items + 1, n_items))
-    weights.flat[used] = best.coef_[0]
+    best = min(itertools.product((0.003, 0.02, 0.15), (0.3, 1.0, 3.0)), key=held_out_loss)
+    weights.flat[used] = solve(best, slice(None))[0]
     return lambda histories: features(histories) @ weights
 
 
@@ -115,6 +132,9 @@ class MultiVAE(nnx.Module):
 
     def __call__(self, counts: Array, key: Array | None = None) -> tuple[Array, Array]:
         inputs = counts / jnp.maximum(jnp.linalg.norm(counts, axis=1, keepdims=True), 1)
+        if key is not None:
+            dropout_key, key = jax.random.split(key)
+            inputs *= 2 * jax.random.bernoulli(dropout_key, 0.5, inputs.shape)
         mean, log_variance = jnp.split(self.layers[1](jnp.tanh(self.layers[0](inputs))), 2, axis=1)
         noise = 0 if key is None else jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
         kl = jnp.sum(mean**2 + jnp.exp(log_variance) - log_variance - 1, axis=1) / 2

@@ -75,21 +75,21 @@ def probabilities(name: str, values: ArrayLike, *, ndim: int, sum_to_1: bool = T
 
 def names(name: str, values: ArrayLike) -> NDArray[Any]:
     """A copy of a column of numbers or text, with none missing."""
-    given = np.array(values)
+    given = np.array(values, dtype=None if hasattr(values, "dtype") else object)
     if given.ndim != 1:
         raise ValueError(f"{name} must be a 1-dimensional array, got shape {given.shape}")
-    # A list of text with a NaN in it would otherwise become the text "nan".
-    cells = np.array(values, dtype=object) if given.dtype.kind in "OU" else given
-    if cells.dtype.kind == "O":
+    if given.dtype.kind == "O":
         present = np.array(
-            [cell is not None and (cell == cell) is not False and str(cell) != "<NA>" for cell in cells], bool
+            [cell is not None and (cell == cell) is not False and str(cell) != "<NA>" for cell in given], bool
         )
     else:
-        present = cells == cells
-    require(name, cells, present, "must not be missing")
-    if given.dtype.kind == "O":
-        given = np.array(cells.tolist())  # so that 1 and 1.0 are one name
-    return given.astype(str) if given.dtype.kind == "O" else given
+        present = given == given
+    require(name, given, present & ~np.ma.getmask(values), "must not be missing")
+    if given.dtype.kind != "O":
+        return given
+    common = np.array(given.tolist())  # so that 1 and 1.0 are one name
+    rounded = common.dtype.kind == "f" and np.abs(common).max(initial=0) >= 2**53  # as hashed ids would be
+    return given.astype(str) if rounded or common.dtype.kind == "O" else common
 
 
 def same_rows(name: str, rows: int, other: str, other_rows: int) -> None:

@@ -18,8 +18,8 @@ class Events:
         user: [n], numbers or text.
         item: [n], the id of the item viewed or advertised, from 0 to `n_items - 1`.
         n_items: the number of items, seen or not.
-        time: [n], numbers or `datetime64`. By default each user's rows are in the order in which
-            they happened. A view at the very time of an ad does not count as before it.
+        time: [n], numbers or `datetime64`; views alone need none. A view at the very time of an ad
+            does not count as before it.
         is_ad: [n], true for an ad and false for a view. By default all rows are views.
         click: [n], 1 if the ad was clicked and 0 if not. A view has 0 or NaN.
         propensity: [n], the probability with which the ad was chosen; it is ignored for a view.
@@ -28,7 +28,8 @@ class Events:
     Raises:
         ValueError: naming the field, the first bad row and its value.
 
-    >>> events = Events(user=["a", "a", "a"], item=[2, 0, 1], is_ad=[0, 1, 0], click=[0, 1, 0], n_items=3)
+    >>> ad = [0, 1, 0]
+    >>> events = Events(user=["a"] * 3, item=[2, 0, 1], time=[1, 2, 3], is_ad=ad, click=ad, n_items=3)
     >>> events.sessions.tolist(), events.histories.tolist()
     ([[2, 1]], [[2]])
     """
@@ -60,6 +61,11 @@ class Events:
             raise ValueError("give both is_ad and click or, if all rows are views, neither")
         none = np.zeros(len(item), bool)
         ads = none if is_ad is None else _checks.ids("is_ad", is_ad, ndim=1, low=0, count=2).astype(bool)
+        if time is None and ads.any():
+            # In a table of views joined to one of ads, the rows' order would show every ad its future.
+            raise ValueError(
+                "ads need time, to tell which views came before: np.arange(n) if rows are in order"
+            )
         columns = {
             "user": _checks.names("user", user),
             "item": item,
@@ -147,12 +153,14 @@ class Events:
 
 def _checked_time(time: ArrayLike) -> NDArray[Any]:
     given = np.asarray(time)
+    if given.dtype == object:  # as floats, nanoseconds would be rounded
+        given = np.array(given.tolist())
     if given.dtype.kind not in "Mm" or given.ndim != 1:
         try:
-            given = _checks.numeric("time", time, ndim=1)
+            given = _checks.numeric("time", given, ndim=1)
         except ValueError as error:
             raise ValueError(f"{error}. Pass dates as NumPy datetime64, in one time zone") from None
-    _checks.require("time", given, np.isfinite(given), "must be finite")
+    _checks.require("time", given, np.isfinite(given) & ~np.ma.getmask(time), "must be finite")
     return given
 
 

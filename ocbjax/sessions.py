@@ -1,7 +1,7 @@
 """Lists of viewed items, of any lengths."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,10 @@ _MOST_COUNTS = 2**29  # 2 GiB
 
 
 class Sessions:
-    """For each row, the items viewed, in order. `sessions[rows]` selects by a slice, positions or a mask.
+    """For each row, the items viewed, in order.
 
-    Rows are stretches of one array, so memory grows with the views alone, and the histories of a
-    user's ads share it.
+    `sessions[i]` gives one row's ids; a slice, positions or a mask give `Sessions`. Rows are stretches
+    of one array, so memory grows with the views alone, and the histories of a user's ads share it.
 
     Args:
         views: a list of item ids for each row, or an array [n, m]. An id of -1 is padding, and is dropped.
@@ -34,6 +34,9 @@ class Sessions:
         if isinstance(views, Mapping | str) or not isinstance(views, Iterable) or hasattr(views, "columns"):
             raise ValueError(f"views must hold a list of item ids for each row, got a {type(views).__name__}")
         self.n_items = _checks.count("n_items", n_items)
+        given = np.dtype(getattr(views, "dtype", int)).kind, getattr(views, "shape", ())[1:]
+        if given == ("f", (self.n_items,)):
+            raise ValueError("views looks like counts [n, n_items]: pass the ids of the items, as integers")
         rows = [
             _checks.ids(f"session {row}", session, ndim=1, low=-1, count=self.n_items)
             for row, session in enumerate(views)
@@ -73,11 +76,29 @@ class Sessions:
     def __len__(self) -> int:
         return len(self._spans)
 
-    def __getitem__(self, rows: Any) -> Self:
-        return self._over(self._items, self._spans[rows].reshape(-1, 2), self.n_items)
+    @overload
+    def __getitem__(self, rows: int) -> NDArray[np.int32]: ...
+
+    @overload
+    def __getitem__(self, rows: slice | list[Any] | NDArray[Any]) -> Self: ...
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, tuple) or np.ndim(rows) > 1:
+            raise ValueError("sessions are selected by row only: to cut views, edit sessions.tolist()")
+        spans = self._spans[rows]
+        return (
+            self._items[slice(*spans)].copy()
+            if spans.ndim == 1
+            else self._over(self._items, spans, self.n_items)
+        )
 
     def __repr__(self) -> str:
         return f"Sessions(rows={len(self)}, views={self.lengths.sum()}, n_items={self.n_items})"
+
+    def _padded(self, width: int) -> NDArray[np.int32]:
+        ids = np.full((len(self), width), -1, np.int32)
+        ids[np.arange(width) < self.lengths[:, None]] = self._pairs()[1]
+        return ids
 
     def _pairs(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
         """The row and the item of each view."""

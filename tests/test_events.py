@@ -39,8 +39,15 @@ def test_events_become_logs(kind):
     assert logs.group.tolist() == ["al", "bo", "bo"]
 
 
-def test_without_times_the_rows_order_counts():
-    assert ocb.Events(**COLUMNS | {"time": None}).histories.tolist() == [[1], [], [0]]
+def test_views_alone_need_no_times():
+    assert ocb.Events(user=[7, 3, 7], item=[2, 1, 0], n_items=3).sessions.tolist() == [[1], [2, 0]]
+
+
+def test_hashed_users_and_nanoseconds_are_not_rounded():
+    time = np.array([2**60, 2**60 + 1, 2**60, 0], object)
+    user = [2**63 + 1, 2**63 + 1, 2**63 + 2, 5]
+    events = ocb.Events(user=user, item=[0, 1, 2, 2], time=time, is_ad=[0, 1, 0, 0], click=[0] * 4, n_items=3)
+    assert (len(events.sessions), events.histories.tolist()) == (3, [[0]])
 
 
 def test_a_split_keeps_users_whole():
@@ -58,6 +65,8 @@ def test_a_split_keeps_users_whole():
         ({"user": ["bo", None, "bo", "bo", "al", "bo"]}, "user must not be missing, but row 1"),
         ({"time": [5, 1, np.nan, 4, 0, 4]}, "time must be finite, but row 2"),
         ({"time": ["2026-01-01"] * 6}, "Pass dates as NumPy datetime64"),
+        ({"time": None}, "ads need time"),
+        ({"user": np.ma.masked_equal([1, 2, 1, 1, 2, 1], 2)}, "user must not be missing, but row 1"),
         ({"time": [5, 1]}, "time has 2 rows but item has 6"),
         ({"click": [np.nan, 0, 0, 1, 0, 0]}, "click must be 0 or 1 for an ad, but row 0"),
         ({"click": [0, 1, 0, 1, 0, 0]}, "click must be 0 or NaN for a view, but row 1"),
@@ -75,7 +84,9 @@ def test_sessions_select_rows_and_count_views():
     sessions = ocb.Sessions([[2, 0, 2], [], np.array([1, -1])], n_items=3)
     assert sessions[[2, 0]].counts().tolist() == [[0, 1, 0], [1, 0, 2]]
     assert sessions[sessions.lengths > 0].tolist() == [[2, 0, 2], [1]]
-    assert sessions[-1].tolist() == [[1]]
+    assert [views.tolist() for views in sessions] == [[2, 0, 2], [], [1]]
+    with pytest.raises(ValueError, match="by row only"):
+        sessions[:, :-1]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +95,7 @@ def test_sessions_select_rows_and_count_views():
         ([[0], [1, 3]], "session 1 must be a whole number"),
         ([0, 1], "session 0 must be"),
         ({"a": [0]}, "a dict"),
+        (np.ones((2, 3)), "looks like counts"),
     ],
 )
 def test_bad_sessions_name_the_cause(views, message):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
@@ -12,17 +11,15 @@ from jax import Array
 
 from ocbjax import _checks
 from ocbjax.models._encoder import SessionEncoder
-from ocbjax.organic import Items, Taste, _inference, next_item_probs
+from ocbjax.models._ranking import in_chunks, map_rows, top_items
+from ocbjax.organic import Items, Taste, _inference
 from ocbjax.organic._bags import Bags
-from ocbjax.policies._two_tower import checked_exclusions
 from ocbjax.sessions import Sessions, as_sessions
 
 Inference = Literal["encoder", "newton", "em", "online_em"]
 
 _DEFAULT_STEPS = {"encoder": 1, "newton": 10, "em": 100, "online_em": 3000}
 _ONLINE_SAMPLE = 100
-_ROWS_AT_ONCE = 256
-_NUMBERS_AT_ONCE = 2**22
 
 
 @jax.tree_util.register_dataclass
@@ -63,7 +60,7 @@ class BLO:
         # A run of ads shares one history.
         spans, copy_of = np.unique(sessions._spans, axis=0, return_inverse=True)
         views = device_views(sessions)
-        taste = _in_chunks(lambda spans: _infer(self, Bags(views, spans), key, steps, method), spans)
+        taste = in_chunks(lambda spans: _infer(self, Bags(views, spans), key, steps, method), spans)
         return Taste(*(jnp.asarray(part[copy_of.ravel()]) for part in taste))
 
     def recommend(
@@ -73,18 +70,15 @@ class BLO:
 
         Args:
             taste: from `posterior`; or sessions, which go through the encoder.
-            exclude: [n, m] ids padded with -1, to leave out.
+            exclude: the items to leave out for each user, given as sessions are.
             key, draws: as in `organic.next_item_probs`: without a key, predict at the mean.
         """
         taste = taste if isinstance(taste, Taste) else self.posterior(taste)
-        n_items, dim = self.items.embeddings.shape
+        dim = self.items.embeddings.shape[1]
         if taste.mean.shape[1:] != (dim,):
             raise ValueError(f"taste must have means [n, {dim}], got {taste.mean.shape}")
-        k, draws = _checks.count("k", k), 1 if key is None else _checks.count("draws", draws)
-        rows = len(taste.mean)
-        exclude = checked_exclusions(np.zeros((rows, 0)) if exclude is None else exclude, rows, n_items)
-        return jnp.asarray(
-            _in_chunks(lambda rows: _likeliest(self.items, *rows, key, draws, k), (taste, exclude))
+        return top_items(
+            self.items, taste, k, exclude, key, 1 if key is None else _checks.count("draws", draws)
         )
 
     def __repr__(self) -> str:
@@ -95,23 +89,6 @@ def device_views(sessions: Sessions) -> Array:
     """Padded to a power of 16, so that sessions of a new size seldom compile anything."""
     size = 16 ** max(4, -(-len(sessions._items).bit_length() // 4))
     return jnp.asarray(np.pad(sessions._items, (0, min(size - len(sessions._items), 2**24))))
-
-
-def _in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function` on chunks of one size, the last filled up with copies."""
-    rows = jax.tree.map(np.asarray, rows)
-    count = len(jax.tree.leaves(rows)[0])
-    if count == 0:
-        raise ValueError("there are no sessions")
-    chunks = np.arange(count + -count % _ROWS_AT_ONCE).reshape(-1, _ROWS_AT_ONCE) % count
-    parts = [function(jax.tree.map(lambda column, chunk=chunk: column[chunk], rows)) for chunk in chunks]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
-
-
-def _map_rows(function: Callable[[Any], Any], rows: Any, numbers_per_row: int) -> Any:
-    """A `vmap` of bounded memory, in batches that divide a chunk."""
-    size = 2 ** max((_NUMBERS_AT_ONCE // numbers_per_row).bit_length() - 1, 0)
-    return jax.lax.map(function, rows, batch_size=min(size, _ROWS_AT_ONCE))
 
 
 @functools.partial(jax.jit, static_argnames="method")
@@ -125,21 +102,4 @@ def _infer(model: BLO, bags: Bags, key: Array, steps: int, method: Inference) ->
             viewed
         )
     infer = _inference.laplace if method == "newton" else _inference.em
-    return _map_rows(lambda viewed: infer(viewed, items, steps), viewed, items.embeddings.size)
-
-
-@functools.partial(jax.jit, static_argnames=("draws", "k"))
-def _likeliest(items: Items, taste: Taste, exclude: Array, key: Array | None, draws: int, k: int) -> Array:
-    n_items = len(items.popularity)
-
-    def best(row: tuple[Taste, Array]) -> Array:
-        taste, exclude = row
-        # At the mean the logits rank alike, and cannot underflow to ties.
-        ranked = (
-            items.scores(taste.mean) if key is None else next_item_probs(items, taste, key=key, draws=draws)
-        )
-        ranked = ranked.at[exclude].set(-jnp.inf, mode="drop", wrap_negative_indices=False)
-        scores, ids = jax.lax.top_k(ranked, min(k, n_items))
-        return jnp.pad(jnp.where(scores > -jnp.inf, ids, -1), (0, k - len(ids)), constant_values=-1)
-
-    return _map_rows(best, (taste, exclude), draws * n_items)
+    return map_rows(lambda viewed: infer(viewed, items, steps), viewed, items.embeddings.size)

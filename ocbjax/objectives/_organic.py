@@ -15,6 +15,8 @@ from ocbjax.organic._model import Viewed
 
 Bound = Literal["elbo", "log_concave", "bouchard", "one_vs_each"]
 
+PSEUDO_VIEWS = 0.5  # of each item, by a user with a taste of 0
+
 
 class Params(NamedTuple):
     """Bouchard's a and the log-concave bound's -log phi are both near a session's log normaliser.
@@ -63,6 +65,8 @@ class OrganicLoss:
         of_sessions = jax.vmap(functools.partial(self._of_session, items, negatives))
         bounds = of_sessions(viewed, one_view, taste, level, jax.random.split(key, len(spans)))
         log_prior = -(jnp.sum(items.embeddings**2) + encoder.squared_norm()) / 2
+        # Without it, the popularity of an item that nobody viewed would fall for as long as training ran.
+        log_prior += PSEUDO_VIEWS * jax.nn.log_softmax(items.popularity).sum()
         return -(corpus.n_sessions * bounds.mean() + log_prior) / corpus.n_views, {}
 
     def _of_session(

@@ -1,5 +1,6 @@
 """A user's taste from their views, with the items fixed, and their next view from their taste."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -53,6 +54,7 @@ def next_item_probs(items: Items, taste: Taste, *, key: Array | None = None, dra
 
     Source: Sakhi (2023), section 6.6.4.
     """
+    chex.assert_rank(taste.mean, 1)
     tastes = taste.mean[None] if key is None else taste._draw(key, draws)
     return jax.nn.softmax(items.scores(tastes)).mean(axis=0)
 
@@ -81,7 +83,7 @@ def laplace(viewed: Viewed, items: Items, steps: int) -> Taste:
         probs = jax.nn.softmax(items.scores(mode))
         centre = probs @ embeddings
         centred = embeddings - centre[None]
-        precision = jnp.eye(len(mode)) + viewed.length * (centred.T * probs[None]) @ centred
+        precision = jnp.eye(len(mode), dtype=mode.dtype) + viewed.length * (centred.T * probs[None]) @ centred
         return viewed.embedding - viewed.length * centre - mode, precision
 
     def climb(_: Array, mode: Array) -> Array:
@@ -114,5 +116,7 @@ def _cycle(viewed: Viewed, items: Items, weight: float, state: Natural) -> Natur
     twice_lam = 2 * jaakkola(jnp.sqrt(gap**2 + taste._variances(embeddings)))
     a += (jnp.sum(0.5 + twice_lam * gap) - 1 / weight) / twice_lam.sum()
     views = viewed.length * weight
-    precision = jnp.eye(embeddings.shape[1]) + views * (embeddings.T * twice_lam[None]) @ embeddings
+    precision = (
+        jnp.eye(embeddings.shape[1], dtype=a.dtype) + views * (embeddings.T * twice_lam[None]) @ embeddings
+    )
     return precision, viewed.embedding - views * (0.5 + twice_lam * (items.popularity - a)) @ embeddings, a

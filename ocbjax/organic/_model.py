@@ -21,7 +21,7 @@ class Items(NamedTuple):
         return products + jnp.broadcast_to(self.popularity, products.shape)
 
     def _take(self, ids: Array) -> Self:
-        return type(self)(self.embeddings[ids], self.popularity[ids])
+        return self._make(jnp.asarray(part)[ids] for part in self)
 
 
 class Taste(NamedTuple):
@@ -35,6 +35,7 @@ class Taste(NamedTuple):
         return self.cov.ndim == self.mean.ndim
 
     def _draw(self, key: Array, draws: int) -> Array:
+        chex.assert_scalar_positive(draws)
         noise = jax.random.normal(key, (draws, len(self.mean)), self.mean.dtype)
         spread = (
             noise * jnp.sqrt(self.cov)[None] if self._diagonal else noise @ jnp.linalg.cholesky(self.cov).T
@@ -48,6 +49,7 @@ class Taste(NamedTuple):
         return jnp.sum(embeddings @ self.cov * embeddings, axis=-1)
 
     def _kl(self) -> Array:
+        chex.assert_rank(self.mean, 1)
         variances = self.cov if self._diagonal else jnp.diag(self.cov)
         log_det = jnp.log(self.cov).sum() if self._diagonal else jnp.linalg.slogdet(self.cov)[1]
         return (jnp.sum(self.mean**2 + variances - 1) - log_det) / 2

@@ -12,7 +12,7 @@ from ocbjax.events import Events
 from ocbjax.models import BLO
 from ocbjax.models._blo import device_views
 from ocbjax.models._encoder import SessionEncoder
-from ocbjax.objectives._organic import Bound, Corpus, OrganicLoss, Params
+from ocbjax.objectives._organic import PSEUDO_VIEWS, Bound, Corpus, OrganicLoss, Params
 from ocbjax.organic import Items
 from ocbjax.sessions import Sessions
 from ocbjax.training import annealed_adam, train
@@ -21,7 +21,6 @@ _LARGE_CATALOGUE = 4096
 _NEGATIVES = 2048
 _BATCH_SIZE = 256
 _FIRST_SCALE = 0.05
-_PSEUDO_COUNT = 0.5
 
 
 def fit_blo(
@@ -39,7 +38,8 @@ def fit_blo(
     """Fit the organic model: each user has a taste w ~ N(0, I), and views softmax(Psi w + rho).
 
     Adam maximises a bound on the sessions' evidence over Psi, rho and an encoder of sessions, with a
-    N(0, 1) prior on the entries of Psi. No session is cut short, and no users x items array is held.
+    N(0, 1) prior on the entries of Psi, and half a view of each item as a prior on rho. No session is
+    cut short, and no users x items array is held.
     Source: Sakhi (2023), section 6.3.1.
 
     Args:
@@ -74,7 +74,7 @@ def fit_blo(
         learning_rate = 0.01 if n_items > _LARGE_CATALOGUE else 0.05
     _checks.positive("learning_rate", learning_rate)
 
-    counts = np.bincount(sessions._pairs()[1], minlength=n_items) + _PSEUDO_COUNT
+    counts = np.bincount(sessions._pairs()[1], minlength=n_items) + PSEUDO_VIEWS
     popularity, proposal = (jnp.asarray(part / part.sum(), jnp.float32) for part in (counts, np.sqrt(counts)))
     start_key, key = jax.random.split(jax.random.key(seed))
     items = Items(

@@ -34,7 +34,7 @@ def fit_blob(
     organic: BLO | None = None,
     priors: ClickPriors = _PRIORS,
     posterior: Literal["nq", "mnq"] = "nq",
-    inference: Literal["encoder", "newton", "em"] = "encoder",
+    inference: Literal["encoder", "newton"] = "encoder",
     steps: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -65,7 +65,7 @@ def fit_blob(
     if not isinstance(organic, BLO | None):
         raise ValueError(f"organic must be the result of fit_blo, got a {type(organic).__name__}")
     _checks.one_of("posterior", posterior, ("nq", "mnq"))
-    _checks.one_of("inference", inference, ("encoder", "newton", "em"))
+    _checks.one_of("inference", inference, ("encoder", "newton"))
     item, click = events.item[events.is_ad], events.click[events.is_ad]
     default_steps = int(np.clip(20 * len(item) // _BATCH_SIZE, 3000, 20_000))
     steps = default_steps if steps is None else _checks.count("steps", steps)

@@ -27,6 +27,7 @@ def users(count, seed):
     return taste, ocb.Events(
         user=np.repeat(np.arange(count), 21),
         item=np.hstack([views[:, :10], ads, views[:, 10:]]).ravel(),
+        time=np.tile(np.arange(21), count),
         is_ad=np.tile([0] * 10 + [1] * 10 + [0], count),
         click=np.pad(clicks, ((0, 0), (10, 1))).ravel(),
         propensity=np.full(21 * count, 1 / N_ITEMS),
@@ -129,13 +130,15 @@ def test_blob_learns_where_views_mislead(blo, options):
 
 
 def test_one_call_fits_both_even_with_no_clicks_or_earlier_views():
-    events = ocb.Events(user=[0, 0, 1], item=[0, 1, 2], is_ad=[1, 0, 1], click=[0, 0, 0], n_items=4)
+    events = ocb.Events(
+        user=[0, 0, 1], item=[0, 1, 2], time=[0, 1, 0], is_ad=[1, 0, 1], click=[0, 0, 0], n_items=4
+    )
     blob = ocb.fit_blob(events, steps=300)
     assert np.all(blob(blob.contexts([[], [3]])) < 0.2)
 
 
 def test_later_views_do_not_reach_the_click_model(blo, blob):
-    columns = {name: getattr(TRAIN, name).copy() for name in ("user", "item", "is_ad", "click")}
+    columns = {name: getattr(TRAIN, name).copy() for name in ("user", "item", "time", "is_ad", "click")}
     columns["item"][20::21] = 0
     changed = ocb.fit_blob(ocb.Events(**columns, n_items=N_ITEMS), organic=blo, steps=1000)
     assert np.array_equal(changed.embeddings, blob.embeddings)
@@ -159,6 +162,37 @@ def test_draws_centre_on_the_means_and_spread_more_with_fewer_ads(blo, blob):
     assert relative_error(draws(blob).mean(axis=0), blob.embeddings) < 0.02
     unsure = ocb.fit_blob(TRAIN.split(0.03)[0], organic=blo, steps=1000)
     assert draws(unsure).std(axis=0).mean() > 2 * draws(blob).std(axis=0).mean()
+
+
+def test_thompson_sampling_plays_each_draws_best_ad(blob):
+    contexts = blob.contexts(HISTORIES[:50])
+    best = [np.argmax(blob.draw(key)(contexts), axis=1) for key in jax.random.split(KEY, 20)]
+    probs = blob.thompson(KEY, draws=20, explore=0.1).probs(contexts)
+    assert np.allclose(probs, 0.9 * np.eye(N_ITEMS)[best].mean(axis=0) + 0.1 / N_ITEMS, atol=1e-6)
+    assert probs.max(axis=1).min() < 0.8
+
+
+def test_seen_items_can_be_left_out(blob):
+    lists = [[3, 3, 5], [], list(range(N_ITEMS)) * 3]
+    order = np.argsort(-blob(blob.contexts(lists)), axis=1).tolist()
+    left = [[ad for ad in ads if ad not in views] + [-1, -1] for ads, views in zip(order, lists, strict=True)]
+    assert blob.recommend(lists, 2, exclude=lists).tolist() == [ads[:2] for ads in left]
+    assert blob.recommend([], 2).shape == (0, 2)
+
+
+def test_an_unviewed_items_popularity_settles():
+    sessions = ocb.Sessions([[0, 1, 1, 0]] * 50, n_items=3)
+    popularity = ocb.fit_blo(sessions, dim=1, steps=3000).items.popularity
+    assert special.softmax(popularity)[2] == pytest.approx(0.5 / 201.5, rel=0.3)
+
+
+def test_float64_mode_gives_the_same_tastes(blo):
+    for method in ("newton", "em", "online_em"):
+        with jax.enable_x64(True):
+            wide = np.asarray(blo.posterior([[3, 3, 5]], method=method, key=KEY).mean)
+        assert np.allclose(wide, blo.posterior([[3, 3, 5]], method=method, key=KEY).mean, atol=0.05)
+    with jax.enable_x64(True):
+        assert ocb.datasets.RecoGym().simulate(20).is_ad.any()
 
 
 def random_posterior(priors, matrix_normal):

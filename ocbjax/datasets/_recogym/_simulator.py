@@ -118,6 +118,7 @@ class RecoGym:
         return Events(
             user=record.user,
             item=record.item,
+            time=np.arange(len(record.item)),
             is_ad=record.is_ad,
             click=record.click,
             propensity=record.propensity,

@@ -74,7 +74,7 @@ def advance(world: World, key: Array, user: Array, state: Array, taste: Array, a
     """
     chance_key, drift_key = jax.random.split(jax.random.fold_in(key, user))
     chances = jax.random.uniform(chance_key, (STEPS, 2))
-    drifts = world.drift * jax.random.normal(drift_key, (STEPS, len(taste)))
+    drifts = world.drift * jax.random.normal(drift_key, (STEPS, len(taste)), taste.dtype)
 
     def step(carry: tuple[Array, Array, Array], inputs: tuple[Array, Array, Array]) -> tuple[tuple, Steps]:
         (state, taste, waits), (ad, chance, drift) = carry, inputs

@@ -1,0 +1,71 @@
+"""Scoring every item for many users, in bounded memory and with few compilations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ocbjax import _checks
+from ocbjax.organic import Items, Taste, next_item_probs
+from ocbjax.sessions import Sessions, as_sessions
+
+_FEW_ROWS = 4
+_ROWS_AT_ONCE = 256
+_NUMBERS_AT_ONCE = 2**22
+
+
+def top_items(
+    items: Items, taste: Taste, k: int, exclude: Any, key: Array | None = None, draws: int = 1
+) -> Array:
+    """The ids [n, k] with the highest scores at the mean or, with a key, the highest probabilities."""
+    k, rows, n_items = _checks.count("k", k), len(taste.mean), len(items.popularity)
+    if exclude is None:
+        exclude = Sessions._over(np.zeros(0, np.int32), np.zeros((rows, 2), np.intp), n_items)
+    exclude = as_sessions(exclude, n_items)
+    _checks.same_rows("exclude", len(exclude), "the users", rows)
+
+    def of_chunk(chunk: tuple[Taste, Any]) -> Array:
+        unwanted = Sessions._over(exclude._items, chunk[1], n_items)
+        width = 16 ** -(-int(unwanted.lengths.max()).bit_length() // 4)
+        return _top_items(items, chunk[0], unwanted._padded(width), key, draws, k)
+
+    return jnp.asarray(in_chunks(of_chunk, (taste, exclude._spans)))
+
+
+def in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
+    """`function` on chunks of a pytree's rows, of one of two sizes. The last is filled up with zeros."""
+    count = len(jax.tree.leaves(rows)[0])
+    size = _FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE
+    rows = jax.tree.map(lambda column: np.pad(column, [(0, size)] + [(0, 0)] * (column.ndim - 1)), rows)
+    parts = [
+        function(jax.tree.map(lambda column, start=start: column[start : start + size], rows))
+        for start in range(0, max(count, 1), size)
+    ]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+
+
+def map_rows(function: Callable[[Any], Any], rows: Any, numbers_per_row: int) -> Any:
+    """A `vmap` over a chunk, in batches that divide it."""
+    size = 2 ** max((_NUMBERS_AT_ONCE // numbers_per_row).bit_length() - 1, 0)
+    return jax.lax.map(function, rows, batch_size=min(size, len(jax.tree.leaves(rows)[0])))
+
+
+@functools.partial(jax.jit, static_argnames=("draws", "k"))
+def _top_items(items: Items, taste: Taste, exclude: Array, key: Array | None, draws: int, k: int) -> Array:
+    n_items = len(items.popularity)
+
+    def best(row: tuple[Taste, Array]) -> Array:
+        taste, exclude = row
+        if key is None:  # the logits rank alike, and cannot underflow to ties
+            ranked = items.scores(taste.mean)
+        else:
+            ranked = next_item_probs(items, taste, key=key, draws=draws)
+        ranked = ranked.at[exclude].set(-jnp.inf, mode="drop", wrap_negative_indices=False)
+        scores, ids = jax.lax.top_k(ranked, min(k, n_items))
+        return jnp.pad(jnp.where(scores > -jnp.inf, ids, -1), (0, k - len(ids)), constant_values=-1)
+
+    return map_rows(best, (taste, exclude), draws * n_items)
