@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from ocbjax import _checks
+from ocbjax._chunks import in_chunks, map_rows
 from ocbjax.models._encoder import SessionEncoder
-from ocbjax.models._ranking import in_chunks, map_rows, top_items
+from ocbjax.models._ranking import top_items
 from ocbjax.organic import Items, Taste, _inference
 from ocbjax.organic._bags import Bags
 from ocbjax.sessions import Sessions, as_sessions

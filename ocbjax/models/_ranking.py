@@ -1,7 +1,6 @@
-"""Scoring every item for many users, in bounded memory and with few compilations."""
+"""Each user's best items, by scoring them all."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +9,9 @@ import numpy as np
 from jax import Array
 
 from ocbjax import _checks
+from ocbjax._chunks import in_chunks, map_rows
 from ocbjax.organic import Items, Taste, next_item_probs
 from ocbjax.sessions import Sessions, as_sessions
-
-_FEW_ROWS = 4
-_ROWS_AT_ONCE = 256
-_NUMBERS_AT_ONCE = 2**22
 
 
 def top_items(
@@ -34,24 +30,6 @@ def top_items(
         return _top_items(items, chunk[0], unwanted._padded(width), key, draws, k)
 
     return jnp.asarray(in_chunks(of_chunk, (taste, exclude._spans)))
-
-
-def in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function` on chunks of a pytree's rows, of one of two sizes. The last is filled up with zeros."""
-    count = len(jax.tree.leaves(rows)[0])
-    size = _FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE
-    rows = jax.tree.map(lambda column: np.pad(column, [(0, size)] + [(0, 0)] * (column.ndim - 1)), rows)
-    parts = [
-        function(jax.tree.map(lambda column, start=start: column[start : start + size], rows))
-        for start in range(0, max(count, 1), size)
-    ]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
-
-
-def map_rows(function: Callable[[Any], Any], rows: Any, numbers_per_row: int) -> Any:
-    """A `vmap` over a chunk, in batches that divide it."""
-    size = 2 ** max((_NUMBERS_AT_ONCE // numbers_per_row).bit_length() - 1, 0)
-    return jax.lax.map(function, rows, batch_size=min(size, len(jax.tree.leaves(rows)[0])))
 
 
 @functools.partial(jax.jit, static_argnames=("draws", "k"))

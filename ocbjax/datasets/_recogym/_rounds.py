@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._chunks import in_chunks
 from ocbjax.datasets._recogym._world import BANDIT, GONE, ORGANIC, STEPS, World, advance, draw_views
 from ocbjax.sessions import Sessions
 
@@ -59,15 +60,10 @@ def _play(
 ) -> tuple[Column, Column, Record]:
     """One round: the users' new states and tastes, and what they did."""
     step_key, view_key = jax.random.split(key)
-    state, taste, steps = _in_chunks(
-        lambda _, *rows: advance(world, step_key, *rows), user, state, taste, ads
-    )
+    state, taste, steps = in_chunks(lambda rows: advance(world, step_key, *rows), (user, state, taste, ads))
     views, item = steps.state == ORGANIC, ads.copy()
-    if views.any():
-        item[views] = _in_chunks(
-            lambda start, tastes: draw_views(world.viewed, jax.random.fold_in(view_key, start), tastes),
-            steps.taste[views],
-        )
+    viewers = np.arange(views.sum()), steps.taste[views]
+    item[views] = in_chunks(lambda rows: draw_views(world.viewed, view_key, *rows), viewers)
     columns = (
         np.broadcast_to(user[:, None], item.shape),
         item,
@@ -106,15 +102,3 @@ def _draw_ads(choice: ArrayLike, rows: int, n_items: int, rng: np.random.Generat
         [np.searchsorted(row, rng.random(STEPS) * row[-1], "right") for row in probs.cumsum(axis=1)]
     )
     return ads, np.take_along_axis(probs, ads, axis=1)
-
-
-def _in_chunks(function: Callable[..., Any], *columns: Column) -> Any:
-    """`function(start, *chunks)` on chunks of one size, so that it compiles once however many rows remain."""
-    rows = len(columns[0])
-    parts = [
-        function(
-            start, *(column.take(start + np.arange(_ROWS_AT_ONCE), 0, mode="clip") for column in columns)
-        )
-        for start in range(0, rows, _ROWS_AT_ONCE)
-    ]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:rows], *parts)

@@ -93,8 +93,7 @@ def advance(world: World, key: Array, user: Array, state: Array, taste: Array, a
 
 
 @jax.jit
-def draw_views(items: Items, key: Array, tastes: Array) -> Array:
-    """A view [n] for each of tastes [n, K]."""
-    probs = jax.nn.softmax(items.scores(tastes))
-    draw = functools.partial(jax.random.choice, a=probs.shape[1])
-    return jax.vmap(lambda key, probs: draw(key, p=probs))(jax.random.split(key, len(tastes)), probs)
+@functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
+def draw_views(items: Items, key: Array, number: Array, taste: Array) -> Array:
+    probs = jax.nn.softmax(items.scores(taste))
+    return jax.random.choice(jax.random.fold_in(key, number), len(probs), p=probs)

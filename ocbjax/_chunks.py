@@ -1,0 +1,29 @@
+"""Running compiled code on any number of rows, in bounded memory and with few compilations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+_FEW_ROWS = 4
+_ROWS_AT_ONCE = 256
+_NUMBERS_AT_ONCE = 2**22
+
+
+def in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
+    """`function` on chunks of a pytree's rows, of one of two sizes. The last is filled up with zeros."""
+    count = len(jax.tree.leaves(rows)[0])
+    size = _FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE
+    rows = jax.tree.map(lambda column: np.pad(column, [(0, size)] + [(0, 0)] * (column.ndim - 1)), rows)
+    parts = [
+        function(jax.tree.map(lambda column, start=start: column[start : start + size], rows))
+        for start in range(0, max(count, 1), size)
+    ]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+
+
+def map_rows(function: Callable[[Any], Any], rows: Any, numbers_per_row: int) -> Any:
+    """A `vmap` over a chunk, in batches that divide it."""
+    size = 2 ** max((_NUMBERS_AT_ONCE // numbers_per_row).bit_length() - 1, 0)
+    return jax.lax.map(function, rows, batch_size=min(size, len(jax.tree.leaves(rows)[0])))
