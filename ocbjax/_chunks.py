@@ -11,6 +11,11 @@ _ROWS_AT_ONCE = 256
 _NUMBERS_AT_ONCE = 2**22
 
 
+def coarse_size(size: int) -> int:
+    """The next power of 16 above `size`: an array padded to it seldom has a new shape to compile."""
+    return 16 ** -(-size.bit_length() // 4)
+
+
 def in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
     """`function` on chunks of a pytree's rows, of one of two sizes. The last is filled up with zeros."""
     count = len(jax.tree.leaves(rows)[0])

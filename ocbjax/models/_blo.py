@@ -10,17 +10,17 @@ import numpy as np
 from jax import Array
 
 from ocbjax import _checks
-from ocbjax._chunks import in_chunks, map_rows
+from ocbjax._chunks import coarse_size, in_chunks, map_rows
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._ranking import top_items
 from ocbjax.organic import Items, Taste, _inference
 from ocbjax.organic._bags import Bags
+from ocbjax.organic._inference import EM_STEPS, NEWTON_STEPS, ONLINE_SAMPLE, ONLINE_STEPS
 from ocbjax.sessions import Sessions, as_sessions
 
 Inference = Literal["encoder", "newton", "em", "online_em"]
 
-_DEFAULT_STEPS = {"encoder": 1, "newton": 10, "em": 100, "online_em": 3000}
-_ONLINE_SAMPLE = 100
+_DEFAULT_STEPS = {"encoder": 1, "newton": NEWTON_STEPS, "em": EM_STEPS, "online_em": ONLINE_STEPS}
 
 
 @jax.tree_util.register_dataclass
@@ -87,8 +87,8 @@ class BLO:
 
 
 def device_views(sessions: Sessions) -> Array:
-    """Padded to a power of 16, so that sessions of a new size seldom compile anything."""
-    size = 16 ** max(4, -(-len(sessions._items).bit_length() // 4))
+    """Padded, so that sessions of a new size seldom compile anything."""
+    size = max(2**16, coarse_size(len(sessions._items)))
     return jnp.asarray(np.pad(sessions._items, (0, min(size - len(sessions._items), 2**24))))
 
 
@@ -99,7 +99,7 @@ def _infer(model: BLO, bags: Bags, key: Array, steps: int, method: Inference) ->
     if method == "encoder":
         return model._encoder(bags, viewed.embedding)
     if method == "online_em":
-        return jax.vmap(lambda viewed: _inference.sampled_em(viewed, items, key, steps, _ONLINE_SAMPLE))(
+        return jax.vmap(lambda viewed: _inference.sampled_em(viewed, items, key, steps, ONLINE_SAMPLE))(
             viewed
         )
     infer = _inference.laplace if method == "newton" else _inference.em

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ocbjax import _checks
-from ocbjax._chunks import in_chunks, map_rows
+from ocbjax._chunks import coarse_size, in_chunks, map_rows
 from ocbjax.organic import Items, Taste, next_item_probs
 from ocbjax.sessions import Sessions, as_sessions
 
@@ -26,7 +26,7 @@ def top_items(
 
     def of_chunk(chunk: tuple[Taste, Any]) -> Array:
         unwanted = Sessions._over(exclude._items, chunk[1], n_items)
-        width = 16 ** -(-int(unwanted.lengths.max()).bit_length() // 4)
+        width = coarse_size(int(unwanted.lengths.max()))
         return _top_items(items, chunk[0], unwanted._padded(width), key, draws, k)
 
     return jnp.asarray(in_chunks(of_chunk, (taste, exclude._spans)))

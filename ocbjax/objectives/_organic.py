@@ -79,9 +79,8 @@ class OrganicLoss:
         level: Array,
         key: Array,
     ) -> Array:
-        if (
-            self.bound == "one_vs_each"
-        ):  # the only bound that needs the views apart: a random one stands for all
+        if self.bound == "one_vs_each":
+            # The only bound that needs the views apart: a random one stands for all.
             return (
                 viewed.length * _bounds.pairwise_wins(one_view, items, taste._draw(key, 1), negatives)
                 - taste._kl()

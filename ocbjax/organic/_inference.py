@@ -10,11 +10,16 @@ from ocbjax.organic._model import Items, Taste, Viewed, jaakkola
 
 Natural = tuple[Array, Array, Array]  # the precision, the precision times the mean, and Bouchard's a
 
+NEWTON_STEPS = 10
+EM_STEPS = 100
+ONLINE_STEPS = 3000
+ONLINE_SAMPLE = 100
+
 _STEP_SIZES = (1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-4)
 _FORGETTING = 0.6
 
 
-def batch_em(views: ArrayLike, items: Items, *, steps: int = 100) -> Taste:
+def batch_em(views: ArrayLike, items: Items, *, steps: int = EM_STEPS) -> Taste:
     """The Gaussian that maximises `bouchard`, by cycles of closed-form updates with l_p = lam(xi_p):
 
         C^-1 = I + 2 T sum_p l_p Psi_p Psi_p'
@@ -27,7 +32,9 @@ def batch_em(views: ArrayLike, items: Items, *, steps: int = 100) -> Taste:
     return em(Viewed.of(views, items), items, steps)
 
 
-def online_em(views: ArrayLike, items: Items, *, key: Array, steps: int = 3000, size: int = 100) -> Taste:
+def online_em(
+    views: ArrayLike, items: Items, *, key: Array, steps: int = ONLINE_STEPS, size: int = ONLINE_SAMPLE
+) -> Taste:
     """`batch_em` with each sum over the items replaced by P / `size` times one over a uniform sample.
 
     Step n, from 1, moves C^-1, C^-1 mu and a by n^-0.6 of the way to their new values. Its cost
@@ -37,7 +44,7 @@ def online_em(views: ArrayLike, items: Items, *, key: Array, steps: int = 3000, 
     return sampled_em(Viewed.of(views, items), items, key, steps, size)
 
 
-def newton(views: ArrayLike, items: Items, *, steps: int = 10) -> Taste:
+def newton(views: ArrayLike, items: Items, *, steps: int = NEWTON_STEPS) -> Taste:
     """Laplace's approximation: the posterior's mode mu, and C^-1 = I + T Cov_softmax(Psi) there.
 
     Newton steps climb the log posterior, which is concave, each with a line search. A step costs P K^2.
