@@ -2,6 +2,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Warnings are errors, so a table of embeddings that becomes a compiled constant fails its test.
 jax.config.update("jax_captured_constants_warn_bytes", 100_000)
@@ -15,6 +16,12 @@ def _forget_compiled_programs():
     """Kept for the whole suite, they take gigabytes and most of the memory maps that Linux allows."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def mesh():
+    """Four simulated devices."""
+    return jax.sharding.Mesh(jax.devices("cpu"), "d")
 
 
 @pytest.fixture
