@@ -7,6 +7,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+MOST_CELLS = 2**30
+MOST_SCORED_ACTIONS = 250_000
+
 
 def numeric(name: str, values: ArrayLike, *, ndim: int | tuple[int, ...]) -> NDArray[Any]:
     """`values` as an array of real numbers with `ndim` axes. It may share the caller's memory."""
@@ -98,6 +101,23 @@ def same_rows(name: str, rows: int, other: str, other_rows: int) -> None:
         raise ValueError(
             f"{name} has {rows} rows but {other} has {other_rows}: "
             f"row {min(rows, other_rows)} is missing from {lacking}"
+        )
+
+
+def fits(name: str, rows: int, width: int, advice: str) -> None:
+    """Refuse a dense array that would exhaust memory, before any of it is made."""
+    if rows * width > MOST_CELLS:
+        raise ValueError(
+            f"{name} would hold {rows:,} x {width:,} numbers, and the limit is {MOST_CELLS:,}: {advice}"
+        )
+
+
+def scorable(n_actions: int, advice: str) -> None:
+    """Refuse to train a model with an output for each of too many actions."""
+    if n_actions > MOST_SCORED_ACTIONS:
+        raise ValueError(
+            f"there are {n_actions:,} actions, and a model that scores each is limited to "
+            f"{MOST_SCORED_ACTIONS:,}: {advice}"
         )
 
 

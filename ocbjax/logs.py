@@ -1,6 +1,7 @@
 """The record of a past policy's decisions, checked once on the host."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._columns import cells
 from ocbjax.batch import Batch, Source
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
@@ -31,6 +33,11 @@ class Logs:
             may depend on each other, and must be in the order in which they happened.
         logging_probs: [n, n_actions], the logger's probability of every action; or [n, n_labels], that
             of every label, if it drew them independently.
+        columns: a name for each column of `context`, which may then hold text and missing values (None or
+            NaN). `logs.context` keeps a number as it is, a missing value as NaN, and text as a code that
+            only a policy learned from such logs can read.
+        action_names: a name for each id; `n_actions` may then be left out. A learned policy keeps both
+            kinds of name, and is matched with other logs by them.
 
     Raises:
         ValueError: naming the field, the first bad row and its value.
@@ -49,6 +56,10 @@ class Logs:
     reward_range: tuple[float, float]
     group: NDArray[Any] | None
     logging_probs: NDArray[np.floating] | None
+    columns: tuple[str, ...] | None
+    action_names: tuple[str, ...] | None
+    _categorical: tuple[str, ...]  # the columns whose numbers are names
+    _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
 
     def __init__(
         self,
@@ -62,14 +73,23 @@ class Logs:
         reward_range: tuple[float, float] = (0, 1),
         group: ArrayLike | None = None,
         logging_probs: ArrayLike | None = None,
+        columns: Sequence[str] | None = None,
+        action_names: Sequence[str | int] | None = None,
     ) -> None:
+        if columns is not None:
+            columns = cells.distinct_names("columns", columns, ignore_case=True)
+        if action_names is not None:
+            action_names = cells.distinct_names("action_names", action_names)
+            n_actions = len(action_names) if n_actions is None else n_actions
         action, n_actions, n_labels = _checked_action(action, n_actions)
+        if action_names is not None and n_labels:
+            raise ValueError("action_names name single actions, not the labels of multi-label logs")
+        if action_names is not None and len(action_names) != n_actions:
+            raise ValueError(f"action_names has {len(action_names)} names but n_actions={n_actions}")
         reward_range = _checked_range(reward_range)
-        columns = {
+        arrays = {
             "action": action,
-            "context": _floats(
-                np.zeros((len(action), 0)) if context is None else _checks.finite_matrix("context", context)
-            ),
+            "context": _checked_context(np.zeros((len(action), 0)) if context is None else context, columns),
             "reward": _checked_reward(reward, reward_range),
             "log_propensity": _checked_log_propensity(propensity, log_propensity),
             "group": None if group is None else _checks.names("group", group),
@@ -79,11 +99,12 @@ class Logs:
                 _checks.probabilities("logging_probs", logging_probs, ndim=2, sum_to_1=not n_labels)
             ),
         }
-        for name, column in columns.items():
+        for name, column in arrays.items():
             if column is not None:
                 given_as = "propensity" if name == "log_propensity" and propensity is not None else name
                 _checks.same_rows(given_as, len(column), "action", len(action))
-        self._set(n_actions=n_actions, n_labels=n_labels, reward_range=reward_range, **columns)
+        self._set(n_actions=n_actions, n_labels=n_labels, reward_range=reward_range, **arrays)
+        self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
         self._check_logging_probs()
 
     @property
@@ -108,7 +129,8 @@ class Logs:
         return self._take(chosen), self._take(~chosen)
 
     def batch(self) -> Batch:
-        """All rows on the device, for `train`. Rewards keep their own units."""
+        """All rows on the device, for `train`. Rewards keep their own units. Contexts must be numbers."""
+        cells.require_numbers(self.context, self.columns, "batch()")
         columns = self.context, self.action, self.reward, self.log_propensity, self.logging_probs
         source = Source(len(self), self._count_units(), self.reward_range)
         return jax.tree.map(jnp.asarray, Batch(*columns, self._units(), source))  # pyright: ignore[reportArgumentType]
@@ -189,6 +211,12 @@ def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: st
 def _floats(values: NDArray[Any]) -> NDArray[np.floating]:
     """A copy wide enough to lose nothing: a timestamp would not survive float32."""
     return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def _checked_context(context: ArrayLike, columns: Sequence[str] | None) -> NDArray[np.floating]:
+    return _floats(
+        _checks.finite_matrix("context", context) if columns is None else cells.checked(context, columns)
+    )
 
 
 def _checked_action(action: ArrayLike, n_actions: int | None) -> tuple[NDArray[np.int32], int, int | None]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from ocbjax import distributions
 from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.policies._serving import features_of
+from ocbjax.policies._serving import features_of, require_room
 
 _CELLS_AT_ONCE = 2**13  # rows x actions; the quadrature multiplies them by its nodes
 
@@ -28,11 +28,16 @@ class GaussianPolicy(ScoringPolicy):
     def sample(self, key: Array, context: Any) -> Array:
         """Actions [n], drawn exactly, with no quadrature."""
         with jax.default_matmul_precision("highest"):
-            return _sample(type(self), self.model, features_of(self.encoder, context), self.explore, key)
+            return _sample(type(self), self.model, self._features(context), self.explore, key)
 
     def _log_probs(self, context: Any) -> Array:
         with jax.default_matmul_precision("highest"):
-            return _log_probs(type(self), self.model, features_of(self.encoder, context), self.explore)
+            return _log_probs(type(self), self.model, self._features(context), self.explore)
+
+    def _features(self, context: Any) -> Array:
+        features = features_of(self.encoder, context)
+        require_room(self.model, features)
+        return features
 
     @staticmethod
     @abc.abstractmethod

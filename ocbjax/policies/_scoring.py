@@ -10,8 +10,9 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
+from ocbjax._columns import Schema, schema_of
 from ocbjax.policies._certifiable import Certifiable
-from ocbjax.policies._serving import Model, frozen, run
+from ocbjax.policies._serving import Model, Named, frozen, run
 
 
 @runtime_checkable
@@ -24,7 +25,7 @@ class Policy(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ScoringPolicy(Certifiable, abc.ABC):
+class ScoringPolicy(Certifiable, Named, abc.ABC):
     """All that the policies which score every choice share."""
 
     model: Model
@@ -57,6 +58,10 @@ class ScoringPolicy(Certifiable, abc.ABC):
     def __repr__(self) -> str:
         model, certified = type(self.model).__name__, self.certificate is not None
         return f"{type(self).__name__}({model}, explore={self.explore}, certified={certified})"
+
+    @property
+    def _schema(self) -> Schema | None:
+        return schema_of(self.encoder)
 
     @abc.abstractmethod
     def _log_probs(self, context: Any) -> Array:

@@ -5,14 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
+from ocbjax._columns import Schema, TableEncoder, cells
 
 Model = Callable[[Any], Array]
 
 _UNCHANGED = jax.tree_util.Partial(jnp.asarray)
+_FEW_ROWS = 4096
 
 
 def frozen(model: Model) -> Model:
@@ -22,16 +25,61 @@ def frozen(model: Model) -> Model:
     return jax.tree.map(lambda leaf: leaf, model)
 
 
+class Named:
+    """The names that a policy keeps from the logs that trained it."""
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The columns of a context, in order, if the logs named them."""
+        return None if self._schema is None else self._schema.names
+
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        """The name of each action id, if the logs named them."""
+        return None if self._schema is None else self._schema.action_names
+
+    @property
+    def _schema(self) -> Schema | None:
+        raise NotImplementedError
+
+
+def checked_context(encoder: Model | None, context: Any) -> Any:
+    """A user's rows as a matrix that `encoder` can take."""
+    if isinstance(encoder, TableEncoder):
+        return encoder.schema.checked(context)
+    if isinstance(context, Tracer):
+        return context
+    context = _checks.numeric("context", context, ndim=2)
+    if not cells.all_numbers(context) and cells.is_text(context).any():
+        raise ValueError("context holds a table's text, which only a policy learned from a table can read")
+    return _checks.finite_matrix("context", context)
+
+
 def features_of(encoder: Model | None, context: Any) -> Array:
-    if not isinstance(context, Tracer):
-        context = _checks.finite_matrix("context", context)
+    """The one step from a user's rows to features on the device."""
+    context = checked_context(encoder, context)
     return jnp.asarray(context, float) if encoder is None else encoder(context)
+
+
+def require_room(model: Model, features: Array) -> None:
+    """Refuse more outputs than memory holds. Only a large batch pays for asking how wide they are."""
+    if not isinstance(features, Tracer) and len(features) > _FEW_ROWS:
+        # A plain function need not be traceable, and a module that is run may change its state.
+        is_function = isinstance(model, jax.tree_util.Partial)
+        row = (
+            model(features[:1])
+            if is_function
+            else _compiled_apply.eval_shape(model, features[:1], _UNCHANGED)
+        )
+        width = np.shape(row)[-1]
+        _checks.fits("the scores of all actions", len(features), width, "pass the rows in batches")
 
 
 def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
     """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
     with jax.default_matmul_precision("highest"):
         features = features_of(encoder, context)
+        require_room(model, features)
         # A function is not compiled, which would pin whatever it closes over to today's values.
         apply = _apply if isinstance(model, jax.tree_util.Partial) else _compiled_apply
         return apply(model, features, finish)

@@ -11,14 +11,16 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
+from ocbjax._columns import Schema, schema_of
 from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._serving import Named, checked_context
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions, size_of
 
 _BLOCK = 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Shortlist(Certifiable):
+class Shortlist(Certifiable, Named):
     """A softmax over the `size` items that a `TwoTower` retrieves, mixed with uniform exploration.
 
     With S the items that the index returns for query q, and b_a their embeddings, it plays a with probability
@@ -72,13 +74,14 @@ class Shortlist(Certifiable):
 
     def probs(self, context: Any) -> Array:
         """The probabilities [n, n_actions] of all actions. On a large catalogue, ask for few rows."""
+        _checks.fits("probs", len(context), self.n_actions, "ask for fewer rows, or use log_prob or sample")
         ids, log_probs, log_uniform = self._mixture(context)
         uniform = jnp.broadcast_to(jnp.exp(log_uniform)[:, None] / self.n_actions, (len(ids), self.n_actions))
         return uniform.at[jnp.arange(len(ids))[:, None], ids].add(jnp.exp(log_probs))
 
     def recommend(self, contexts: Any, k: int, *, exclude: Any = None) -> Array:
         """As `TwoTower.recommend`. A certificate describes `sample`, and not this ranking."""
-        contexts = _checked(contexts)
+        contexts = checked_context(self.recommender.encoder, contexts)
         exclude = np.zeros((len(contexts), 0)) if exclude is None else exclude
         return _in_blocks(
             lambda rows, unwanted: self.recommender.recommend(rows, k, exclude=unwanted),
@@ -91,6 +94,10 @@ class Shortlist(Certifiable):
             f"Shortlist({self.recommender!r}, size={self.size}, temperature={self.temperature:.3g}, "
             f"explore={self.explore}, certified={self.certificate is not None})"
         )
+
+    @property
+    def _schema(self) -> Schema | None:
+        return schema_of(self.recommender.encoder)
 
     def _retrieve(self, context: Any) -> tuple[Array, Array]:
         """Ids and scores [n, size]. The scores are NaN where the tower has failed."""
@@ -105,7 +112,7 @@ class Shortlist(Certifiable):
                 ids, scores = self.recommender.index.search(queries, self.size)
             return ids, _unless_broken(scores, queries)
 
-        return _in_blocks(search, _checked(context))
+        return _in_blocks(search, checked_context(self.recommender.encoder, context))
 
     def _mixture(self, context: Any) -> tuple[Array, Array, Array]:
         """Ids [n, size], the log-probability of picking each, and that of a uniform draw instead [n]."""
@@ -114,10 +121,6 @@ class Shortlist(Certifiable):
 
 
 jax.tree_util.register_dataclass(Shortlist, ["recommender"], ["n_actions", "size", "temperature", "explore"])
-
-
-def _checked(context: Any) -> Any:
-    return context if isinstance(context, Tracer) else _checks.finite_matrix("context", context)
 
 
 def _in_blocks(function: Callable[..., Any], *columns: Any) -> Any:

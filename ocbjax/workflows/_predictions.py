@@ -14,6 +14,7 @@ from ocbjax.logs import Logs
 from ocbjax.objectives._estimates import Predictions
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.policies import Policy
+from ocbjax.workflows._tabular import line_up_rewards
 from ocbjax.workflows._weights import Target, chunks
 from ocbjax.workflows.reward_model import fingerprint, fit_reward_model
 
@@ -68,10 +69,11 @@ def _target_table(logs: Logs, target: Any) -> Table:
 
 def _reward_table(logs: Logs, reward_model: Any) -> tuple[Table, bool]:
     if isinstance(reward_model, RewardModel) and np.array_equal(reward_model._fingerprint, fingerprint(logs)):
-        unit = logs._units()
-        return lambda rows: reward_model._out_of_fold(logs.context[rows], unit[rows]), True
+        unit, out_of_fold = logs._units(), line_up_rewards(logs, reward_model, reward_model._out_of_fold)
+        return lambda rows: out_of_fold(logs.context[rows], unit[rows]), True
     if callable(reward_model):
-        return lambda rows: reward_model(logs.context[rows]), False
+        lined_up = line_up_rewards(logs, reward_model, reward_model)
+        return lambda rows: lined_up(logs.context[rows]), False
     table: NDArray[Any] = _checks.numeric("reward_model", reward_model, ndim=logs.action.ndim + 1)
     _checks.same_rows("reward_model", len(table), "the logs", len(logs))
     return table.__getitem__, False

@@ -10,6 +10,7 @@ from ocbjax import _checks
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy, Shortlist
 from ocbjax.policies._factorised import require_kind
+from ocbjax.workflows._tabular import LinedUp
 
 Target = Policy | ArrayLike
 
@@ -77,7 +78,8 @@ def overlap_notes(logs: Logs, w: NDArray[np.float64], *, trained_here: bool = Fa
 
 def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:
     require_kind(policy, multi_label=bool(logs.n_labels))
-    runs = chunks(logs, policy.size if isinstance(policy, Shortlist) else None)
+    acting = policy.policy if isinstance(policy, LinedUp) else policy
+    runs = chunks(logs, acting.size if isinstance(acting, Shortlist) else None)
     if isinstance(policy, Shortlist):
         _require_actions(policy.n_actions, logs)
     elif callable(probs := getattr(policy, "probs", None)):

@@ -4,6 +4,7 @@ from ocbjax import _checks
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.workflows._evidence import Evidence
+from ocbjax.workflows._tabular import column_notes, line_up
 from ocbjax.workflows._weights import Target
 
 
@@ -27,7 +28,7 @@ def certify(
             default it is the power of two that holds every row, and the bounds pay for that choice.
     """
     _checks.fraction("delta", delta)
-    evidence = Evidence.gather(logs, policy, group_limit)
+    evidence = Evidence.gather(*line_up(logs, policy), group_limit)
     w, reward = evidence.w, evidence.reward
     low, high = logs.reward_range
     value = min(evidence.lower_bound(w * reward, delta), 1)
@@ -40,5 +41,5 @@ def certify(
         rows=len(w),
         logger_value=low + (high - low) * float(reward.mean()),
         group_limit=evidence.group_limit,
-        notes=evidence.notes + evidence.looseness,
+        notes=evidence.notes + evidence.looseness + column_notes(policy),
     )

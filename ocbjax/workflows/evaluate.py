@@ -14,6 +14,7 @@ from ocbjax.workflows._evidence import Evidence
 from ocbjax.workflows._intervals import ASYMPTOTIC, FINITE_SAMPLE
 from ocbjax.workflows._pairing import obstacle
 from ocbjax.workflows._predictions import predict
+from ocbjax.workflows._tabular import line_up
 from ocbjax.workflows._weights import Target, effective_sample_size
 from ocbjax.workflows.report import Report
 
@@ -72,6 +73,7 @@ def evaluate(
     record = _record(estimator)
     if interval not in (None, *FINITE_SAMPLE, *ASYMPTOTIC):
         raise ValueError(f"interval must be one of {', '.join(FINITE_SAMPLE + ASYMPTOTIC)}, got {interval!r}")
+    logs, target = line_up(logs, target)
     evidence = Evidence.gather(logs, target, group_limit)
     _check_weight_limit(weight_limit, evidence)
     modelled = predict(logs, target, reward_model) if isinstance(record, Direct | DoublyRobust) else None

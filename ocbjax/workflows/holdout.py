@@ -26,6 +26,7 @@ from ocbjax.workflows._selection import best
 from ocbjax.workflows._shortlist_choice import baseline_notes, most_certifiable, set_aside
 from ocbjax.workflows._shortlist_training import ShortlistTraining
 from ocbjax.workflows._stage import Candidate
+from ocbjax.workflows._tabular import action_notes, attach, encoded, fit_schema
 from ocbjax.workflows.certify import certify
 
 
@@ -33,8 +34,8 @@ from ocbjax.workflows.certify import certify
 class Holdout:
     """The default method of `learn`: train on some groups, and `certify` the greedy policy on the rest.
 
-    Scaling, early stopping and the choice of model and objective use the training part alone. On
-    multi-label logs they also choose between the greedy and the stochastic factorised policy.
+    Encoding, scaling, early stopping and the choice of model and objective use the training part alone.
+    On multi-label logs they also choose between the greedy and the stochastic factorised policy.
 
     With `embeddings` it learns a `policies.Shortlist`, in training steps that are sublinear in the number
     of actions. A query tower imitates the logger, maximises mean(r w log pi) for a softmax pi over all
@@ -113,6 +114,8 @@ class Holdout:
         if self.group_limit is not None and logs.group is None:
             raise ValueError("group_limit needs logs with a group")
         fit, held_out = self._split(logs, seed)
+        schema, notes = fit_schema(fit), action_notes(fit)
+        fit = encoded(fit, schema)
         if self.embeddings is None:
             policy = self._fit(fit, seed, progress)
         else:
@@ -125,9 +128,10 @@ class Holdout:
                 # Not the held-out rows' own count: the sizes of their groups may depend on their rewards.
                 certified_rows=len(fit) * held_out._count_units() / fit._count_units(),
             )
+        policy = attach(policy, schema)
         group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
         certificate = certify(policy, held_out, delta=delta, group_limit=group_limit)
-        notes = certificate.notes + (() if self.embeddings is None else baseline_notes(fit))
+        notes = certificate.notes + notes + (() if self.embeddings is None else baseline_notes(fit))
         return policy, dataclasses.replace(certificate, notes=notes)
 
     def _split(self, logs: Logs, seed: int) -> tuple[Logs, Logs]:
@@ -135,6 +139,7 @@ class Holdout:
         return logs.split(self.train_fraction or by_size, seed=seed)
 
     def _fit(self, logs: Logs, seed: int, progress: bool | None) -> ScoringPolicy:
+        _checks.scorable(logs._n_scores, "give Holdout(embeddings=...)")
         schedule = Schedule.default(logs, self.model, seed=seed, progress=progress)
         schedule = schedule.with_lbfgs() if self.optimizer == "lbfgs" else schedule
         schedule = dataclasses.replace(

@@ -18,6 +18,7 @@ from ocbjax.objectives._reward_model import RewardModel, as_table
 from ocbjax.policies._scoring import of_action
 from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
+from ocbjax.workflows._tabular import encoded, fit_schema, table_encoder
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**22
@@ -35,8 +36,9 @@ def fit_reward_model(
     """Fit each action's expected reward, for the direct method and the doubly robust estimators.
 
     The groups are dealt into folds. For each fold, a model minimises the cross-entropy between
-    sigmoid(scores) and the other folds' rewards, and stops early on a fifth of them. Only the scaling
-    of the contexts is shared. Source: Chernozhukov et al. (2018), "Double/debiased machine learning".
+    sigmoid(scores) and the other folds' rewards, and stops early on a fifth of them. Only the encoding
+    and scaling of the contexts, which see no reward, are shared.
+    Source: Chernozhukov et al. (2018), "Double/debiased machine learning".
 
     Args:
         model: as in `Holdout`. For multi-label logs a module gives [n, 2 n_labels] scores, for each
@@ -52,6 +54,7 @@ def fit_reward_model(
     """
     require_logs(logs)
     check_model(model)
+    _checks.scorable(logs._n_scores, "use an estimator with no reward model, or pass your own")
     folds, groups = _checks.count("folds", folds, minimum=2), logs._count_units()
     if groups < 2 * folds:
         kind = "rows" if logs.group is None else "groups"
@@ -62,6 +65,8 @@ def fit_reward_model(
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
     validates = (place < max(folds, share * groups))[unit]
 
+    schema, identity = fit_schema(logs), fingerprint(logs)
+    logs = encoded(logs, schema)
     encoder = Standardiser.fit(logs.context)
     data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
     schedule = Schedule.default(logs, model, seed=seed, progress=progress)
@@ -80,9 +85,9 @@ def fit_reward_model(
         models.append(max(runs, key=lambda run: run.validation[run.step]).params)
     return RewardModel(
         tuple(models),
-        encoder,
+        table_encoder(encoder, schema),
         jnp.asarray(fold),
-        jnp.asarray(fingerprint(logs)),
+        jnp.asarray(identity),
         logs.reward_range,
         bool(logs.n_labels),
     )

@@ -12,10 +12,12 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
+from ocbjax._columns import Schema
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import LIG, MixedLogit
 from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.workflows import _tabular
 from ocbjax.workflows.holdout import Holdout
 from ocbjax.workflows.pac_bayes import _priors
 from ocbjax.workflows.pac_bayes._bound import NAMES, SMOOTHED, Bound
@@ -117,6 +119,8 @@ class PacBayes:
         self, logs: Logs, *, delta: float, seed: int, progress: bool | None
     ) -> tuple[ScoringPolicy, Certificate]:
         self._check(logs)
+        schema, notes = self._schema(logs, seed), _tabular.action_notes(logs)
+        logs = _tabular.encoded(logs, schema)
         unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
         trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, progress=progress)
@@ -129,11 +133,24 @@ class PacBayes:
         batch = encoded(unit_logs, encoder) if self._strategy == "split" else judged
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
-        return policy, certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
+        certificate = certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
+        policy = _tabular.attach(policy, schema)
+        notes = certificate.notes + _tabular.column_notes(policy) + notes
+        return policy, dataclasses.replace(certificate, notes=notes)
+
+    def _schema(self, logs: Logs, seed: int) -> Schema | None:
+        """Fitted on the rows that `_priors` keeps from the bound, if it keeps any."""
+        if self._strategy == "split":
+            return _tabular.fit_schema(Holdout()._split(logs, seed)[0])
+        if self._strategy == "given" or self.reference is not None or not self.standardise:
+            return _tabular.unfitted_schema(logs, "PacBayes with an array of means or standardise=False")
+        return _tabular.fit_schema(_priors.scaling_split(logs, seed)[0])
 
     def _check(self, logs: Logs) -> None:
         if logs.n_labels:
             raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
+        _checks.scorable(logs.n_actions, "use Holdout(embeddings=...)")
+        _checks.fits("PacBayes's table of probabilities", len(logs), logs.n_actions, "use Holdout")
         if self.bound == "bernstein" and logs.logging_probs is None:
             raise ValueError(
                 "the bernstein bound needs Logs(logging_probs=...), the logger's probability of every "

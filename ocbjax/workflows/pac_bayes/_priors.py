@@ -53,10 +53,13 @@ def from_split(logs: Logs, holdout: Holdout, trainer: Trainer) -> Priors:
     return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
 
 
+def scaling_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:
+    return logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed=seed + 1)
+
+
 def set_aside_scaling(logs: Logs, seed: int) -> tuple[Model, Logs]:
     """A scaler fitted on a few groups, and the others. Fitted on all, it would leak into both priors."""
-    groups = logs._count_units()
-    fit, rest = logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / groups), seed=seed + 1)
+    fit, rest = scaling_split(logs, seed)
     return Features(Standardiser.fit(fit.context, constant_scale=1.0)), rest
 
 

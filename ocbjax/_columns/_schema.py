@@ -1,0 +1,131 @@
+"""What a policy remembers of the table that trained it. Fit it on training rows only."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+from numpy.typing import NDArray
+
+from ocbjax import _checks
+from ocbjax._columns import cells
+
+_MOST_CATEGORIES = 100
+_FEWEST_ROWS = 3
+_SMALLEST_SHARE = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """How one column becomes features.
+
+    Attributes:
+        kind: a "number" gives itself, and a "category" a 0/1 feature for each of `categories`.
+        fill: stands in for a missing number. With None, a missing number is refused.
+        categories: the cells that have a feature, in increasing order. Any other gives zeros.
+        flagged: whether a last 0/1 feature says that the cell is missing.
+    """
+
+    name: str
+    kind: Literal["number", "category"] = "number"
+    fill: float | None = None
+    categories: tuple[float, ...] = ()
+    flagged: bool = False
+
+    @classmethod
+    def fit(cls, name: str, values: NDArray[Any], *, categorical: bool) -> Self:
+        present = values[~np.isnan(values)]
+        if len(present) and not categorical and not cells.is_text(present).any():
+            return cls(name, fill=float(np.median(present)), flagged=len(present) < len(values))
+        # Rare values teach nothing, and that leaves ids and timestamps with no feature at all.
+        fewest = max(_FEWEST_ROWS, _SMALLEST_SHARE * len(values))
+        distinct, counts = np.unique(present, return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+        kept = np.sort(distinct[commonest[counts[commonest] >= fewest]])
+        return cls(name, "category", categories=tuple(kept.tolist()), flagged=0 < len(present) < len(values))
+
+    @property
+    def width(self) -> int:
+        return (self.kind == "number") + len(self.categories) + self.flagged
+
+    def write(self, values: NDArray[Any], features: NDArray[Any]) -> None:
+        """Fill in `features` [n, width], which start at 0."""
+        missing = np.isnan(values)
+        if self.flagged:
+            features[:, -1] = missing
+        if self.kind == "number":
+            self._require_numbers(values, missing)
+            features[:, 0] = np.where(missing, self.fill or 0.0, values)
+        elif self.categories:
+            categories = np.array(self.categories)
+            place = np.searchsorted(categories, values).clip(max=len(categories) - 1)
+            known = categories[place] == values
+            features[known, place[known]] = 1
+
+    def _require_numbers(self, values: NDArray[Any], missing: NDArray[np.bool_]) -> None:
+        if cells.is_text(values).any():
+            raise ValueError(
+                f"column {self.name!r} holds text, but held only numbers in training. If its values are "
+                "categories, learn from logs that name it in `categorical`"
+            )
+        if self.fill is None and missing.any():
+            raise ValueError(f"column {self.name!r} has a missing value, for which this policy fitted none")
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """The context's columns and the actions' names. It holds no array, so `jit` cannot round its codes."""
+
+    columns: tuple[Column, ...] | None
+    action_names: tuple[str, ...] | None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return None if self.columns is None else tuple(column.name for column in self.columns)
+
+    def checked(self, context: Any) -> Any:
+        """A user's rows as cells [n, columns]."""
+        if isinstance(context, Tracer):
+            return context
+        names = self.names
+        return _checks.finite_matrix("context", context) if names is None else cells.checked(context, names)
+
+    def encode(self, context: Any) -> Any:
+        """Finite features [n, width] of checked cells, on the host and in their own precision."""
+        if self.columns is None:
+            return context
+        plain = all(column.kind == "number" and not column.flagged for column in self.columns)
+        if isinstance(context, Tracer):
+            if not plain:
+                raise ValueError("text and missing values are encoded on the host: call this outside jit")
+            return context
+        if plain and cells.all_numbers(context):
+            return context
+        ends = np.cumsum([column.width for column in self.columns]).tolist()
+        advice = "use fewer text columns, or a stream of logs"
+        _checks.fits("the encoded context", len(context), ends[-1], advice)
+        features = np.zeros((len(context), ends[-1]), np.promote_types(context.dtype, np.float32))
+        for column, values, end in zip(self.columns, context.T, ends, strict=True):
+            column.write(values, features[:, end - column.width : end])
+        return features
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class TableEncoder:
+    """The encoder of a policy that was learned from a table: the schema's features, then `scaler`."""
+
+    scaler: Callable[[Any], Array] | None
+    schema: Schema = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, context: Any) -> Array:
+        features = self.schema.encode(self.schema.checked(context))
+        return jnp.asarray(features, float) if self.scaler is None else self.scaler(features)
+
+
+def schema_of(encoder: Any) -> Schema | None:
+    return encoder.schema if isinstance(encoder, TableEncoder) else None

@@ -1,0 +1,118 @@
+"""A table's cells as one float64 matrix, in which each depends on nothing but itself.
+
+A number is itself, a missing value is NaN, and text is a hash placed far beyond float32. So chunks, files
+and processes agree with no shared vocabulary, and no check for finite numbers lets text through.
+"""
+
+import hashlib
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocbjax import _checks
+
+# Saved policies hold these codes, and `io` computes the same ones in SQL: none of this may change.
+TEXT = 2.0**200
+HASH_DIGITS = 13  # hexadecimal: the 52 bits of a float64's fraction
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat")
+TRUTH = {"true": 1.0, "false": 0.0}
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def key(name: str) -> str:
+    """What must be equal for two column names to match."""
+    return name.strip().casefold()
+
+
+def positions(wanted: Sequence[str], found: Sequence[str], where: str) -> list[int]:
+    """The place in `found` of each wanted column."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(found):
+        places.setdefault(key(name), []).append(place)
+    for name in wanted:
+        if key(name) not in places:
+            raise ValueError(f"there is no column {name!r} in {where}; found {listed(found) or 'none'}")
+        if len(places[key(name)]) > 1:
+            raise ValueError(f"more than one column of {where} is called {name!r}: rename one")
+    return [places[key(name)][0] for name in wanted]
+
+
+def listed(names: Sequence[Any], most: int = 50) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
+def distinct_names(name: str, given: Any, *, ignore_case: bool = False) -> tuple[str, ...]:
+    """A list of names as text. Whole numbers may serve as names."""
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise ValueError(f"{name} must be a list of names, got {given!r}")
+    names, seen = [], set()
+    for item in given:
+        if not isinstance(item, str | numbers.Integral):
+            raise ValueError(f"{name} must hold text or whole numbers, got {item!r}")
+        names.append(text := str(item).strip())
+        if (identity := key(text) if ignore_case else text) in seen:
+            raise ValueError(f"{name} holds {text!r} twice")
+        seen.add(identity)
+    return tuple(names)
+
+
+def is_text(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return (cells >= np.float64(TEXT)) & (cells < np.float64(2 * TEXT))
+
+
+def checked(context: Any, columns: Sequence[str]) -> NDArray[Any]:
+    """The cells of rows that may hold numbers, text, None and NaN. It may share the caller's memory."""
+    header = getattr(context, "column_names", getattr(context, "columns", None))
+    if header is not None and [key(str(name)) for name in header] != list(map(key, columns)):
+        raise ValueError(
+            f"context must have the columns {listed(columns)}, in that order; "
+            "io.read_contexts picks a policy's columns from a table"
+        )
+    given = np.asarray(context, None if hasattr(context, "dtype") else object)
+    if given.dtype.kind in "OUT" and given.ndim == 2:
+        context = np.array([_cell(value) for value in given.ravel().tolist()]).reshape(given.shape)
+    cells = _checks.numeric("context", context, ndim=2)
+    if cells.shape[1] != len(columns):
+        raise ValueError(
+            f"context has {cells.shape[1]} features but there are {len(columns)} columns: {listed(columns)}"
+        )
+    if not all_numbers(cells):
+        valid = ~(np.abs(cells) > np.float64(LARGEST)) | is_text(cells)
+        _checks.require("context", cells, valid, "must be finite (in float32)")
+    return cells
+
+
+def require_numbers(cells: NDArray[Any], columns: Sequence[str] | None, user: str) -> None:
+    """Refuse text and missing values on behalf of a `user` that has no encoding for them."""
+    if columns is None or all_numbers(cells):
+        return
+    row, place = divmod(int(np.argmin(np.abs(cells) <= np.float64(LARGEST))), len(columns))
+    raise ValueError(
+        f"{user} needs a number in every cell, but row {row} of column {columns[place]!r} is "
+        f"{'missing' if np.isnan(cells[row, place]) else 'text'}. Leave the column out or encode it "
+        "yourself; by default `learn` encodes such columns"
+    )
+
+
+def all_numbers(cells: NDArray[Any]) -> bool:
+    return not cells.size or (float(cells.min()) >= -LARGEST and float(cells.max()) <= LARGEST)
+
+
+def _cell(value: Any) -> float:
+    if isinstance(value, numbers.Real | np.bool_):
+        return float(value)
+    text = str(value).strip()
+    if text.lower() in MISSING:
+        return np.nan
+    if text.lower() in TRUTH:
+        return TRUTH[text.lower()]
+    if re.fullmatch(NUMBER, text) and abs(float(text)) <= LARGEST:
+        return float(text)
+    digest = hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
+    return TEXT * (1 + int(digest[:HASH_DIGITS], 16) / 16**HASH_DIGITS)
