@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 
+from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
 
 
@@ -20,7 +21,13 @@ class Certifiable:
         unchanged = list(map(id, leaves)) == list(map(id, leaves_now)) and structure == structure_now
         return certificate if unchanged else None
 
-    def _certified(self, certificate: Certificate) -> Self:
+    @property
+    def _trained_on(self) -> Fingerprint | None:
+        """Of the logs that `learn` was given. A copy has none, but a model changed in place keeps it."""
+        return vars(self).get("_fingerprint")
+
+    def _certified(self, certificate: Certificate | None, *, trained_on: Fingerprint | None = None) -> Self:
         policy = dataclasses.replace(self)
+        object.__setattr__(policy, "_fingerprint", trained_on)
         object.__setattr__(policy, "_issued", (certificate, *jax.tree.flatten(policy)))
         return policy
