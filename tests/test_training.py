@@ -96,7 +96,7 @@ def test_each_epoch_visits_every_row_in_new_batches(rows):
 
 def test_a_second_call_compiles_nothing(compilations):
     fit(batch_size=32, steps=45, check_every=10)
-    assert compilations.count("jit(_scan_steps)") == 1
+    assert compilations.count("jit(scan_steps)") == 1
     compilations.clear()
     fit(batch_size=32, steps=73, check_every=10, key=KEY)
     assert compilations == []
