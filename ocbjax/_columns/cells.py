@@ -7,6 +7,7 @@ and processes agree with no shared vocabulary, and no check for finite numbers l
 import hashlib
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,13 +21,24 @@ TEXT = 2.0**200
 HASH_DIGITS = 13  # hexadecimal: the 52 bits of a float64's fraction
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat")
+SPACES = " \t\r\n"
 TRUTH = {"true": 1.0, "false": 0.0}
 LARGEST = float(np.finfo(np.float32).max)
 
 
 def key(name: str) -> str:
     """What must be equal for two column names to match."""
-    return name.strip().casefold()
+    return tidy(name).casefold()
+
+
+def action_key(name: str) -> str:
+    """What must be equal for two action names to match. Spreadsheets and pandas swap 12 and 12.0."""
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", tidy(name))
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody sees."""
+    return unicodedata.normalize("NFC", text.replace("\u00a0", " ").strip(SPACES))
 
 
 def positions(wanted: Sequence[str], found: Sequence[str], where: str) -> list[int]:
@@ -36,7 +48,8 @@ def positions(wanted: Sequence[str], found: Sequence[str], where: str) -> list[i
         places.setdefault(key(name), []).append(place)
     for name in wanted:
         if key(name) not in places:
-            raise ValueError(f"there is no column {name!r} in {where}; found {listed(found) or 'none'}")
+            named = listed([name for name in found if name])
+            raise ValueError(f"there is no column {name!r} in {where}; found {named or 'none'}")
         if len(places[key(name)]) > 1:
             raise ValueError(f"more than one column of {where} is called {name!r}: rename one")
     return [places[key(name)][0] for name in wanted]
@@ -56,7 +69,7 @@ def distinct_names(name: str, given: Any, *, ignore_case: bool = False) -> tuple
         if not isinstance(item, str | numbers.Integral):
             raise ValueError(f"{name} must hold text or whole numbers, got {item!r}")
         names.append(text := str(item).strip())
-        if (identity := key(text) if ignore_case else text) in seen:
+        if (identity := key(text) if ignore_case else action_key(text)) in seen:
             raise ValueError(f"{name} holds {text!r} twice")
         seen.add(identity)
     return tuple(names)
@@ -107,7 +120,7 @@ def all_numbers(cells: NDArray[Any]) -> bool:
 def _cell(value: Any) -> float:
     if isinstance(value, numbers.Real | np.bool_):
         return float(value)
-    text = str(value).strip()
+    text = tidy(str(value))
     if text.lower() in MISSING:
         return np.nan
     if text.lower() in TRUTH:

@@ -139,10 +139,14 @@ def line_up(logs: Logs, target: Any) -> tuple[Logs, Any]:
         if isinstance(columns, slice) or width != logs._n_scores:
             return logs, target  # any difference in width is refused with the weights
         return logs, LinedUp(target, columns, np.arange(width))
+    if schema.action_names is None and logs.action_names is None:
+        logs = logs._replace(n_actions=max(logs.n_actions, width))
+        ids = np.arange(logs.n_actions)
+        return logs, LinedUp(target, columns, np.where(ids < width, ids, -1))
     own, logged = schema.action_names or _numerals(width), _action_names(logs)
     if own == logged and isinstance(columns, slice):
         return logs, target
-    names = tuple(dict.fromkeys(logged + own))
+    names = logged + tuple(name for name, id_ in zip(own, _ids(own, logged), strict=True) if id_ < 0)
     if len(names) == len(logged) + len(own):
         raise ValueError(
             f"the policy plays {cells.listed(own, 5)}, but the logs hold none of those: they have "
@@ -214,5 +218,5 @@ def _numerals(count: int) -> tuple[str, ...]:
 
 
 def _ids(names: Sequence[str], known: Sequence[str]) -> NDArray[np.intp]:
-    place = {name: number for number, name in enumerate(known)}
-    return np.array([place.get(name, -1) for name in names], np.intp)
+    place = {cells.action_key(name): number for number, name in enumerate(known)}
+    return np.array([place.get(cells.action_key(name), -1) for name in names], np.intp)

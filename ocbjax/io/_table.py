@@ -1,0 +1,155 @@
+"""An open table of any format: finding its columns, loading them, and blaming a cell."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocbjax import _checks
+from ocbjax._columns import cells
+from ocbjax.io import _sql
+
+_NUMERIC = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
+_NESTED = re.compile(r"(STRUCT|MAP|UNION)\(.*|.*\]")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the readers share; see `read_logs`."""
+
+    encoding: str | None = None
+    decimal: str = "."
+    skip_rows: int | None = None
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (".", ","):
+            raise ValueError(f'decimal must be "." or ",", got {self.decimal!r}')
+        if self.skip_rows is not None:
+            _checks.count("skip_rows", self.skip_rows, minimum=0)
+        object.__setattr__(self, "missing", names_in("missing", self.missing))
+
+
+def names_in(option: str, given: Any) -> tuple[str, ...]:
+    """An option that takes one name or a list."""
+    return cells.distinct_names(option, [given] if isinstance(given, str) else given, ignore_case=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    """Rows that a connection can query.
+
+    Attributes:
+        label: what errors call it.
+        names, types: of the columns, as written and as DuckDB has them.
+        query: selects the columns as c0, c1, ...
+        blank: the condition on which a row is skipped.
+        rows_before: how many rows of the file precede those of `query`.
+    """
+
+    db: _sql.Connection
+    label: str
+    kind: Literal["delimited", "json", "parquet", "memory"]
+    options: Options
+    names: Sequence[str]
+    types: Sequence[str]
+    query: str
+    blank: str = "false"
+    rows_before: int = 0
+
+    def places(self, wanted: Sequence[str]) -> list[int]:
+        places = cells.positions(wanted, self.names, self.label)
+        for place in places:
+            if _NESTED.fullmatch(self.types[place]):
+                raise ValueError(
+                    f"{self.label}: column {self.names[place]!r} holds {self.types[place]}; give each of "
+                    "its values a column, or leave it out"
+                )
+        return places
+
+    def cell(self, place: int, *, categorical: bool = False) -> str:
+        """The SQL for a column's `cells`, with infinity for what cannot be used."""
+        if _NUMERIC.fullmatch(self.types[place]):
+            return _sql.number_cell(f"c{place}", missing=self.options.missing)
+        return _sql.text_cell(
+            f"c{place}",
+            decimal=self.options.decimal,
+            missing=self.options.missing,
+            categorical=categorical,
+            nested=self.kind == "json",
+        )
+
+    def load(self, columns: dict[str, str]) -> "Loaded":
+        """One pass over the rows, which keeps the given SQL expressions under the given identifiers."""
+        selected = "".join(f"{expression} AS {name}, " for name, expression in columns.items())
+        self.db.execute(f"CREATE TABLE loaded AS SELECT {selected}{self.blank} AS blank FROM ({self.query})")
+        if self.kind == "delimited":
+            self._require_whole_lines()
+        return Loaded(self, self.db.execute("SELECT count(*) FROM loaded WHERE NOT blank").fetchone()[0])
+
+    def refuse(self, place: int, row: int, rule: str, advice: str = "") -> NoReturn:
+        """Blame the cell in a `row` of `query`, from 0."""
+        found = self.db.execute(f"SELECT c{place}::VARCHAR FROM ({self.query}) LIMIT 1 OFFSET {row}")
+        value = (found.fetchone()[0] or "").strip()
+        number, other = self.rows_before + row + 1, "," if self.options.decimal == "." else "."
+        if re.fullmatch(rf"[+-]?[0-9]*\{other}[0-9]+([eE][+-]?[0-9]+)?", value) and "number" in rule:
+            advice = f'If "{other}" is the decimal mark, give decimal="{other}"' + (advice and f". {advice}")
+        raise ValueError(
+            f"{self.label}: column {self.names[place]!r} {rule}, but data row {number} is "
+            + (repr(value[:80]) if value else "empty")
+            + (advice and f". {advice}")
+        )
+
+    def _require_whole_lines(self) -> None:
+        """DuckDB sets aside lines with too few or too many fields. Only blank ones may be lost."""
+        broken = self.db.execute(
+            "SELECT line, error_type, csv_line FROM reject_errors "
+            r"""WHERE NOT regexp_full_match(csv_line, '[\s,;|]*') ORDER BY line LIMIT 1"""
+        ).fetchone()
+        if broken:
+            line, kind, text = broken
+            fault = {
+                "MISSING COLUMNS": f"has fewer fields than the header's {len(self.names)}",
+                "TOO MANY COLUMNS": f"has more fields than the header's {len(self.names)}",
+                "UNQUOTED VALUE": "has a quotation mark that is not closed at the end of its field",
+            }.get(kind, f"cannot be read ({kind.lower()})")
+            raise ValueError(f"{self.label}: line {line} {fault}: {text.strip()[:120]!r}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    """The columns that `Table.load` kept, less the blank rows."""
+
+    table: Table
+    rows: int
+
+    def array(self, expression: str) -> NDArray[Any]:
+        found = self.table.db.execute(f"SELECT {expression} AS value FROM loaded WHERE NOT blank")
+        return np.asarray(found.fetchnumpy()["value"])
+
+    def distinct(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
+        """A text column's distinct values, and the place among them of each row's."""
+        db = self.table.db
+        db.execute(
+            f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {name} AS text FROM loaded WHERE NOT blank"
+        )
+        places = db.execute(
+            f"SELECT seen.rowid AS place FROM loaded JOIN seen ON {name} = text WHERE NOT blank "
+            "ORDER BY loaded.rowid"
+        ).fetchnumpy()["place"]
+        return [text for (text,) in db.execute("SELECT text FROM seen").fetchall()], np.asarray(places)
+
+    def require(self, place: int, valid: NDArray[np.bool_], rule: str, advice: str = "") -> None:
+        if not valid.all():
+            self.table.refuse(place, int(self.array("rowid")[np.argmin(valid)]), rule, advice)
+
+    def matrix(self, width: int) -> NDArray[np.float64]:
+        """The columns x0, x1, ..."""
+        _checks.fits(f"the context of {self.table.label}", self.rows, width, "read Parquet with stream_logs")
+        context = np.empty((self.rows, width))
+        for number in range(width):
+            context[:, number] = self.array(f"x{number}")
+        return context
