@@ -73,7 +73,7 @@ def checksum(tree: Any) -> int:
     for leaf in jax.tree.leaves(tree):
         array = as_numpy(leaf)
         if array.dtype != object:
-            total = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8), total)
+            total = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, total)
     return total
 
 
@@ -83,7 +83,7 @@ def as_numpy(leaf: Any) -> NDArray[Any]:
 
 
 def is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _gathered(array: NDArray[Any]) -> list[NDArray[Any]]:

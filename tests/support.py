@@ -45,6 +45,17 @@ def play(rng, context, mean_reward, logging_probs, /, **options):
     )
 
 
+def bandit_logs(rows, seed=0, **options):
+    """Uniform logs of three actions. Each pays 0.8 where its own feature is the largest, and else 0.2."""
+    rng = np.random.default_rng(seed)
+    context = rng.normal(size=(rows, 3)).astype(np.float32)
+    return play(rng, context, click_rates(context), np.full((rows, 3), 1 / 3), **options)
+
+
+def click_rates(context):
+    return np.where(context == context.max(axis=1, keepdims=True), 0.8, 0.2)
+
+
 def leaving_users(rng, users=200, longest=20):
     """Uniform logs of users who leave at their first click, and each action's true value per row."""
     kinds = np.array([[0.9, 0.7], [0.03, 0.01]])  # click rates of an eager and of a reluctant user

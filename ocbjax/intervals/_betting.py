@@ -47,14 +47,24 @@ def betting_lower(
     terms = sample(terms)
     sizes = jnp.ones_like(terms) if sizes is None else jnp.asarray(sizes, terms.dtype)
     chex.assert_equal_shape([terms, sizes])
-    limit = jnp.asarray(1 if max_size is None else max_size, terms.dtype)
-    mean = lax.stop_gradient(terms.sum() / sizes.sum())
+    return counted_betting_lower(terms, sizes, 1, delta, 1 if max_size is None else max_size)
+
+
+@jax.jit
+def counted_betting_lower(
+    terms: Array, sizes: Array, counts: ArrayLike, delta: ArrayLike, max_size: ArrayLike
+) -> Array:
+    """`betting_lower`, where each entry stands for `counts` groups alike."""
+    limit = jnp.asarray(max_size, terms.dtype)
+    mean = lax.stop_gradient(jnp.sum(counts * terms) / jnp.sum(counts * sizes))
     relative = terms / jnp.where(mean > 0, mean, 1)
 
     def surplus(log_ratio: Array, relative: Array) -> Array:
         """ln(delta * wealth) at m = mean * exp(log_ratio). It falls as m rises."""
         gain = (relative * jnp.exp(-log_ratio) - sizes) / limit
-        log_wealth = lax.map(lambda f: jnp.log1p(f * gain).sum(), jnp.array(_FRACTIONS, terms.dtype))
+        log_wealth = lax.map(
+            lambda f: jnp.sum(counts * jnp.log1p(f * gain)), jnp.array(_FRACTIONS, terms.dtype)
+        )
         return jax.nn.logsumexp(log_wealth) + jnp.log(delta / len(_FRACTIONS))
 
     held, lowest = lax.stop_gradient(relative), jnp.array(-_LOG_RANGE, terms.dtype)

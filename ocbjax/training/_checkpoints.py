@@ -106,7 +106,7 @@ def joined(records: list[Record]) -> Record:
     return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
 
 
-def _like(leaf: Any, saved: NDArray[Any] | None) -> Any:
+def _like(leaf: Any, saved: Any) -> Any:
     if saved is None:
         return leaf
     return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(leaf)) if _devices.is_key(leaf) else saved
@@ -118,4 +118,4 @@ def _signed_sum(column: NDArray[Any]) -> tuple[float, float]:
     for start in range(0, len(flat), _NUMBERS_AT_ONCE):
         part = np.nan_to_num(flat[start : start + _NUMBERS_AT_ONCE].astype(np.float64), posinf=0, neginf=0)
         total, squares = total + part @ rng.uniform(-1, 1, len(part)), squares + part @ part
-    return total, squares**0.5
+    return float(total), float(squares) ** 0.5

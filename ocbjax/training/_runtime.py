@@ -11,9 +11,6 @@ from typing import Any
 from jax.sharding import Mesh
 
 from ocbjax import _devices
-from ocbjax.training._loop import train
-from ocbjax.training._steps import Loss
-from ocbjax.training._trained import Trained
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,13 +24,13 @@ class Runtime:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mesh", _devices.checked_mesh(self.mesh))
+        if self.checkpoint is not None and os.path.isfile(self.checkpoint):
+            raise ValueError(f"checkpoint must be a folder, but {self.checkpoint} is a file")
 
-    def train(self, loss: Loss, params: Any, batch: Any, **options: Any) -> Trained[Any]:
-        """A learner always makes its runs in the same order, so their numbers find their checkpoints."""
+    def for_next_run(self) -> dict[str, Any]:
+        """As keywords. A learner always makes its runs in one order, so numbers find their checkpoints."""
         folder = None if self.checkpoint is None else pathlib.Path(self.checkpoint, f"run_{next(self._runs)}")
-        return train(
-            loss, params, batch, progress=self.progress, mesh=self.mesh, checkpoint=folder, **options
-        )
+        return {"progress": self.progress, "mesh": self.mesh, "checkpoint": folder}
 
     def staging(self) -> contextlib.AbstractContextManager[Any]:
         """Rows that are bound for a mesh wait on the host, since they may not fit on one device."""

@@ -50,10 +50,6 @@ class Estimation:
             terms = np.asarray(record._combine(w, evidence.reward, predictions))
         return cls(record, evidence, w, terms, weight_limit or np.inf)
 
-    @property
-    def regularised(self) -> bool:
-        return isinstance(self.record, Weighted) and is_regularised(self.record)
-
     def bounds(self, name: str, delta: float) -> Interval:
         """A finite-sample interval, for an estimator that `_pairing` allows."""
         if isinstance(self.record, IPS):
@@ -67,13 +63,13 @@ class Estimation:
                 f"the {name} bound needs a limit on the weights that was fixed beforehand: give "
                 "weight_limit, or estimator=objectives.IPS(clip=...)"
             )
-        return _intervals.finite_sample(name, sides, self.evidence, delta), self.evidence.looseness
+        return _intervals.finite_sample(name, sides, self.evidence, delta), self.evidence.extent.looseness
 
     def approximate(self, name: str, delta: float) -> Interval:
         """An asymptotic interval."""
         notes = self._caveats()
         if name == "empirical_likelihood":
-            if self.regularised or isinstance(self.record, Direct | DoublyRobust):
+            if is_regularised(self.record) or isinstance(self.record, Direct | DoublyRobust):
                 raise ValueError("empirical_likelihood works from the true weights, with no reward model")
             return _intervals.empirical_likelihood(self.evidence, delta, self.weight_limit), notes
         low, high = _intervals.robust(name, jnp.asarray(self.terms), self.evidence, delta)

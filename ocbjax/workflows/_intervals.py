@@ -47,7 +47,7 @@ def finite_sample(name: str, sides: Sides, evidence: Evidence, delta: float) -> 
 
         def padded(m: float) -> float:
             means = np.minimum(evidence.padded_means(terms, m), sides.maximum)
-            return float(bound(means, delta=evidence.delta_share * delta / 2))
+            return float(bound(means, delta=evidence.extent.delta_share * delta / 2))
 
         return evidence.padded_root(padded, min(sides.shift + 1, sides.maximum)) - sides.shift
 

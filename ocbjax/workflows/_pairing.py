@@ -14,7 +14,9 @@ _FALSE_ALARMS = 1e-3
 _ROUNDING = 1e-5
 
 
-def is_regularised(estimator: Weighted) -> bool:
+def is_regularised(estimator: Weighted | Direct) -> bool:
+    if isinstance(estimator, Direct):
+        return False
     return any(option is not None for option in (estimator.clip, estimator.weight, estimator.propensity))
 
 

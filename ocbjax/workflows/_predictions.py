@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ocbjax import _checks
+from ocbjax import _checks, _devices
 from ocbjax.logs import Logs
 from ocbjax.objectives._estimates import Predictions
 from ocbjax.objectives._reward_model import RewardModel
@@ -29,16 +30,16 @@ class Modelled(NamedTuple):
     within_range: bool
 
 
-def predict(logs: Logs, target: Target, reward_model: Any) -> Modelled:
+def predict(logs: Logs, target: Target, reward_model: Any, mesh: Mesh | None) -> Modelled:
     """With no `reward_model`, one is cross-fitted on the logs."""
     probs = _target_table(logs, target)
-    reward_model = fit_reward_model(logs) if reward_model is None else reward_model
+    reward_model = fit_reward_model(logs, mesh=mesh) if reward_model is None else reward_model
     predicted, cross_fitted = _reward_table(logs, reward_model)
     parts = []
     for rows in chunks(logs):
         with jax.default_matmul_precision("highest"):
             tables = np.asarray(probs(rows)), np.asarray(predicted(rows))
-        with jax.enable_x64(True):
+        with _devices.float64():
             parts.append(np.asarray(_summarise(*tables, logs.action[rows], *logs.reward_range)))
     logged, direct, least, most = np.concatenate(parts, axis=1)
     _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from ocbjax.objectives import Gradient
 from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex, Index
 from ocbjax.retrieval._graph import GraphIndex
-from ocbjax.training import Loss, Trained, annealed_adam, train
+from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
+from ocbjax.workflows._overlap import Overlap
 from ocbjax.workflows._recommender_task import Users
-from ocbjax.workflows._weights import effective_sample_size
 
 _SAMPLE_USERS = 512
 _CHECKS = 10
@@ -60,7 +60,7 @@ class Training:
     steps: int
     batch_size: int
     seed: int
-    progress: bool | None
+    runtime: Runtime
     max_k: int  # the largest k that any stage searches for
 
     def default_index(self, embeddings: NDArray[np.float32]) -> Index:
@@ -104,7 +104,7 @@ class Training:
             batch_size=self.batch_size,
             steps=self.steps,
             check_every=check_every or -(-self.steps // _CHECKS),
-            progress=self.progress,
+            **self.runtime.for_next_run(),
             **options,
         )
 
@@ -125,9 +125,9 @@ class Training:
 
     def _earners(self, tower: Any, index: Index) -> float:
         """The effective number of validation users behind the mean reward."""
-        return effective_sample_size(
+        return Overlap.of(
             np.abs(np.asarray(served_rewards(tower, self.validation, index, self.slate_size)))
-        )
+        ).effective_sample_size
 
     def _reward(self, tower: Any, index: Index) -> float:
         reward = float(np.mean(np.asarray(served_rewards(tower, self.validation, index, self.slate_size))))

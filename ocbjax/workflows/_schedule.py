@@ -12,7 +12,7 @@ from scipy import special
 from ocbjax import _checks
 from ocbjax.logs import Logs
 from ocbjax.models import MLP, Linear
-from ocbjax.training import Loss, Trained, annealed_adam, train
+from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
 
 _CHECKS = 20
 _LBFGS = optax.lbfgs()
@@ -27,17 +27,19 @@ class Schedule:
     batch_size: int | None
     learning_rate: float
     seed: int
-    progress: bool | None
+    runtime: Runtime
 
     @classmethod
-    def default(cls, logs: Logs, model: Any, *, seed: int, progress: bool | None) -> Self:
+    def default(cls, logs: Logs, model: Any, *, seed: int, runtime: Runtime, rows: int | None = None) -> Self:
+        """For `logs`, or for so many `rows` like theirs."""
+        rows = rows or len(logs)
         learning_rate = 0.05 / max(logs.context.shape[1], 1) ** 0.5
         return cls(
-            steps=int(np.clip(20 * len(logs) // 256, 400, 4000)),
-            batch_size=int(np.clip(len(logs) // 400, 256, 4096)),
+            steps=int(np.clip(20 * rows // 256, 400, 4000)),
+            batch_size=int(np.clip(rows // 400, 256, 4096)),
             learning_rate=min(learning_rate, 0.01) if isinstance(model, nnx.Module) else learning_rate,
             seed=seed,
-            progress=progress,
+            runtime=runtime,
         )
 
     def with_lbfgs(self) -> Self:
@@ -60,7 +62,7 @@ class Schedule:
             batch_size=self.batch_size,
             steps=steps,
             check_every=-(-self.steps // _CHECKS),
-            progress=self.progress,
+            **self.runtime.for_next_run(),
             **options,
         )
 

@@ -1,11 +1,13 @@
 """Choosing a model, an objective, a stopping point and a way of acting, on training rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
+from ocbjax import _devices
 from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.policies import Factorised, Greedy, GreedyFactorised
@@ -22,14 +24,24 @@ _FEWEST_UNITS_TO_VALIDATE = 20
 Acting = type[ScoringPolicy]
 
 
-def best(candidates: Sequence[Candidate], logs: Logs, schedule: Schedule) -> tuple[Acting, Any]:
-    """The candidate that does best on a part of `logs`, trained again on all of them, and how it acts."""
+class Choice(NamedTuple):
+    acting: Acting
+    candidate: Candidate
+    steps: int  # for which to train it on all the logs
+
+
+def choose(
+    candidates: Sequence[Candidate], logs: Logs, schedule: Schedule, mesh: Mesh | None = None
+) -> Choice:
+    """The candidate that does best on a part of `logs`. All processes of `mesh` follow the first."""
     # Among many labels, the logger may never have played a greedy policy's exact set.
     ways = (Factorised, GreedyFactorised) if logs.n_labels else (Greedy,)
-    acting, chosen, steps = ways[0], candidates[0], schedule.steps
-    if logs._count_units() >= _FEWEST_UNITS_TO_VALIDATE:
-        acting, chosen, steps = _choose(ways, candidates, logs, schedule)
-    return acting, Stage(logs, schedule).fit(chosen, steps)
+    if logs._count_units() < _FEWEST_UNITS_TO_VALIDATE:
+        return Choice(ways[0], candidates[0], schedule.steps)
+    acting, chosen, steps = _choose(ways, candidates, logs, schedule)
+    place = [candidate is chosen for candidate in candidates].index(True)
+    way, place, steps = map(int, _devices.gathered((ways.index(acting), place, steps), mesh)[0])
+    return Choice(ways[way], candidates[place], steps)
 
 
 def _choose(

@@ -14,6 +14,7 @@ from ocbjax.objectives import LGP, Covariance, Gradient
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
+from ocbjax.training import Runtime
 from ocbjax.workflows._recommender_start import Tower, default_learning_rate
 from ocbjax.workflows.recommender import learn_recommender
 
@@ -64,7 +65,7 @@ class ShortlistTraining:
     steps: int | None
     learning_rate: float | None
     seed: int
-    progress: bool | None
+    runtime: Runtime
 
     def candidates(self, logs: Logs) -> list[TwoTower]:
         """The recommender after each stage that raised the validation reward, the last first."""
@@ -112,7 +113,7 @@ class ShortlistTraining:
             batch_size=_BATCH_SIZE,
             learning_rate=self.learning_rate or default_rate,
             seed=self.seed,
-            progress=self.progress,
+            **self.runtime.for_next_run(),
         )
         towers = [stage.params for stage in reversed(result.stages) if stage.step] or [result.policy.tower]
         return [

@@ -46,13 +46,12 @@ class Stage:
     schedule: Schedule
     _loggers: dict[int, Any] = dataclasses.field(default_factory=dict)
 
-    def fit(self, candidate: Candidate, steps: int) -> Any:
-        """The model after so many steps."""
+    def fit(self, candidate: Candidate, steps: int, *, on: tuple[Any, Schedule] | None = None) -> Any:
+        """The model after so many steps: on these logs, or `on` another batch, by another schedule."""
         params, options = self._start(candidate)
+        batch, schedule = on or (self._batch, self.schedule)
         if steps:
-            params = self.schedule.train(
-                candidate.objective, params, self._batch, steps=steps, **options
-            ).params
+            params = schedule.train(candidate.objective, params, batch, steps=steps, **options).params
         return without_duals(params)
 
     def stop_early(self, candidate: Candidate, validation: Batch) -> Stopped:
@@ -85,11 +84,12 @@ class Stage:
 
     @functools.cached_property
     def _batch(self) -> Batch:
-        return self.logs.batch()
+        with self.schedule.runtime.staging():
+            return self.logs.batch()
 
     @functools.cached_property
     def _reward_model(self) -> Any:
-        return fit_reward_model(self.logs, seed=self.schedule.seed, progress=self.schedule.progress)
+        return fit_reward_model(self.logs, seed=self.schedule.seed, **self.schedule.runtime.for_next_run())
 
 
 @functools.partial(jax.jit, static_argnums=0)

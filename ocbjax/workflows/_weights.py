@@ -1,4 +1,4 @@
-"""A target's importance weights on logs, in float64, and what they say about overlap."""
+"""A target's importance weights on logs, in float64."""
 
 from typing import Any
 
@@ -17,7 +17,6 @@ Target = Policy | ArrayLike
 _CELLS_AT_ONCE = 2**19
 # Keeps sums of squared weights finite. Lowering a weight can only widen a bound.
 LARGEST_LOG_WEIGHT = 200.0
-_FEW_EFFECTIVE_ROWS = 30
 _SPOT_CHECKS = 16
 
 
@@ -38,42 +37,6 @@ def chunks(logs: Logs, width: int | None = None) -> list[slice]:
     """Runs of rows that are short enough to hold `width` numbers each; by default one for every action."""
     size = max(1, _CELLS_AT_ONCE // max(width or logs._n_scores, logs.context.shape[1], 128))
     return [slice(start, start + size) for start in range(0, len(logs), size)]
-
-
-def effective_sample_size(w: NDArray[np.float64]) -> float:
-    """(sum w)^2 / sum w^2, or 0 if every weight is 0."""
-    if not w.any():
-        return 0.0
-    relative = w / w.max()
-    return float(relative.sum() ** 2 / (relative**2).sum())
-
-
-def overlap_notes(logs: Logs, w: NDArray[np.float64], *, trained_here: bool = False) -> tuple[str, ...]:
-    """Why, if at all, these logs say little about the target. The weights `w` should average 1."""
-    effective, mean = effective_sample_size(w), float(w.mean())
-    if logs.log_propensity.min() > -1e-6:
-        return (
-            "The logger never explored: every propensity is 1, so the logs hold nothing about any other "
-            "action. Log a share of random actions first.",
-        )
-    if effective == 0:
-        return ("There is no overlap: the policy would have played none of the logged actions.",)
-    margin = 0.05 + 5 * w.std() / len(w) ** 0.5
-    # Training on the rows raises the weights a little, and a PAC-Bayes bound pays for that.
-    if mean > (1.5 if trained_here else 1) + margin:
-        leak = "the prior" if trained_here else "the policy"
-        return (
-            f"The weights average {mean:.3g} where at most 1 is expected. The bounds are void if the "
-            f"propensities are wrong, or if {leak} was fitted on these rows.",
-        )
-    if mean < max(0.5, 1 - margin):
-        return (
-            f"Overlap is poor: the weights average {mean:.2g} instead of 1, so the logger rarely or "
-            "never explored part of what the policy plays.",
-        )
-    if effective < _FEW_EFFECTIVE_ROWS:
-        return (f"Evidence is thin: the rows count for only {effective:.3g} of the policy's own. Log more.",)
-    return ()
 
 
 def _policy_log_prob(logs: Logs, policy: Policy) -> NDArray[np.float64]:

@@ -1,11 +1,13 @@
 """Sessions of views in, a Bayesian model of tastes out."""
 
+import os
 from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh
 
 from ocbjax import _checks
 from ocbjax.events import Events
@@ -15,7 +17,7 @@ from ocbjax.models._encoder import SessionEncoder
 from ocbjax.objectives._organic import PSEUDO_VIEWS, Bound, Corpus, OrganicLoss, Params
 from ocbjax.organic import Items
 from ocbjax.sessions import Sessions
-from ocbjax.training import annealed_adam, train
+from ocbjax.training import Runtime, annealed_adam, train
 
 _LARGE_CATALOGUE = 4096
 _NEGATIVES = 2048
@@ -33,6 +35,8 @@ def fit_blo(
     steps: int | None = None,
     learning_rate: float | None = None,
     seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> BLO:
     """Fit the organic model: each user has a taste w ~ N(0, I), and views softmax(Psi w + rho).
@@ -53,8 +57,10 @@ def fit_blo(
             "elbo" always sums all.
         steps: on minibatches of 256 sessions. By default 30 epochs, from 2,000 to 20,000 steps.
         learning_rate: at the start. By default 0.05, or 0.01 beyond 4,096 items.
-        seed, progress: as in `learn`.
+        seed, mesh, checkpoint, progress: as in `learn`.
     """
+    runtime = Runtime(progress, mesh, checkpoint)
+    runtime.require_one_process("fit_blo")
     sessions = sessions.sessions if isinstance(sessions, Events) else sessions
     if not isinstance(sessions, Sessions):
         raise ValueError(
@@ -91,7 +97,7 @@ def fit_blo(
         optimizer=annealed_adam(learning_rate, steps, clip=True),
         batch_size=_BATCH_SIZE,
         steps=steps,
-        progress=progress,
+        **runtime.for_next_run(),
     ).params.model
 
 

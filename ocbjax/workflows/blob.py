@@ -1,5 +1,6 @@
 """Views and ads in, a Bayesian model of clicks out."""
 
+import os
 from typing import Literal, NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.sharding import Mesh
 from scipy import special
 
 from ocbjax import _checks
@@ -14,7 +16,7 @@ from ocbjax.events import Events
 from ocbjax.models import BLO, BLOB, ClickPriors
 from ocbjax.models._clicks import Basis, ClickPosterior
 from ocbjax.organic import Items
-from ocbjax.training import annealed_adam, train
+from ocbjax.training import Runtime, annealed_adam, train
 from ocbjax.workflows.blo import fit_blo
 
 _LEARNING_RATE = 0.03
@@ -37,6 +39,8 @@ def fit_blob(
     inference: Literal["encoder", "newton"] = "encoder",
     steps: int | None = None,
     seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> BLOB:
     """Fit BLO to the views, and then a posterior over click models to the ads.
@@ -54,8 +58,10 @@ def fit_blob(
         posterior: "nq" gives each entry of zeta its own deviation; "mnq", one for each row and column.
         inference: how views become tastes, now and when serving: a `method` of `BLO.posterior`.
         steps: on minibatches of 1,024 ads. By default 20 epochs, from 3,000 to 20,000 steps.
-        seed, progress: as in `learn`.
+        seed, mesh, checkpoint, progress: as in `learn`.
     """
+    runtime = Runtime(progress, mesh, checkpoint)
+    runtime.require_one_process("fit_blob")
     if not isinstance(events, Events):
         raise ValueError(f"events must be an Events, got a {type(events).__name__}")
     if not events.is_ad.any():
@@ -71,7 +77,7 @@ def fit_blob(
     steps = default_steps if steps is None else _checks.count("steps", steps)
     key = jax.random.key(_checks.count("seed", seed, minimum=0))
 
-    organic = organic or fit_blo(events, seed=seed, progress=progress)
+    organic = organic or fit_blo(events, seed=seed, **runtime.for_next_run())
     taste = organic.posterior(events.histories, method=inference).mean
     # Views cannot tell a shift that all items share. Left in, it would blur what `base` and the rest mean.
     basis = Basis.of(Items(*(part - part.mean(axis=0, keepdims=True) for part in organic.items)))
@@ -85,7 +91,7 @@ def fit_blob(
         optimizer=annealed_adam(_LEARNING_RATE, steps),
         batch_size=_BATCH_SIZE,
         steps=steps,
-        progress=progress,
+        **runtime.for_next_run(),
     ).params
     return BLOB(organic, trained.embeddings(basis), trained, basis, inference)
 

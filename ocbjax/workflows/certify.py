@@ -1,15 +1,26 @@
 """A certificate for a policy that never saw the logs."""
 
-from ocbjax import _checks
+from collections.abc import Iterable
+
+from jax.sharding import Mesh
+
+from ocbjax import _checks, _devices
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
-from ocbjax.workflows._evidence import Evidence
-from ocbjax.workflows._tabular import column_notes, line_up
+from ocbjax.streams import LogStream
+from ocbjax.workflows._parts import own_parts
+from ocbjax.workflows._summary import summarise
+from ocbjax.workflows._tabular import column_notes
 from ocbjax.workflows._weights import Target
 
 
 def certify(
-    policy: Target, logs: Logs, *, delta: float = 0.05, group_limit: int | None = None
+    policy: Target,
+    logs: Logs | LogStream,
+    *,
+    delta: float = 0.05,
+    group_limit: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Certificate:
     """Lower bounds on a fixed policy's value and on its gain over the logger.
 
@@ -26,20 +37,42 @@ def certify(
         delta: the probability of failure of each of the two bounds.
         group_limit: use each group's first so many rows; fix it without looking at `logs`. By
             default it is the power of two that holds every row, and the bounds pay for that choice.
+        mesh: split the rows over these devices. If it spans processes, each passes its own rows, and all
+            get the certificate of the whole.
+
+    Raises:
+        ValueError: if `learn` made the policy from these rows, and they can be recognised.
     """
     _checks.fraction("delta", delta)
-    evidence = Evidence.gather(*line_up(logs, policy), group_limit)
-    w, reward = evidence.w, evidence.reward
-    low, high = logs.reward_range
-    value = min(evidence.lower_bound(w * reward, delta), 1)
-    improvement = min(evidence.lower_bound(w * reward + (1 - reward), delta) - 1, 1)
+    mesh = _devices.checked_mesh(mesh)
+    return certify_parts(
+        policy, own_parts(logs, mesh, policy), delta=delta, group_limit=group_limit, mesh=mesh
+    )
+
+
+def certify_parts(
+    policy: Target, parts: Iterable[Logs], *, delta: float, group_limit: int | None, mesh: Mesh | None
+) -> Certificate:
+    summary, reuse = summarise(
+        parts,
+        policy,
+        lambda rows: (rows.w * rows.reward, rows.w * rows.reward + (1 - rows.reward)),
+        group_limit=group_limit,
+        mesh=mesh,
+    )
+    if reuse:
+        raise ValueError(
+            "these logs hold rows that trained the policy, so no bound on them is valid: use "
+            "policy.certificate, or certify on fresh logs"
+        )
+    extent, (low, high) = summary.extent, summary.reward_range
     return Certificate(
-        value=low + (high - low) * value,
-        improvement=(high - low) * improvement,
+        value=low + (high - low) * min(summary.lower_bound(0, delta), 1),
+        improvement=(high - low) * min(summary.lower_bound(1, delta) - 1, 1),
         delta=float(delta),
         bound="betting",
-        rows=len(w),
-        logger_value=low + (high - low) * float(reward.mean()),
-        group_limit=evidence.group_limit,
-        notes=evidence.notes + evidence.looseness + column_notes(policy),
+        rows=extent.rows,
+        logger_value=low + (high - low) * extent.total_reward / extent.rows,
+        group_limit=extent.group_limit,
+        notes=extent.notes + extent.looseness + column_notes(policy),
     )

@@ -1,21 +1,27 @@
 """An estimate of a policy's value, with an interval and the diagnostics that qualify it."""
 
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from ocbjax import _checks
+from ocbjax import _checks, _devices
+from ocbjax._provenance import reuse_warning
 from ocbjax.logs import Logs
 from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Weighted
+from ocbjax.streams import LogStream
 from ocbjax.workflows._estimation import Estimation
 from ocbjax.workflows._evidence import Evidence
+from ocbjax.workflows._extent import Extent
 from ocbjax.workflows._intervals import ASYMPTOTIC, FINITE_SAMPLE
-from ocbjax.workflows._pairing import obstacle
+from ocbjax.workflows._pairing import is_regularised, obstacle
+from ocbjax.workflows._parts import in_parts, own_parts
 from ocbjax.workflows._predictions import predict
-from ocbjax.workflows._tabular import line_up
-from ocbjax.workflows._weights import Target, effective_sample_size
+from ocbjax.workflows._summary import summarise
+from ocbjax.workflows._target import prepared
+from ocbjax.workflows._weights import Target
 from ocbjax.workflows.report import Report
 
 Record = IPS | SNIPS | ControlVariate | Direct | DoublyRobust
@@ -26,7 +32,7 @@ _ROUNDING = 1e-5
 
 
 def evaluate(
-    logs: Logs,
+    logs: Logs | LogStream,
     target: Target,
     *,
     estimator: str | Record = "ips",
@@ -35,6 +41,7 @@ def evaluate(
     weight_limit: float | None = None,
     delta: float = 0.05,
     group_limit: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Report:
     """Estimate a fixed policy's value, with an interval.
 
@@ -59,7 +66,11 @@ def evaluate(
         weight_limit: the most that target / logger can be, over every action in any context; not the
             largest weight seen. None exists if the target plays an action that the logger never does.
         delta: the probability that the interval misses.
-        group_limit: as in `certify`.
+        group_limit, mesh: as in `certify`. Streams and several processes take only IPS, clipped or not,
+            with the betting interval.
+
+    Warns:
+        UserWarning: if `learn` made the target from these rows. The report then says so too.
 
     Raises:
         ValueError: if the estimator would void a finite-sample interval, with the reason.
@@ -73,41 +84,109 @@ def evaluate(
     record = _record(estimator)
     if interval not in (None, *FINITE_SAMPLE, *ASYMPTOTIC):
         raise ValueError(f"interval must be one of {', '.join(FINITE_SAMPLE + ASYMPTOTIC)}, got {interval!r}")
-    logs, target = line_up(logs, target)
+    mesh = _devices.checked_mesh(mesh)
+    if isinstance(logs, Logs) and not in_parts(logs, mesh):
+        found = _on_whole(
+            logs, target, record, interval, reward_model, weight_limit, delta, group_limit, mesh
+        )
+    else:
+        found = _on_parts(logs, target, record, interval, delta, group_limit, mesh)
+    extent, notes, (low, high) = found.extent, found.notes, found.reward_range
+    _check_weight_limit(weight_limit, extent)
+    if reward_model is not None and not isinstance(record, Direct | DoublyRobust):
+        notes += (f'{record._name} ignores the reward model; estimator="doubly_robust" would use it.',)
+    if found.reuse:
+        warnings.warn(found.reuse, stacklevel=2)
+    # The ends cross only if one has failed, and then no order is wrong.
+    lower, upper = (low + (high - low) * float(end) for end in np.sort(np.clip(found.ends, 0, 1)))
+    finite_sample = found.interval in FINITE_SAMPLE
+    return Report(
+        value=low + (high - low) * found.value,
+        lower=lower,
+        upper=upper,
+        delta=float(delta),
+        estimator=("regularised " if is_regularised(record) else "") + record._name,
+        interval=found.interval,
+        finite_sample=finite_sample,
+        rows=extent.rows,
+        group_limit=extent.group_limit if finite_sample else group_limit,
+        effective_sample_size=extent.kept_rows.effective_sample_size,
+        mean_weight=extent.kept_rows.mean,
+        max_weight=extent.kept_rows.largest,
+        notes=((found.reuse,) if found.reuse else ()) + extent.notes + notes,
+    )
+
+
+class _Found(NamedTuple):
+    """For rewards mapped to [0, 1]."""
+
+    value: float
+    ends: tuple[float, float]
+    interval: str
+    extent: Extent
+    reward_range: tuple[float, float]
+    notes: tuple[str, ...]
+    reuse: str | None
+
+
+def _on_whole(
+    logs: Logs,
+    target: Target,
+    record: Weighted | Direct,
+    interval: str | None,
+    reward_model: Any,
+    weight_limit: float | None,
+    delta: float,
+    group_limit: int | None,
+    mesh: Mesh | None,
+) -> _Found:
+    reuse = reuse_warning(target, logs)
+    logs, target = prepared(logs, target, mesh)
     evidence = Evidence.gather(logs, target, group_limit)
-    _check_weight_limit(weight_limit, evidence)
-    modelled = predict(logs, target, reward_model) if isinstance(record, Direct | DoublyRobust) else None
-    with jax.enable_x64(True):
+    _check_weight_limit(weight_limit, evidence.extent)
+    modelled = (
+        predict(logs, target, reward_model, mesh) if isinstance(record, Direct | DoublyRobust) else None
+    )
+    with _devices.float64():
         reason = obstacle(record, evidence, modelled, weight_limit)
         interval = interval or ("dro_kl" if reason else "betting")
-        finite_sample = interval in FINITE_SAMPLE
-        if finite_sample and reason:
+        if interval in FINITE_SAMPLE and reason:
             raise ValueError(
                 f"the {interval} bound would not hold for {record._name}: {reason}. "
                 'An asymptotic interval, such as "dro_kl", takes any estimator'
             )
         estimate = Estimation.of(record, evidence, modelled, weight_limit)
-        ends, notes = (estimate.bounds if finite_sample else estimate.approximate)(interval, delta)
-    if reward_model is not None and modelled is None:
-        notes += (f'{record._name} ignores the reward model; estimator="doubly_robust" would use it.',)
-    low, high = logs.reward_range
-    # The ends cross only if one has failed, and then no order is wrong.
-    lower, upper = (low + (high - low) * float(end) for end in np.sort(np.clip(ends, 0, 1)))
-    return Report(
-        value=low + (high - low) * float(estimate.terms.mean()),
-        lower=lower,
-        upper=upper,
-        delta=float(delta),
-        estimator=("regularised " if estimate.regularised else "") + record._name,
-        interval=interval,
-        finite_sample=finite_sample,
-        rows=len(evidence.w),
-        group_limit=evidence.group_limit if finite_sample else group_limit,
-        effective_sample_size=effective_sample_size(evidence.w),
-        mean_weight=float(evidence.w.mean()),
-        max_weight=float(evidence.w.max()),
-        notes=evidence.notes + notes,
+        ends, notes = (estimate.bounds if interval in FINITE_SAMPLE else estimate.approximate)(
+            interval, delta
+        )
+    return _Found(
+        float(estimate.terms.mean()), ends, interval, evidence.extent, logs.reward_range, notes, reuse
     )
+
+
+def _on_parts(
+    logs: Logs | LogStream,
+    target: Target,
+    record: Weighted | Direct,
+    interval: str | None,
+    delta: float,
+    group_limit: int | None,
+    mesh: Mesh | None,
+) -> _Found:
+    parts = own_parts(logs, mesh, target)
+    if not isinstance(record, IPS) or record.weight or record.propensity or interval not in (None, "betting"):
+        raise ValueError(
+            "on a stream or in several processes, evaluate takes only IPS, clipped or not, with the betting "
+            "interval: the others need all the rows at once"
+        )
+
+    def sides(rows: Evidence) -> tuple[Any, Any]:
+        w = np.minimum(rows.w, record.clip or np.inf)
+        return w * rows.reward, w * (1 - rows.reward)
+
+    summary, reuse = summarise(parts, target, sides, group_limit=group_limit, mesh=mesh)
+    extent, ends = summary.extent, (summary.lower_bound(0, delta / 2), 1 - summary.lower_bound(1, delta / 2))
+    return _Found(summary.mean(0), ends, "betting", extent, summary.reward_range, extent.looseness, reuse)
 
 
 def _record(estimator: Any) -> Weighted | Direct:
@@ -120,12 +199,12 @@ def _record(estimator: Any) -> Weighted | Direct:
     return record
 
 
-def _check_weight_limit(weight_limit: float | None, evidence: Evidence) -> None:
+def _check_weight_limit(weight_limit: float | None, extent: Extent) -> None:
     if weight_limit is None:
         return
     if not 1 <= weight_limit < np.inf:
         raise ValueError(f"weight_limit must be finite and at least 1, got {weight_limit!r}")
-    if evidence.w.max() > weight_limit * (1 + _ROUNDING):
+    if extent.kept_rows.largest > weight_limit * (1 + _ROUNDING):
         raise ValueError(
-            f"weight_limit is {weight_limit}, but the logs hold a weight of {evidence.w.max():.6g}"
+            f"weight_limit is {weight_limit}, but the logs hold a weight of {extent.kept_rows.largest:.6g}"
         )

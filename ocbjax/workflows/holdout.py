@@ -1,14 +1,14 @@
 """Train on one part of the logs, and certify on the other."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from flax import nnx
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks
+from ocbjax import _checks, _devices
 from ocbjax._scaling import Standardiser
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
@@ -18,16 +18,28 @@ from ocbjax.policies import Shortlist
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
-from ocbjax.training import Loss
+from ocbjax.streams import LogStream
+from ocbjax.training import Loss, Runtime
 from ocbjax.workflows._blurred import blurred_candidates
 from ocbjax.workflows._evidence import largest_group
+from ocbjax.workflows._holdout_parts import SplitParts, count_groups
+from ocbjax.workflows._parts import in_parts, own_parts
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
-from ocbjax.workflows._selection import best
+from ocbjax.workflows._selection import choose
 from ocbjax.workflows._shortlist_choice import baseline_notes, most_certifiable, set_aside
 from ocbjax.workflows._shortlist_training import ShortlistTraining
-from ocbjax.workflows._stage import Candidate
+from ocbjax.workflows._stage import Candidate, Stage
 from ocbjax.workflows._tabular import action_notes, attach, encoded, fit_schema
-from ocbjax.workflows.certify import certify
+from ocbjax.workflows.certify import certify_parts
+
+_GROUPS_FOR_FRACTIONS, _FRACTIONS = (1000, 10_000), (0.65, 0.8)
+
+
+class _Fitted(NamedTuple):
+    policy: ScoringPolicy | Shortlist
+    held_out: Iterable[Logs]
+    largest_group: int | None  # among the training rows
+    notes: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,17 +121,25 @@ class Holdout:
             raise ValueError('optimizer="lbfgs" cannot be used with embeddings, whose gradient is sampled')
 
     def _learn(
-        self, logs: Logs, *, delta: float, seed: int, progress: bool | None
+        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
     ) -> tuple[ScoringPolicy | Shortlist, Certificate]:
-        if self.group_limit is not None and logs.group is None:
-            raise ValueError("group_limit needs logs with a group")
+        if isinstance(logs, LogStream) or in_parts(logs, runtime.mesh):
+            policy, held_out, largest, notes = self._fit_parts(logs, seed, runtime)
+        else:
+            policy, held_out, largest, notes = self._fit_whole(logs, seed, runtime)
+        group_limit = self.group_limit or largest
+        certificate = certify_parts(policy, held_out, delta=delta, group_limit=group_limit, mesh=runtime.mesh)
+        return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)
+
+    def _fit_whole(self, logs: Logs, seed: int, runtime: Runtime) -> _Fitted:
+        self._check_groups(logs)
         fit, held_out = self._split(logs, seed)
         schema, notes = fit_schema(fit), action_notes(fit)
         fit = encoded(fit, schema)
         if self.embeddings is None:
-            policy = self._fit(fit, seed, progress)
+            policy = self._fit(fit, seed, runtime)
         else:
-            training = self._shortlist_training(self.embeddings, fit, seed, progress)
+            training = self._shortlist_training(self.embeddings, fit, seed, runtime)
             rest, validation = set_aside(fit, seed)
             policy = most_certifiable(
                 training.candidates(rest),
@@ -128,33 +148,71 @@ class Holdout:
                 # Not the held-out rows' own count: the sizes of their groups may depend on their rewards.
                 certified_rows=len(fit) * held_out._count_units() / fit._count_units(),
             )
-        policy = attach(policy, schema)
-        group_limit = self.group_limit or (None if logs.group is None else largest_group(fit))
-        certificate = certify(policy, held_out, delta=delta, group_limit=group_limit)
-        notes = certificate.notes + notes + (() if self.embeddings is None else baseline_notes(fit))
-        return policy, dataclasses.replace(certificate, notes=notes)
+            notes += baseline_notes(fit)
+        largest = None if logs.group is None else largest_group(fit)
+        return _Fitted(attach(policy, schema), [held_out], largest, notes)
+
+    def _fit_parts(self, logs: Logs | LogStream, seed: int, runtime: Runtime) -> _Fitted:
+        """Encoding, scaling and every choice come from a sample; the chosen model trains on all the rows."""
+        if self.embeddings is not None:
+            raise ValueError("Holdout(embeddings=...) needs all the rows in one process's memory")
+        if self.optimizer == "lbfgs" and isinstance(logs, LogStream):
+            raise ValueError('optimizer="lbfgs" needs all the rows at once, which a stream never holds')
+        mesh = runtime.mesh
+        _devices.require_same("seed and options", str((seed, self.explore, self.train_fraction)), mesh)
+        groups = count_groups(own_parts(logs, mesh), mesh, enough=_GROUPS_FOR_FRACTIONS[-1])
+        parts = SplitParts(logs, self._train_fraction(groups), seed, mesh)
+        survey = parts.survey()
+        self._check_groups(survey.sample)
+        schema = fit_schema(survey.sample)
+        sample = encoded(survey.sample, schema)
+        encoder = self._encoder(sample)
+        sample = _scaled(sample, encoder)
+        trial = self._schedule(sample, seed, Runtime(runtime.progress))
+        choice = choose(self._candidates(sample, seed), sample, trial, mesh)
+        final = self._schedule(sample, seed, runtime, rows=survey.rows)
+        steps = choice.steps * final.steps // trial.steps
+        if self.steps is None and final.batch_size and survey.rows > len(sample):
+            steps = max(steps, -(-survey.rows // final.batch_size))  # so that every row is seen
+        batch = parts.batch(survey, lambda rows: _scaled(encoded(rows, schema), encoder))
+        model = Stage(sample, trial).fit(choice.candidate, steps, on=(batch, final))
+        policy = choice.acting(parts.as_first_has_it(model), explore=self.explore, encoder=encoder)
+        largest = None if sample.group is None else survey.largest_group
+        return _Fitted(attach(policy, schema), parts.held_out(), largest, action_notes(survey.sample))
+
+    def _check_groups(self, logs: Logs) -> None:
+        if self.group_limit is not None and logs.group is None:
+            raise ValueError("group_limit needs logs with a group")
+
+    def _train_fraction(self, groups: int) -> float:
+        by_size = np.interp(np.log10(groups), np.log10(_GROUPS_FOR_FRACTIONS), _FRACTIONS)
+        return self.train_fraction or float(by_size)
 
     def _split(self, logs: Logs, seed: int) -> tuple[Logs, Logs]:
-        by_size = float(np.interp(np.log10(logs._count_units()), [3, 4], [0.65, 0.8]))
-        return logs.split(self.train_fraction or by_size, seed=seed)
+        return logs.split(self._train_fraction(logs._count_units()), seed=seed)
 
-    def _fit(self, logs: Logs, seed: int, progress: bool | None) -> ScoringPolicy:
+    def _fit(self, logs: Logs, seed: int, runtime: Runtime) -> ScoringPolicy:
+        encoder, schedule = self._encoder(logs), self._schedule(logs, seed, runtime)
+        logs = _scaled(logs, encoder)
+        choice = choose(self._candidates(logs, seed), logs, schedule)
+        model = Stage(logs, schedule).fit(choice.candidate, choice.steps)
+        return choice.acting(model, explore=self.explore, encoder=encoder)
+
+    def _encoder(self, logs: Logs) -> Standardiser | None:
+        return Standardiser.fit(logs.context) if self.standardise else None
+
+    def _schedule(self, logs: Logs, seed: int, runtime: Runtime, rows: int | None = None) -> Schedule:
         _checks.scorable(logs._n_scores, "give Holdout(embeddings=...)")
-        schedule = Schedule.default(logs, self.model, seed=seed, progress=progress)
+        schedule = Schedule.default(logs, self.model, seed=seed, runtime=runtime, rows=rows)
         schedule = schedule.with_lbfgs() if self.optimizer == "lbfgs" else schedule
-        schedule = dataclasses.replace(
+        return dataclasses.replace(
             schedule,
             steps=self.steps or schedule.steps,
             learning_rate=self.learning_rate or schedule.learning_rate,
         )
-        encoder = Standardiser.fit(logs.context) if self.standardise else None
-        context = np.asarray(encoder(logs.context)) if encoder else logs.context
-        logs = logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
-        acting, model = best(self._candidates(logs, seed), logs, schedule)
-        return acting(model, explore=self.explore, encoder=encoder)
 
     def _shortlist_training(
-        self, embeddings: ArrayLike, logs: Logs, seed: int, progress: bool | None
+        self, embeddings: ArrayLike, logs: Logs, seed: int, runtime: Runtime
     ) -> ShortlistTraining:
         vectors = checked_embeddings(embeddings)
         if logs.n_labels:
@@ -176,7 +234,7 @@ class Holdout:
             steps=self.steps,
             learning_rate=self.learning_rate,
             seed=seed,
-            progress=progress,
+            runtime=runtime,
         )
 
     def _given_objectives(self) -> list[Loss]:
@@ -206,3 +264,10 @@ class Holdout:
             return (False,)
         # Imitation would undo a module's pre-training, if it has had any.
         return (True, False) if isinstance(self.model, nnx.Module) else (True,)
+
+
+def _scaled(logs: Logs, encoder: Standardiser | None) -> Logs:
+    """As every objective takes them."""
+    with _devices.on_host():
+        context = np.asarray(encoder(logs.context)) if encoder else logs.context
+    return logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))

@@ -1,13 +1,19 @@
 """Logs in, certified policy out."""
 
 import dataclasses
+import os
+
+from jax.sharding import Mesh
 
 from ocbjax import _checks
+from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import Shortlist
 from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.workflows._evidence import require_logs
+from ocbjax.streams import LogStream
+from ocbjax.training import Runtime
+from ocbjax.workflows._parts import own_parts, whole_fingerprint
 from ocbjax.workflows.holdout import Holdout
 from ocbjax.workflows.pac_bayes import PacBayes
 
@@ -24,11 +30,13 @@ class Learned:
 
 
 def learn(
-    logs: Logs,
+    logs: Logs | LogStream,
     *,
     method: Holdout | PacBayes | None = None,
     delta: float = 0.05,
     seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Learned:
     """Learn a policy from logs, and certify its value and its gain over the logger.
@@ -37,18 +45,22 @@ def learn(
     best of m runs on the same logs, with other seeds or methods, give each `delta / m`.
 
     Args:
-        logs: contexts may be raw and unscaled.
+        logs: contexts may be raw and unscaled. A stream, like several processes, needs `Holdout`.
         method: how to learn and certify: `Holdout()`, the default, or `PacBayes()`.
         delta: the probability of failure of each bound.
         seed: fixes the split, the starting parameters and the minibatches.
-        progress: as in `train`.
+        mesh: split the rows over these devices. If it spans processes, each passes its own rows, and all
+            get one policy and one certificate.
+        checkpoint, progress: as in `train`.
     """
-    require_logs(logs)
+    runtime = Runtime(progress, mesh, checkpoint)
+    parts = own_parts(logs, runtime.mesh)
     _checks.fraction("delta", delta)
     method = Holdout() if method is None else method
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     policy, certificate = method._learn(
-        logs, delta=delta, seed=_checks.count("seed", seed, minimum=0), progress=progress
+        logs, delta=delta, seed=_checks.count("seed", seed, minimum=0), runtime=runtime
     )
-    return Learned(policy._certified(certificate), certificate)
+    trained_on = whole_fingerprint(sum(map(Fingerprint.of, parts), Fingerprint()), runtime.mesh)
+    return Learned(policy._certified(certificate, trained_on=trained_on), certificate)

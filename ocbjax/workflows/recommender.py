@@ -1,6 +1,7 @@
 """Contexts, item embeddings and a reward in; a recommender out."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
@@ -17,7 +19,7 @@ from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
-from ocbjax.training import Trained
+from ocbjax.training import Runtime, Trained
 from ocbjax.workflows._recommender_estimators import checked_estimators
 from ocbjax.workflows._recommender_items import ItemTraining
 from ocbjax.workflows._recommender_recall import checked_recall, planned_k
@@ -72,6 +74,8 @@ def learn_recommender(
     batch_size: int = 128,
     learning_rate: float | None = None,
     seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> LearnedRecommender:
     """Train a query tower so that the top items by query . embedding earn the most reward.
@@ -101,8 +105,10 @@ def learn_recommender(
         learning_rate: Adam's, at the start of a cosine decay. By default 0.1 / sqrt(features),
             less if there are fewer users than features x d, and at most 0.005 for a module.
         seed: fixes the validation users, the starting parameters and the draws.
-        progress: as in `train`.
+        mesh, checkpoint, progress: as in `train`, in one process.
     """
+    runtime = Runtime(progress, mesh, checkpoint)
+    runtime.require_one_process("learn_recommender")
     vectors = checked_embeddings(embeddings)
     users = checked_users(contexts, reward, len(vectors))
     if _checks.count("slate_size", slate_size) > len(vectors):
@@ -132,7 +138,7 @@ def learn_recommender(
         steps=steps,
         batch_size=batch_size,
         seed=seed,
-        progress=progress,
+        runtime=runtime,
         max_k=max(
             slate_size,
             _SMALLEST_PLANNED_K,

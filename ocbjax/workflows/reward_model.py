@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from typing import Any, Literal
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks
@@ -16,6 +18,7 @@ from ocbjax._scaling import Standardiser
 from ocbjax.logs import Logs
 from ocbjax.objectives._reward_model import RewardModel, as_table
 from ocbjax.policies._scoring import of_action
+from ocbjax.training import Runtime
 from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
 from ocbjax.workflows._tabular import encoded, fit_schema, table_encoder
@@ -31,6 +34,8 @@ def fit_reward_model(
     model: Literal["linear", "mlp"] | nnx.Module | None = None,
     folds: int = 3,
     seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> RewardModel:
     """Fit each action's expected reward, for the direct method and the doubly robust estimators.
@@ -44,7 +49,7 @@ def fit_reward_model(
         model: as in `Holdout`. For multi-label logs a module gives [n, 2 n_labels] scores, for each
             label off and on, and a set's reward is the mean of its labels' sigmoids.
         folds: how many models to fit.
-        seed, progress: as in `learn`.
+        seed, mesh, checkpoint, progress: as in `learn`.
 
     Returns:
         A pytree that maps raw contexts to rewards [n, n_actions], in their own units. Pass it to
@@ -54,6 +59,8 @@ def fit_reward_model(
     """
     require_logs(logs)
     check_model(model)
+    runtime = Runtime(progress, mesh, checkpoint)
+    runtime.require_one_process("fit_reward_model")
     _checks.scorable(logs._n_scores, "use an estimator with no reward model, or pass your own")
     folds, groups = _checks.count("folds", folds, minimum=2), logs._count_units()
     if groups < 2 * folds:
@@ -69,7 +76,7 @@ def fit_reward_model(
     logs = encoded(logs, schema)
     encoder = Standardiser.fit(logs.context)
     data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
-    schedule = Schedule.default(logs, model, seed=seed, progress=progress)
+    schedule = Schedule.default(logs, model, seed=seed, runtime=runtime)
     training, validation = (
         _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
         for part in (~validates, validates)

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jax.sharding import Mesh
+
 from ocbjax import _checks
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
-from ocbjax.workflows._evidence import require_logs
+from ocbjax.streams import LogStream
 from ocbjax.workflows._weights import Target
 from ocbjax.workflows.certify import certify
 
@@ -34,11 +36,12 @@ class Selected:
 
 
 def select(
-    logs: Logs,
+    logs: Logs | LogStream,
     candidates: Iterable[Target] | Mapping[Any, Target],
     *,
     delta: float = 0.05,
     group_limit: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Selected:
     """Pick the policy with the highest lower bound on its value; the first, if tied.
 
@@ -49,9 +52,8 @@ def select(
     Args:
         logs: rows that no candidate was fitted on, and that did not shape the list.
         candidates: a list or a dict of anything that `certify` takes.
-        delta, group_limit: as in `certify`.
+        delta, group_limit, mesh: as in `certify`.
     """
-    require_logs(logs)
     _checks.fraction("delta", delta)
     if isinstance(candidates, Policy) or not isinstance(candidates, Iterable):
         raise ValueError(
@@ -63,7 +65,9 @@ def select(
     certificates = {}
     for key, policy in named.items():
         try:
-            certificates[key] = certify(policy, logs, delta=delta / len(named), group_limit=group_limit)
+            certificates[key] = certify(
+                policy, logs, delta=delta / len(named), group_limit=group_limit, mesh=mesh
+            )
         except ValueError as error:
             raise ValueError(f"candidate {key!r}: {error}") from error
     lower_bounds = {key: certificate.value for key, certificate in certificates.items()}

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ocbjax import _checks
+from ocbjax import _checks, _devices
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.pac_bayes._kl import lowest_rate
 from ocbjax.policies._gaussian import GaussianPolicy
-from ocbjax.workflows._weights import chunks, importance_weights, overlap_notes
+from ocbjax.workflows._overlap import Overlap
+from ocbjax.workflows._weights import chunks, importance_weights
 from ocbjax.workflows.pac_bayes._bound import Bound
 from ocbjax.workflows.pac_bayes._posterior import Setting, divergences
 
@@ -31,9 +32,11 @@ def certify_posterior(
     reward, (low, high) = logs.reward, reward_range
     tables = logs.logging_probs.astype(np.float64) if bound.name == "bernstein" else None  # pyright: ignore[reportOptionalMemberAccess]
     batch = Batch(None, logs.action, reward, logs.log_propensity, tables)  # pyright: ignore[reportArgumentType]
-    weights = [np.asarray(part, np.float64) for part in (policy.model.mean[...], policy.model.scale)]  # pyright: ignore[reportFunctionMemberAccess]
-    with jax.enable_x64(True):
-        value, at_half, logger = map(float, _bounds(bound, probs, batch, *weights, setting))
+    mean, scale = [np.asarray(part, np.float64) for part in (policy.model.mean[...], policy.model.scale)]  # pyright: ignore[reportFunctionMemberAccess]
+    with _devices.float64():
+        value, at_half, logger = map(
+            float, _bounds(bound, probs, batch, mean, scale, jax.device_get(setting))
+        )
     w = importance_weights(logs, logs._log_prob_under(probs))
     return Certificate(
         value=low + (high - low) * float(np.clip(value, 0, 1)),
@@ -43,7 +46,7 @@ def certify_posterior(
         rows=len(logs),
         logger_value=low + (high - low) * float(reward.mean()),
         group_limit=None if logs.group is None else len(logs) // logs._count_units(),
-        notes=overlap_notes(logs, w, trained_here=True),
+        notes=Overlap.of(w, logs.log_propensity).notes(trained_here=True),
     )
 
 

@@ -17,6 +17,8 @@ from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import LIG, MixedLogit
 from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.streams import LogStream
+from ocbjax.training import Runtime
 from ocbjax.workflows import _tabular
 from ocbjax.workflows.holdout import Holdout
 from ocbjax.workflows.pac_bayes import _priors
@@ -116,14 +118,17 @@ class PacBayes:
         return self.prior if isinstance(self.prior, str) else "given"
 
     def _learn(
-        self, logs: Logs, *, delta: float, seed: int, progress: bool | None
+        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
     ) -> tuple[ScoringPolicy, Certificate]:
+        runtime.require_one_process("PacBayes")
+        if isinstance(logs, LogStream):
+            raise ValueError("PacBayes needs all the rows at once: use Holdout on a stream")
         self._check(logs)
         schema, notes = self._schema(logs, seed), _tabular.action_notes(logs)
         logs = _tabular.encoded(logs, schema)
         unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
-        trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, progress=progress)
+        trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, runtime=runtime)
         choices, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
 
         settings = [

@@ -12,7 +12,7 @@ from ocbjax import pac_bayes
 from ocbjax.batch import Batch
 from ocbjax.models import Gaussian
 from ocbjax.policies._gaussian import GaussianPolicy
-from ocbjax.training import Loss, annealed_adam, train
+from ocbjax.training import Loss, Runtime, annealed_adam, train
 from ocbjax.workflows.pac_bayes._bound import Bound, Sizes
 
 _CHECKS = 5
@@ -52,7 +52,7 @@ class Trainer:
     steps: int | None
     learning_rate: float | None
     seed: int
-    progress: bool | None
+    runtime: Runtime
 
     def fit(self, loss: Loss, params: Any, batch: Batch, fixed: Any, **options: Any) -> Any:
         rows, n_features = batch.context.shape
@@ -67,7 +67,7 @@ class Trainer:
             batch_size=int(np.clip(rows // 400, 256, 4096)),
             steps=steps,
             check_every=-(-steps // _CHECKS),
-            progress=self.progress,
+            **self.runtime.for_next_run(),
             **options,
         ).params
 

@@ -48,7 +48,7 @@ def sizes_of(logs: Logs) -> Sizes:
 def from_split(logs: Logs, holdout: Holdout, trainer: Trainer) -> Priors:
     """One prior, which nearly always plays as the hold-out method's policy does."""
     fit, certified = holdout._split(logs, trainer.seed)
-    greedy = holdout._fit(fit, trainer.seed, trainer.progress)
+    greedy = holdout._fit(fit, trainer.seed, trainer.runtime)
     mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
     return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
 

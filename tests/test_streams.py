@@ -1,0 +1,149 @@
+import weakref
+
+import jax
+import numpy as np
+import optax
+import pytest
+from support import bandit_logs, betting_by_root_finding, click_rates
+
+import ocbjax as ocb
+from ocbjax.workflows import _holdout_parts, holdout
+from ocbjax.workflows._tally import Tally
+
+KEY = jax.random.key(0)
+POLICY = ocb.policies.Softmax(lambda context: 2 * context)
+QUICK = ocb.Holdout(model="linear", objective=ocb.objectives.WeightedLikelihood())
+
+
+def stream_of(logs, ends):
+    chunk = np.searchsorted(ends, np.arange(len(logs)), side="right")
+    return ocb.LogStream([lambda number=number: logs._take(chunk == number) for number in np.unique(chunk)])
+
+
+def assert_same(got, expected):
+    assert vars(got) == {
+        name: pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
+        for name, value in vars(expected).items()
+    }
+
+
+@pytest.mark.parametrize(("grouped", "group_limit"), [(False, None), (True, None), (True, 2)])
+def test_a_stream_gives_the_bounds_of_the_whole(grouped, group_limit):
+    group = np.r_[np.arange(300) // 3, 100 + np.arange(700) // 7] if grouped else None
+    logs = bandit_logs(1000, group=group, reward_range=(-1, 2))
+    stream, options = stream_of(logs, [300, 370]), {"group_limit": group_limit}
+    assert_same(ocb.certify(POLICY, stream, **options), ocb.certify(POLICY, logs, **options))
+    options["estimator"] = ocb.objectives.IPS(clip=2.0)
+    assert_same(ocb.evaluate(stream, POLICY, **options), ocb.evaluate(logs, POLICY, **options))
+
+
+@pytest.mark.parametrize("largest", [1, 3])
+def test_a_tally_stays_small_and_only_ever_lowers_the_bound(largest):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, largest + 1, size=150_000)
+    unit = np.repeat(np.arange(len(sizes)), sizes)
+    terms = rng.lognormal(size=len(unit))
+    tally = Tally.of(terms, unit)
+    assert len(tally.sums) < 30_000
+    assert tally.sums @ tally.counts == pytest.approx(terms.sum(), rel=1e-12)
+    exact = betting_by_root_finding(np.bincount(unit, terms), 0.05, sizes, largest)
+    assert exact * (1 - 1e-7) < tally.lower_bound(0.05, largest) < exact * (1 + 1e-11)
+
+
+def record_rows(params, batch, key, fixed):
+    assert (batch.source.rows, batch.source.groups) == (100, 100)
+    return params**2, {"rows": batch.context[:, 0]}
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_each_epoch_visits_every_row_of_every_chunk_with_one_program(compilations, mesh, split):
+    logs = bandit_logs(100)._replace(context=np.arange(100.0)[:, None])
+    batch, mesh = stream_of(logs, [40, 43, 70]).batch(), mesh if split else None
+    trained = ocb.train(record_rows, 0.0, batch, key=KEY, batch_size=8, epochs=3, check_every=4, mesh=mesh)
+    epochs = trained.history["rows"].reshape(3, 5 + 1 + 4 + 4, 8)
+    assert all(set(epoch.ravel()) == set(range(100)) for epoch in epochs)
+    assert len({epoch.tobytes() for epoch in epochs}) == 3
+    assert compilations.count("jit(scan_steps)") == 1
+
+
+def test_training_on_a_stream_reaches_the_optimum_of_the_whole():
+    def distance(centre, batch, key, fixed):
+        return ((batch.context - centre[None]) ** 2).mean(), {}
+
+    logs = bandit_logs(900)
+    logs = logs._replace(context=logs.context + np.arange(900)[:, None] / 450)
+    optimizer = optax.sgd(optax.cosine_decay_schedule(0.05, 3000))
+    batch = stream_of(logs, [100, 400]).batch()
+    trained = ocb.train(distance, np.zeros(3), batch, key=KEY, optimizer=optimizer, batch_size=50, steps=3000)
+    np.testing.assert_allclose(trained.params, logs.context.mean(axis=0), atol=0.03)
+
+
+def test_learn_trains_on_some_groups_and_certifies_on_all_the_others(monkeypatch):
+    monkeypatch.setattr(_holdout_parts, "_MOST_SAMPLED_ROWS", 500)
+    monkeypatch.setattr(_holdout_parts, "_FEWEST_SAMPLED_ROWS", 500)
+    logs = bandit_logs(4000, group=np.arange(4000) // 2)
+    group_of = dict(zip(logs.context[:, 0].tolist(), logs.group.tolist(), strict=True))
+    fitted, certified, scaled, certify = set(), [], holdout._scaled, holdout.certify_parts
+
+    def watch_fitting(rows, encoder):
+        fitted.update(rows.context[:, 0].tolist())
+        return scaled(rows, encoder)
+
+    def watch_certifying(policy, parts, **options):
+        certified.extend(parts)
+        return certify(policy, certified, **options)
+
+    monkeypatch.setattr(holdout, "_scaled", watch_fitting)
+    monkeypatch.setattr(holdout, "certify_parts", watch_certifying)
+    stream = stream_of(logs, [1000, 1002, 2500])
+    result = ocb.learn(stream, method=QUICK)
+    held_out = np.concatenate([part.group for part in certified])
+    assert not {group_of[row] for row in fitted} & set(held_out)
+    assert len(fitted) + len(held_out) == len(logs)
+    assert (result.certificate.rows, result.certificate.group_limit) == (len(held_out), 2)
+    fresh = bandit_logs(5000, seed=1).context
+    true = np.sum(np.asarray(result.policy.probs(fresh)) * click_rates(fresh), axis=1).mean()
+    assert 0.5 < result.certificate.value < true
+    for same in (stream, logs):
+        with pytest.warns(UserWarning, match="the interval is void"):
+            assert "trained the policy" in str(ocb.evaluate(same, result.policy))
+        with pytest.raises(ValueError, match="rows that trained the policy"):
+            ocb.certify(result.policy, same)
+
+
+def test_few_chunks_are_alive_at_once():
+    alive, most = weakref.WeakSet(), []
+
+    def read(seed):
+        alive.add(logs := bandit_logs(200, seed))
+        most.append(len(alive))
+        return logs
+
+    ocb.learn(ocb.LogStream([lambda seed=seed: read(seed) for seed in range(12)]), method=QUICK)
+    assert max(most) <= 3
+
+
+STREAM = stream_of(bandit_logs(200), [100])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ocb.LogStream([bandit_logs(5)]), "list of functions"),
+        (lambda: list(ocb.LogStream([lambda: 1])), "chunk 0 must return Logs"),
+        (
+            lambda: list(ocb.LogStream([*STREAM.chunks, lambda: bandit_logs(5, reward_range=(0, 2))])),
+            "chunk 2 has reward_range",
+        ),
+        (lambda: ocb.evaluate(STREAM, np.full(100, 0.5)), "needs a policy"),
+        (lambda: ocb.evaluate(STREAM, POLICY, estimator="snips"), "only IPS"),
+        (lambda: ocb.learn(STREAM, method=ocb.PacBayes()), "use Holdout on a stream"),
+        (lambda: ocb.learn(STREAM, method=ocb.Holdout(optimizer="lbfgs")), "all the rows at once"),
+        (lambda: ocb.learn(stream_of(bandit_logs(1), [])), "too few rows"),
+        (lambda: ocb.train(record_rows, 0.0, STREAM, key=KEY), r"pass logs\.batch"),
+        (lambda: ocb.train(record_rows, 0.0, STREAM.batch(), key=KEY, batch_size=None), "give a batch_size"),
+    ],
+)
+def test_mistakes_are_explained(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
