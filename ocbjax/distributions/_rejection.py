@@ -36,13 +36,17 @@ def rejection_sample(
         missed an item.
     """
     chex.assert_rank([query, embeddings, head], [1, 2, 1])
-    query, embeddings = lax.stop_gradient((query, jnp.asarray(embeddings)))
+    # Leaf by leaf, so that a table that is split over devices stays so.
+    query, embeddings = lax.stop_gradient((query, jax.tree.map(jnp.asarray, embeddings)))
     barred = jnp.zeros(0, int) if exclude is None else exclude
 
     def among(ids: Array, others: Array) -> Array:
         return (ids[:, None] == others[None]).any(axis=1)
 
-    scores, offered = embeddings[head] @ query, (head >= 0) & ~among(head, barred)
+    def score(ids: Array) -> Array:
+        return jnp.matmul(embeddings[ids], query, precision="highest")  # rounding would pass for a miss
+
+    scores, offered = score(head), (head >= 0) & ~among(head, barred)
     floor = jnp.min(jnp.where(head >= 0, scores, jnp.inf))
     log_excess = jnp.where(offered, scores - floor + jnp.log(-jnp.expm1(floor - scores)), -jnp.inf)
     head_share = jax.nn.sigmoid(log_total(log_excess) - jnp.log(len(embeddings)))
@@ -56,7 +60,7 @@ def rejection_sample(
         # One float32 is 0 once in 2^23 rounds, and would then accept any item. Two make a finer uniform.
         coarse, fine = jax.random.uniform(coin_key, (2, 2, _PROPOSALS_AT_ONCE), jnp.float32)
         which, acceptance = coarse + 2.0**-23 * fine
-        lead, from_head = embeddings[items] @ query - floor, which < head_share
+        lead, from_head = score(items) - floor, which < head_share
         done = from_head | ((acceptance < jnp.exp(lead)) & ~among(items, barred))
         item = jnp.where(done.any(), jnp.where(from_head, head_item, items)[done.argmax()], -1)
         above = lead > 1e-5 * jnp.abs(floor)  # more than a duplicate's rounding

@@ -8,15 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax.retrieval._exact import ITEMS_AT_ONCE, scan_items
+from ocbjax._devices import checked_mesh
+from ocbjax.retrieval._exact import scan_items
 from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
 from ocbjax.retrieval._planning import Plan, cheapest_plans, plan_number, within_budget
+from ocbjax.retrieval._platform import ITEMS_AT_ONCE, by_platform, queries_at_once
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._sampling import SAMPLE_QUERIES, sample_of
+from ocbjax.retrieval._split import Part, Table, beside, on_each_part, placed
 from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
 
 # About the expected maximum of BLOCK standard normal draws.
@@ -41,7 +45,7 @@ class BlockIndex:
     ((3, 5), True)
     """
 
-    _items: Array  # [blocks * BLOCK, d]
+    _items: Table  # [blocks * BLOCK, d]
     _ids: Array  # [blocks * BLOCK], -1 in empty slots
     _slot_of: Array  # [items]
     _mean: Array  # [blocks, d]
@@ -59,6 +63,7 @@ class BlockIndex:
         recall: float = _RECALL,
         max_k: int = 1024,
         seed: int = 0,
+        mesh: Mesh | None = None,
     ) -> Self:
         """Index embeddings [items, d].
 
@@ -70,9 +75,11 @@ class BlockIndex:
             recall: the share of the true top k that a search must find on average, for every k.
             max_k: the largest k to plan for. Measuring takes longer for a larger one.
             seed: fixes the clustering and the sample.
+            mesh: deal the blocks to its devices, for a catalogue beyond one device's memory. The blocks,
+                the recall and the results stay those of one device.
         """
         vectors, rng = checked_embeddings(embeddings), np.random.default_rng(seed)
-        unplanned = cls._unplanned(vectors, rng, recall)
+        unplanned = cls._unplanned(vectors, rng, recall, mesh=mesh)
         if queries is not None:
             return unplanned.calibrate(queries, max_k=max_k, seed=seed)
         norms = _norms(vectors)
@@ -81,10 +88,15 @@ class BlockIndex:
 
     @classmethod
     def _unplanned(
-        cls, vectors: NDArray[np.float32], rng: np.random.Generator, recall: float = _RECALL
+        cls,
+        vectors: NDArray[np.float32],
+        rng: np.random.Generator,
+        recall: float = _RECALL,
+        *,
+        mesh: Mesh | None = None,
     ) -> Self:
         """The blocks alone. Every search is exact until `calibrate` is given a `max_k`."""
-        norms = _norms(vectors)
+        mesh, norms = checked_mesh(mesh), _norms(vectors)
         if norms.any() and not 1e-12 < norms.max() < 1e12:
             raise ValueError(
                 f"the largest norm in embeddings is {norms.max():.3g}, too extreme for float32: rescale them"
@@ -98,8 +110,10 @@ class BlockIndex:
         variance = np.maximum(np.einsum("bid,bid->bd", items, items) / sizes - mean**2, 0)
         slot_of = np.empty(len(vectors), np.int32)
         slot_of[ids[real]] = np.flatnonzero(real)
-        arrays = (items.reshape(ids.size, -1), ids.ravel(), slot_of, mean, variance, np.ones(0))
-        return cls(*map(jnp.asarray, arrays), _plans=(), _target=recall)
+        # Dealt a block at a time, the large norms of the shared scan spread over all devices.
+        table = placed(items.reshape(ids.size, -1), mesh, run=BLOCK)
+        arrays = (ids.ravel(), slot_of, mean, variance, np.ones(0, np.float32))
+        return cls(table, *(beside(table, array) for array in arrays), _plans=(), _target=recall)
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
@@ -115,7 +129,8 @@ class BlockIndex:
 
     def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
         """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
-        return _search(self, checked_queries(queries, self._items.shape[1]), _checks.count("k", k))
+        queries = beside(self._items, checked_queries(queries, self._items.shape[1]))
+        return _search(self, queries, _checks.count("k", k))
 
     def recall(self, k: int) -> float:
         """The mean share of the true top `k` that `search` found for the sample queries."""
@@ -126,7 +141,7 @@ class BlockIndex:
     ) -> Self:
         """Sized for queries `sample`, which are the items `sources` if those stand in for real ones."""
         _checks.fraction("recall", target, closed=True)
-        queries = checked_queries(sample, self._items.shape[1])
+        queries = beside(self._items, checked_queries(sample, self._items.shape[1]))
         exact = dataclasses.replace(self, _plans=())
         neighbours = np.asarray(exact.search(queries, min(_checks.count("max_k", max_k) + 1, len(self)))[0])
         if sources is not None:  # an item would always find itself, which flatters the recall
@@ -153,7 +168,7 @@ class BlockIndex:
         plan = self._plan(k)
         if plan.shared * BLOCK > ITEMS_AT_ONCE:
             return Head(self.search(queries, k)[0])
-        own = _best([_probe(self, queries, plan)], k)[0] if plan.probes else jnp.zeros((len(queries), 0), int)
+        own = _search(self, queries, k, shared=False)[0] if plan.probes else jnp.zeros((len(queries), 0), int)
         return Head(own, SharedItems(self._ids[: plan.shared * BLOCK], self._slot_of))
 
     def __len__(self) -> int:
@@ -174,46 +189,60 @@ def _norms(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
 @functools.partial(jax.jit, static_argnames=("start", "stop"))
 def _promise(index: BlockIndex, queries: Array, start: int = 0, stop: int | None = None) -> Array:
     """An estimate [n, stop - start] of the best score in each block."""
-    spread = jnp.sqrt(queries**2 @ index._variance[start:stop].T)
-    return queries @ index._mean[start:stop].T + _OPTIMISM * spread
+    # A GPU's default rounding would pick other blocks than a CPU, and so make another policy.
+    spread = jnp.sqrt(jnp.matmul(queries**2, index._variance[start:stop].T, precision="highest"))
+    return jnp.matmul(queries, index._mean[start:stop].T, precision="highest") + _OPTIMISM * spread
 
 
-def _scan_shared(index: BlockIndex, queries: Array, k: int, plan: Plan) -> tuple[Array, Array]:
-    """Ids and scores of the shared blocks: all of them, or the best `k` if they are too many to hold."""
-    count = plan.shared * BLOCK
-    if count > ITEMS_AT_ONCE:
-        slots, scores = scan_items(queries, index._items, k, count=count, valid=index._ids >= 0)
-        return index._ids[slots], scores
-    scores = jnp.matmul(queries, index._items[:count].T, precision="highest")
-    return jnp.broadcast_to(index._ids[:count], scores.shape), scores
+def _scan_shared(
+    index: BlockIndex, part: Part, queries: Array, k: int, plan: Plan, gpu: bool
+) -> tuple[Array, Array]:
+    """Ids and scores of the part's shared blocks: all of them, or the best `k` if they are many."""
+    ids = part.share_of(index._ids[: plan.shared * BLOCK])
+    if len(ids) > ITEMS_AT_ONCE:
+        slots, scores = scan_items(queries, part.rows, k, count=len(ids), valid=ids >= 0, gpu=gpu)
+        return ids[slots], scores
+    scores = jnp.matmul(queries, part.rows[: len(ids)].T, precision="highest")
+    return jnp.broadcast_to(ids, scores.shape), scores
 
 
-def _probe(index: BlockIndex, queries: Array, plan: Plan) -> tuple[Array, Array]:
-    """Ids and scores [n, probes * BLOCK] of the items in each query's most promising blocks."""
-    best = plan.shared + top_k(_promise(index, queries, plan.shared, plan.reach), plan.probes)[1]
-    blocks = index._items.reshape(-1, BLOCK, queries.shape[1])
+def _probe(index: BlockIndex, part: Part, queries: Array, plan: Plan, gpu: bool) -> tuple[Array, Array]:
+    """Ids and scores [n, probes * BLOCK] of each query's most promising blocks, if the part has them."""
+    best = plan.shared + top_k(_promise(index, queries, plan.shared, plan.reach), plan.probes, gpu=gpu)[1]
+    held, first = part.find(best * BLOCK)
+    blocks, places = part.rows.reshape(-1, BLOCK, queries.shape[1]), first // BLOCK
 
     def score(block: Array) -> Array:
         return jnp.einsum("nd,nid->ni", queries, blocks[block], precision="highest")
 
-    scores = lax.map(score, best.T)  # one probe at a time, so that the gathered blocks stay in the cache
-    ids = index._ids.reshape(-1, BLOCK)[best].reshape(len(queries), plan.probes * BLOCK)
-    return ids, scores.transpose(1, 0, 2).reshape(ids.shape)
+    if gpu:  # the gather fuses with a sum, though not with a matrix product, so no block is copied
+        scores = jnp.sum(queries[:, None, None] * blocks[places], axis=3)
+    else:  # one probe at a time, so that the gathered blocks stay in the cache
+        scores = lax.map(score, places.T).transpose(1, 0, 2)
+    ids = jnp.where(held[:, :, None], index._ids.reshape(-1, BLOCK)[best], -1)
+    shape = len(queries), plan.probes * BLOCK
+    return ids.reshape(shape), scores.reshape(shape)
 
 
-def _best(parts: list[tuple[Array, Array]], k: int, ordered: bool = True) -> tuple[Array, Array]:
-    ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*parts, strict=True))
-    select = top_k if ordered else unsorted_top_k
-    scores, column = select(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]))
-    return pick(ids, column), scores
+@functools.partial(jax.jit, static_argnames=("k", "ordered", "shared"))
+def _search(
+    index: BlockIndex, queries: Array, k: int, *, ordered: bool = True, shared: bool = True
+) -> tuple[Array, Array]:
+    """The best `k` of the probed blocks and, if `shared`, of the shared ones."""
+    plan, select = index._plan(k), top_k if ordered else unsorted_top_k
 
+    def search_part(part: Part, index: BlockIndex, queries: Array, *, gpu: bool) -> tuple[Array, Array]:
+        def search(rows: Array) -> tuple[Array, Array]:
+            found = [_probe(index, part, rows, plan, gpu)] if plan.probes else []
+            found += [_scan_shared(index, part, rows, k, plan, gpu)] if shared else []
+            ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*found, strict=True))
+            scores, column = select(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]), gpu=gpu)
+            return part.merged(pick(ids, column), scores, k, gpu)
 
-@functools.partial(jax.jit, static_argnames=("k", "ordered"))
-def _search(index: BlockIndex, queries: Array, k: int, ordered: bool = True) -> tuple[Array, Array]:
-    plan = index._plan(k)
+        width = BLOCK * (plan.shared + plan.probes) + plan.reach
+        return search_in_chunks(search, queries, k, queries_at_once(width, gpu))
 
-    def search(rows: Array) -> tuple[Array, Array]:
-        probed = [_probe(index, rows, plan)] if plan.probes else []
-        return _best([*probed, _scan_shared(index, rows, k, plan)], k, ordered)
-
-    return search_in_chunks(search, queries, k)
+    rest = dataclasses.replace(index, _items=None)
+    return by_platform(
+        lambda gpu: on_each_part(functools.partial(search_part, gpu=gpu), index._items, rest, queries)
+    )

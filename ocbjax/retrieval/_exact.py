@@ -7,21 +7,22 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
+from ocbjax.retrieval._platform import by_platform, items_at_once, queries_at_once
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._split import Part, Table, beside, on_each_part, placed
 from ocbjax.retrieval._top_k import pick, top_k
-
-ITEMS_AT_ONCE = 32_768
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ExactIndex:
-    """Scores every item, holding the scores of 128 queries and max(32768, 32 k) items at a time.
+    """Scores every item, a tile at a time: 128 queries by max(32768, 32 k) items, or on a GPU 2^27 scores.
 
-    Make one with `build`.
+    Of items with equal scores, the lowest id comes first. Make one with `build`.
 
     >>> index = ExactIndex.build([[1.0, 0.0], [0.0, 1.0], [2.0, 2.0]])
     >>> ids, scores = index.search([[1.0, 0.5]], 4)
@@ -29,16 +30,17 @@ class ExactIndex:
     ([[2, 0, 1, -1]], [[3.0, 1.0, 0.5, -inf]])
     """
 
-    _items: Array
+    _items: Table
 
     @classmethod
-    def build(cls, embeddings: ArrayLike) -> Self:
-        """Index embeddings [items, d]."""
-        return cls(jnp.array(checked_embeddings(embeddings)))
+    def build(cls, embeddings: ArrayLike, *, mesh: Mesh | None = None) -> Self:
+        """Index embeddings [items, d]. With a `mesh`, each of its devices holds and scores a share."""
+        return cls(placed(checked_embeddings(embeddings), mesh))
 
     def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
         """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
-        return _search(self._items, checked_queries(queries, self._items.shape[1]), _checks.count("k", k))
+        queries = beside(self._items, checked_queries(queries, self._items.shape[1]))
+        return _search(self._items, queries, _checks.count("k", k))
 
     def __len__(self) -> int:
         return len(self._items)
@@ -48,16 +50,27 @@ class ExactIndex:
 
 
 @functools.partial(jax.jit, static_argnames="k")
-def _search(items: Array, queries: Array, k: int) -> tuple[Array, Array]:
-    return search_in_chunks(lambda rows: scan_items(rows, items, k, count=len(items)), queries, k)
+def _search(items: Table, queries: Array, k: int) -> tuple[Array, Array]:
+    def search_part(part: Part, queries: Array, *, gpu: bool) -> tuple[Array, Array]:
+        count = len(part.rows)
+        valid = part.in_table(jnp.arange(count)) < len(items) if part.axes else None
+
+        def search(rows: Array) -> tuple[Array, Array]:
+            positions, scores = scan_items(rows, part.rows, k, count=count, valid=valid, gpu=gpu)
+            return part.merged(part.in_table(positions), scores, k, gpu)
+
+        return search_in_chunks(search, queries, k, queries_at_once(count, gpu))
+
+    return by_platform(lambda gpu: on_each_part(functools.partial(search_part, gpu=gpu), items, queries))
 
 
 def scan_items(
-    queries: Array, items: Array, k: int, *, count: int, valid: Array | None = None
+    queries: Array, items: Array, k: int, *, count: int, valid: Array | None = None, gpu: bool = False
 ) -> tuple[Array, Array]:
     """Positions and scores [n, min(k, count)] of the best valid items among the first `count`."""
     k = min(k, count)
-    chunks = -(-count // max(ITEMS_AT_ONCE, 32 * k))  # each merge sorts k scores, so few for a large k
+    # Each merge sorts k scores, so a large k gets few of them.
+    chunks = -(-count // max(items_at_once(len(queries), gpu), 32 * k))
     size = -(-count // chunks)
 
     def score(start: Array | int) -> Array:
@@ -69,8 +82,10 @@ def scan_items(
     def merge(best: tuple[Array, Array], unseen: Array) -> tuple[tuple[Array, Array], None]:
         start = jnp.minimum(unseen, count - size)  # the last chunk overlaps the one before it
         fresh = jnp.where(start + jnp.arange(size) >= unseen, score(start), -jnp.inf)
-        scores, column = top_k(jnp.concatenate([best[1], fresh], axis=1), k)
+        scores, column = top_k(jnp.concatenate([best[1], fresh], axis=1), k, gpu=gpu)
         return (jnp.where(column < k, pick(best[0], column), start + column - k), scores), None
 
-    scores, positions = top_k(score(0), k)
+    scores, positions = top_k(score(0), k, gpu=gpu)
+    if chunks == 1:
+        return positions, scores
     return lax.scan(merge, (positions, scores), size * jnp.arange(1, chunks, dtype=jnp.int32))[0]

@@ -12,10 +12,11 @@ from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax.retrieval._exact import ITEMS_AT_ONCE, scan_items
+from ocbjax.retrieval._exact import ExactIndex, scan_items
 from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts
 from ocbjax.retrieval._host import HostIndex, TopK
 from ocbjax.retrieval._planning import plan_number
+from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._sampling import SAMPLE_QUERIES, Vectors, directions_of, sample_of
 from ocbjax.retrieval._top_k import pick, top_k
@@ -114,7 +115,7 @@ class GraphIndex:
         if (graph := self._graph) is None:  # the catalogue is small, and every search exact
             return self
         queries = directions_of(queries)[0]  # so that no product overflows or vanishes
-        neighbours = np.asarray(_true_positions(self._items, queries, depth))
+        neighbours = np.asarray(ExactIndex(self._items).search(queries, depth)[0])
         if stand_ins:  # an item would always find itself, which flatters the recall
             itself_last = np.argsort(neighbours == np.arange(len(queries))[:, None], axis=1, kind="stable")
             neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
@@ -152,11 +153,6 @@ def _at_unit_scale(search: TopK, largest: float, queries: Vectors, k: int) -> tu
     directions, lengths = directions_of(queries)
     ids, scores = search(directions, k)
     return ids, np.asarray(scores) * (largest * lengths)
-
-
-@functools.partial(jax.jit, static_argnames="k")
-def _true_positions(items: Array, queries: Array, k: int) -> Array:
-    return search_in_chunks(lambda rows: scan_items(rows, items, k, count=len(items)), queries, k)[0]
 
 
 def _scan(items: Array, queries: Array, k: int, count: int) -> tuple[Array, Array]:

@@ -10,8 +10,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-
-_QUERIES_AT_ONCE = 128
+from ocbjax.retrieval._platform import QUERIES_AT_ONCE
 
 
 @runtime_checkable
@@ -42,15 +41,17 @@ def checked_queries(queries: Any, dim: int) -> Array:
 
 
 def search_in_chunks(
-    search: Callable[[Array], tuple[Array, Array]], queries: Array, k: int
+    search: Callable[[Array], tuple[Array, Array]], queries: Array, k: int, at_once: int = QUERIES_AT_ONCE
 ) -> tuple[Array, Array]:
-    """Run `search` on a bounded number of queries [..., d] at a time, and pad its results to [..., k]."""
+    """Run `search` on at most `at_once` queries [..., d] at a time, and pad its results to [..., k]."""
     rows = queries.reshape(-1, queries.shape[-1])
-    if len(rows) <= _QUERIES_AT_ONCE:
+    if len(rows) <= at_once:
         ids, scores = search(rows)
     else:
-        padded = jnp.pad(rows, ((0, -len(rows) % _QUERIES_AT_ONCE), (0, 0)))
-        found = jax.lax.map(search, padded.reshape(-1, _QUERIES_AT_ONCE, rows.shape[-1]))
+        chunks = -(-len(rows) // at_once)
+        size = -(-len(rows) // (chunks * QUERIES_AT_ONCE)) * QUERIES_AT_ONCE  # so that little is padding
+        padded = jnp.pad(rows, ((0, -len(rows) % size), (0, 0)))
+        found = jax.lax.map(search, padded.reshape(-1, size, rows.shape[-1]))
         ids, scores = (part.reshape(len(padded), -1)[: len(rows)] for part in found)
     real = scores > -jnp.inf  # false for a NaN query too
 

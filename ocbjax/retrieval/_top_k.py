@@ -1,36 +1,43 @@
-"""Faster forms of `lax.top_k` for a CPU: for a few entries of long rows, or for many in any order."""
+"""Faster forms of `lax.top_k`: for a few entries of long rows, or for many in any order."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-_GROUP = 16
+_CPU_GROUP = 32
+_GPU_WIDEST_SORT = 4096
 _WORD = 32
 _WORTH_BISECTING = 128
 
 
-def top_k(scores: Array, k: int) -> tuple[Array, Array]:
-    """The largest `k` scores of each row [n, m] and their columns, exactly, with ties in any order.
+def top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, Array]:
+    """The largest `k` scores of each row [n, m] and their columns. Of equal scores, the first comes first.
 
-    On a CPU a maximum is vectorised and `lax.top_k` is not. The top k lie in the k groups of
-    columns with the largest maxima, so only those groups need sorting.
+    A maximum is far cheaper than a sort. The top k lie in the k groups of columns with the largest
+    maxima, so only those groups need sorting.
     """
     rows, width = scores.shape
-    if width < 8 * k * _GROUP:
+    if (size := _group_size(width, k, gpu)) == 1:
         return lax.top_k(scores, k)
-    stride = -(-width // _GROUP)
-    scores = jnp.pad(scores, ((0, 0), (0, stride * _GROUP - width)), constant_values=-jnp.inf)
-    _, groups = top_k(scores.reshape(rows, _GROUP, stride).max(axis=1), k)
-    columns = (groups[:, None, :] + stride * jnp.arange(_GROUP, dtype=groups.dtype)[None, :, None]).reshape(
-        rows, _GROUP * k
-    )
-    values, place = lax.top_k(pick(scores, columns), k)
-    return values, jnp.minimum(pick(columns, place), width - 1)
+    padded = jnp.pad(scores, ((0, 0), (0, -width % size)), constant_values=-jnp.inf)
+    groups = padded.reshape(rows, -(-width // size), size)
+    best = jnp.sort(top_k(groups.max(axis=2), k, gpu=gpu)[1], axis=1)  # in order, for the ties
+    members = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
+    values, place = top_k(members.reshape(rows, k * size), k, gpu=gpu)
+    return values, jnp.minimum(pick(best, place // size) * size + place % size, width - 1)
 
 
-def unsorted_top_k(scores: Array, k: int) -> tuple[Array, Array]:
-    """As `top_k`, in any order. It bisects for the k-th score, and so needs no heap and no sort."""
-    if k < _WORTH_BISECTING or scores.dtype != jnp.float32:
-        return top_k(scores, k)
+def _group_size(width: int, k: int, gpu: bool) -> int:
+    if not gpu:
+        return _CPU_GROUP if width >= 4 * k * _CPU_GROUP else 1
+    if width <= _GPU_WIDEST_SORT or width < 16 * k:
+        return 1
+    return 2 ** ((width // k).bit_length() // 2)  # about as many maxima as members of the best groups
+
+
+def unsorted_top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, Array]:
+    """As `top_k`, in any order. On a CPU it bisects for the k-th score, and so needs no heap and no sort."""
+    if gpu or k < _WORTH_BISECTING or scores.dtype != jnp.float32:
+        return top_k(scores, k, gpu=gpu)
     bits = lax.bitcast_convert_type(scores, jnp.int32)
     least = jnp.iinfo(jnp.int32).min
     # These integers are in the order of the floats.

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from ocbjax.retrieval import BlockIndex
+from ocbjax.retrieval import BlockIndex, _block
 
 ITEMS, DIM = 40_000, 16
 
@@ -58,6 +58,20 @@ def test_results_are_distinct_sorted_and_independent_of_the_batch():
     np.testing.assert_allclose(scores, np.einsum("qd,qkd->qk", queries[:400], items[ids]), atol=1e-5)
     alone = jax.vmap(lambda query: index.search(query, 5)[0])(queries[:3])
     np.testing.assert_array_equal(alone, index.search(queries[:400], 5)[0][:3])
+
+
+@pytest.mark.parametrize("k", [5, 1500])
+def test_the_forms_for_a_cpu_and_for_a_gpu_find_the_same(monkeypatch, k):
+    _, queries, index = catalogue("clustered")
+    queries = np.tile(queries, (5, 1)) if k == 5 else queries[:3]  # enough for two chunks on a GPU
+
+    def search(gpu):
+        monkeypatch.setattr(_block, "by_platform", lambda function: function(gpu))
+        return jax.jit(lambda index, queries: _block._search.__wrapped__(index, queries, k))(index, queries)
+
+    (ids, scores), (gpu_ids, gpu_scores) = search(False), search(True)
+    np.testing.assert_allclose(gpu_scores, scores, atol=1e-6)
+    assert np.mean(gpu_ids == ids) > 0.99  # rounding may swap neighbours
 
 
 def test_calibrating_follows_the_target_and_the_queries():

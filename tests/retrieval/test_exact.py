@@ -20,8 +20,14 @@ def test_matches_a_sort_across_uneven_chunks(k):
     assert all(len(set(row)) == k for row in ids)
 
 
+def test_the_lowest_id_wins_a_tie():
+    items = np.tile(np.arange(1000.0), 70)[:, None]
+    assert ExactIndex.build(items).search([1.0], 40)[0].tolist() == list(range(999, 40_000, 1000))
+
+
 def test_memory_does_not_grow_with_queries_times_items():
     index = ExactIndex(jax.ShapeDtypeStruct((2_000_000, 16), np.float32))
     queries = jax.ShapeDtypeStruct((5000, 16), np.float32)
     compiled = jax.jit(lambda index, queries: index.search(queries, 10)).lower(index, queries).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 100e6  # all the scores would take 40 GB
+    tiles = 2e9 if jax.default_backend() == "gpu" else 100e6
+    assert compiled.memory_analysis().temp_size_in_bytes < tiles  # all the scores would take 40 GB

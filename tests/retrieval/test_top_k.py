@@ -5,7 +5,18 @@ import pytest
 from ocbjax._numerics import among
 from ocbjax.retrieval import BlockIndex, ExactIndex
 from ocbjax.retrieval._head import unsorted_top
-from ocbjax.retrieval._top_k import unsorted_top_k
+from ocbjax.retrieval._top_k import top_k, unsorted_top_k
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+@pytest.mark.parametrize(("width", "k"), [(70_001, 3), (70_001, 500), (5000, 1)])
+def test_the_top_is_that_of_a_stable_sort_in_either_form(gpu, width, k):
+    normal = np.random.default_rng(width).normal(size=width)
+    rows = [normal, np.sort(normal), np.round(normal + 9), np.ones(width), np.where(normal > 3, 1, -np.inf)]
+    scores = np.array(rows, np.float32)
+    values, columns = jax.jit(lambda scores: top_k(scores, k, gpu=gpu))(scores)
+    np.testing.assert_array_equal(columns, np.argsort(-scores, kind="stable")[:, :k])
+    np.testing.assert_array_equal(values, -np.sort(-scores)[:, :k])
 
 
 @pytest.mark.parametrize(("width", "k"), [(128, 128), (131, 130), (1000, 256), (40, 3)])

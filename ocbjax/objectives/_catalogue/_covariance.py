@@ -54,7 +54,7 @@ class Covariance:
         sparse = reward.support is not None
         listed = reward.support if sparse else reward._salient
         support = jnp.zeros((len(queries), 0), int) if listed is None else jnp.asarray(listed)
-        parts = self._disjoint_parts(queries, support, jnp.asarray(embeddings), index, key)
+        parts = self._disjoint_parts(queries, support, embeddings, index, key)
         if sparse:
             # The items outside the support all earn 0, so they act as one item with their total mass.
             ids, logits = support, [parts[0][1], *(log_total(logits)[:, None] for _, logits in parts[1:])]

@@ -8,7 +8,7 @@ from jax import Array
 from ocbjax import _checks, gradients
 from ocbjax._numerics import log_total
 from ocbjax.distributions import plackett_luce_sample
-from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores, rewarding_items
+from ocbjax.objectives._catalogue._protocol import all_scores, item_rewards, item_scores, rewarding_items
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 
@@ -34,7 +34,7 @@ class FullSoftmax:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = queries @ embeddings.T, rewarding_items(reward, len(queries), len(embeddings))
+        scores, ids = all_scores(queries, embeddings), rewarding_items(reward, len(queries), len(embeddings))
         rewards = item_rewards(reward, ids, slate_size)
         estimate = gradients.log_covariance if self.log else gradients.covariance
         if reward.support is None:
@@ -77,7 +77,7 @@ class Reinforce:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores = queries @ embeddings.T
+        scores = all_scores(queries, embeddings)
         slates = plackett_luce_sample(key, scores, slate_size=slate_size, draws=self.draws)
         return gradients.score_function(scores, slates, reward(slates), leave_one_out=self.leave_one_out)
 
@@ -116,7 +116,7 @@ class PLRank:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = queries @ embeddings.T, rewarding_items(reward, len(queries), len(embeddings))
+        scores, ids = all_scores(queries, embeddings), rewarding_items(reward, len(queries), len(embeddings))
         return gradients.pl_rank(
             scores,
             plackett_luce_sample(key, scores, slate_size=slate_size, draws=self.draws),

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._split import SplitTable, Table
 from ocbjax.rewards import Reward
 
 
@@ -37,9 +38,20 @@ def item_rewards(reward: Reward, ids: Array, slate_size: int) -> Array:
     return jnp.where(ids >= 0, reward(slates), 0)
 
 
-def item_scores(queries: Array, embeddings: Array, ids: Array) -> Array:
+def item_scores(queries: Array, embeddings: Table, ids: Array) -> Array:
     """The scores [n, m] of each row's ids [n, m] or, in one matrix product, of ids [m] that all share."""
-    return jnp.einsum("nd,md->nm" if ids.ndim == 1 else "nd,nmd->nm", queries, jnp.asarray(embeddings)[ids])
+
+    def score(vectors: Array, queries: Array) -> Array:
+        return jnp.einsum("nd,md->nm" if ids.ndim == 1 else "nd,nmd->nm", queries, vectors)
+
+    if isinstance(embeddings, SplitTable):
+        return embeddings.map_rows(score, ids, queries)
+    return score(jnp.asarray(embeddings)[ids], queries)
+
+
+def all_scores(queries: Array, embeddings: Table) -> Array:
+    """The scores [n, items] of the whole catalogue."""
+    return embeddings.products(queries) if isinstance(embeddings, SplitTable) else queries @ embeddings.T
 
 
 def rewarding_items(reward: Reward, n_rows: int, n_items: int) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from ocbjax import _checks, gradients
 from ocbjax.distributions import rejection_sample
 from ocbjax.distributions._plackett_luce import slates_and_rivals
-from ocbjax.objectives._catalogue._protocol import item_scores
+from ocbjax.objectives._catalogue._protocol import all_scores, item_scores
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 
@@ -49,7 +49,7 @@ class SlateCovariance:
         """See `Gradient.surrogate`."""
         frozen = lax.stop_gradient(queries)
         if self.head is None:
-            slates, rivals = slates_and_rivals(key, frozen @ embeddings.T, slate_size, self.draws)
+            slates, rivals = slates_and_rivals(key, all_scores(frozen, embeddings), slate_size, self.draws)
         else:
             _checks.count("head", self.head, minimum=slate_size)
             head = index.search(frozen, min(self.head, len(embeddings)))[0]
