@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import workloads
-from measuring import timed
+from measuring import seconds_per_step
 
 import ocbjax as ocb
 
@@ -66,16 +67,11 @@ class Loss:
 
 
 def step_time(loss: Loss, setting: Setting, seconds: float = 2.0) -> tuple[float, float]:
-    """Seconds for a whole step of `train` (minibatch, retrieval, gradient, Adam), and to compile it.
+    """Seconds for a whole step of `train` (minibatch, retrieval, gradient, Adam), and to compile it."""
+    return seconds_per_step(training(loss, setting.tower, setting.batch, setting.fixed, BATCH), seconds)
 
-    The first is the median of three warm runs of about `seconds`, each with the set-up of its call.
-    """
-    options = {"fixed": setting.fixed, "key": jax.random.key(0), "batch_size": BATCH, "check_every": 256}
 
-    def run(steps: int) -> float:
-        return timed(ocb.train, loss, setting.tower, setting.batch, steps=steps, progress=False, **options)[1]
-
-    compiling, steps = run(1) - run(1), 2
-    while (taken := run(steps)) < seconds / 2:
-        steps *= 2
-    return float(np.median([taken, run(steps), run(steps)])) / steps, compiling
+def training(loss: ocb.Loss, params: Any, batch: Any, fixed: Any, batch_size: int) -> Callable[[int], Any]:
+    """A function that trains for so many steps."""
+    options = {"fixed": fixed, "key": jax.random.key(0), "batch_size": batch_size, "check_every": 256}
+    return lambda steps: ocb.train(loss, params, batch, steps=steps, progress=False, **options)
