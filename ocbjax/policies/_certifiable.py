@@ -17,6 +17,8 @@ class Certifiable:
     def certificate(self) -> Certificate | None:
         """The certificate that `learn` gave this policy. A copy or a changed model has none."""
         certificate, leaves, structure = vars(self).get("_issued", (None, [], None))
+        if certificate is None:
+            return None
         leaves_now, structure_now = jax.tree.flatten(self)
         unchanged = list(map(id, leaves)) == list(map(id, leaves_now)) and structure == structure_now
         return certificate if unchanged else None

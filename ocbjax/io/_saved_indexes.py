@@ -1,0 +1,71 @@
+"""What a file does not hold of an index: a graph on the host, which is built again, and a mesh."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from ocbjax.policies import Shortlist
+from ocbjax.retrieval import BlockIndex, FaissIndex, HostIndex, _faiss, _pynndescent
+from ocbjax.retrieval._graph import GraphIndex, _at_unit_scale
+from ocbjax.retrieval._graph_planning import Effort
+
+
+class GraphSettings(NamedTuple):
+    """A graph over the items from position `start` on."""
+
+    start: int
+    neighbours: int
+    seed: int
+
+
+def graph_settings(index: GraphIndex) -> GraphSettings | None:
+    if index._graph is None:
+        return None
+    # The index keeps its settings only in the library's own object, which its search is a partial of.
+    search: Any = index._graph._top_k
+    graph = search.args[0].args[0]
+    if isinstance(index, FaissIndex):
+        return GraphSettings(index._start, graph.hnsw.nb_neighbors(1), seed=0)  # FAISS forgets its seed
+    return GraphSettings(index._start, graph.n_neighbors, graph.random_state)
+
+
+def graph_index(
+    kind: type[GraphIndex],
+    *,
+    items: Array,
+    ids: Array,
+    recall: Array,
+    efforts: tuple[Effort, ...],
+    beam: int | None,
+    target_recall: float,
+    graph: GraphSettings | None,
+) -> GraphIndex:
+    host = None
+    if graph is not None:
+        vectors = np.asarray(items)[graph.start :]
+        largest = float(np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64).max())) or 1.0
+        connect = _faiss._connect if kind is FaissIndex else _pynndescent._connect
+        scaled = np.divide(vectors, largest, dtype=np.float32)
+        search = connect(scaled, neighbours=graph.neighbours, beam=beam, seed=graph.seed)
+        host = HostIndex(functools.partial(_at_unit_scale, search, largest), vectors.shape)
+    return kind(items, ids, recall, host, efforts, beam, target_recall)
+
+
+def change_on_loading(policy: Any) -> str | None:
+    """Why the loaded index might give the policy other items, and the way round."""
+    if not isinstance(policy, Shortlist):
+        return None
+    index = policy.recommender.index
+    if isinstance(index, GraphIndex) and index._effort(policy.size).asked:  # a scan alone stays as it was
+        return (
+            "its index's graph is built again on loading, and may then find other items. Certify the loaded "
+            "policy on fresh logs, or learn with a BlockIndex or an ExactIndex"
+        )
+    if isinstance(index, BlockIndex) and not isinstance(index._items, Array):
+        return (
+            "its index is loaded onto one device, where ties between items may fall differently. Certify "
+            "the loaded policy on fresh logs, or learn with an index that has no mesh"
+        )
+    return None

@@ -1,0 +1,101 @@
+"""A user's own Flax module. A file holds its parameters, and a probe of what it computed with them."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+
+from ocbjax.policies._serving import run
+
+_PROBE_ROWS = 32
+_WIDEST_GUESS = 1024
+_TOLERANCE = 1e-4  # of a row's largest output: other hardware rounds differently
+
+Probe = tuple[NDArray[Any], NDArray[Any]]  # inputs and outputs
+
+
+def parameters_of(module: nnx.Module) -> dict[str, Any]:
+    """The leaves in order, named by the user's attributes and not by how Flax wraps them."""
+    found = {}
+    parts = jax.tree.flatten_with_path(module, is_leaf=lambda part: isinstance(part, nnx.Variable))[0]
+    for path, part in parts:
+        for inner, leaf in jax.tree.flatten_with_path(part)[0]:
+            found[jax.tree_util.keystr((*path, *inner[1:]), simple=True, separator=".")] = leaf
+    return found
+
+
+def probe_of(module: nnx.Module, widths: Iterable[int], *, insist: bool) -> Probe | None:
+    """Outputs on random rows, or None if it accepts none.
+
+    A module does not say how many features it takes. So `widths` are tried, then the sizes of its
+    parameters, and with `insist` every small number.
+    """
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(module)]
+    sizes = [size for shape in sorted(shapes, key=len, reverse=True) for size in shape]
+    guesses = range(1, _WIDEST_GUESS + 1) if insist else ()
+    for width in dict.fromkeys(itertools.chain(widths, sizes, guesses)):
+        try:
+            jax.eval_shape(_called, module, jax.ShapeDtypeStruct((_PROBE_ROWS, width), np.float32))
+            inputs = _random_rows(width)
+            outputs = np.asarray(run(module, None, inputs))
+        except Exception:  # a user's code may refuse a width in any way
+            continue
+        if np.isfinite(outputs).any():
+            return inputs, outputs
+    return None
+
+
+def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], probe: Probe | None) -> Any:
+    """A copy of `skeleton`, which was passed as `option`, with the parameters of the saved module `name`."""
+    if not isinstance(skeleton, nnx.Module):
+        given = "" if skeleton is None else f", not {skeleton!r:.60}"
+        raise ValueError(
+            f"its {option} is your own Flax module, {name}, whose code no file holds: in Python, pass one "
+            f"that is built the same way, as in load(path, {option}={name}(...)){given}"
+        )
+    own, misfit = parameters_of(skeleton), f"{option}= does not match the saved {name}"
+    if lacking := [key for key in parameters if key not in own]:
+        raise ValueError(
+            f"{misfit}: it has no {lacking[0]!r} (nnx.eval_shape keeps only the arrays in an nnx.Variable)"
+        )
+    for key, leaf in own.items():
+        if key not in parameters:
+            raise ValueError(f"{misfit}, which has no {key!r}")
+        if np.shape(leaf) != np.shape(parameters[key]):
+            raise ValueError(f"{misfit}: {key!r} has shape {np.shape(leaf)}, not {np.shape(parameters[key])}")
+    module = jax.tree.unflatten(jax.tree.structure(skeleton), [parameters[key] for key in own])
+    if probe is not None and not _agrees(module, *probe):
+        raise ValueError(
+            f"{misfit}: with the same parameters it gives other outputs. Check its code and options, such "
+            "as activations, dtypes and train or eval mode"
+        )
+    return module
+
+
+def _called(module: Any, rows: Any) -> Any:
+    return module(rows)
+
+
+def _random_rows(width: int) -> NDArray[np.float32]:
+    """Small and large, for activations that part only far out; half are positive, for logarithms and ids."""
+    rows = np.random.default_rng(0).normal(size=(_PROBE_ROWS, width))
+    rows[::2] = np.abs(rows[::2])
+    return (rows * np.geomspace(0.1, 30, _PROBE_ROWS)[:, None]).astype(np.float32)
+
+
+def _agrees(module: Any, inputs: NDArray[Any], expected: NDArray[Any]) -> bool:
+    try:
+        outputs = np.asarray(run(module, None, inputs))
+    except (TypeError, ValueError):
+        return False
+    halved = any(
+        getattr(leaf, "dtype", None) in (jnp.bfloat16, jnp.float16) for leaf in jax.tree.leaves(module)
+    )
+    largest = np.abs(np.where(np.isfinite(expected), expected, 0)).max(axis=-1, keepdims=True)
+    slack = (2**-6 if halved else _TOLERANCE) * largest
+    return outputs.shape == expected.shape and np.allclose(outputs, expected, 0, slack, equal_nan=True)
