@@ -1,0 +1,90 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ocbjax as ocb
+
+SHARED = Path(__file__).parents[3] / "shared"
+OBD_NAMES = {"action": "item_id", "reward": "click", "propensity": "propensity_score"}
+FEEDBACK = {
+    "n_rounds": 3,
+    "n_actions": 2,
+    "context": np.array([[1], [0], [1]], np.uint8),
+    "action_context": np.eye(2),
+    "action": np.array([1, 0, 1]),
+    "position": np.array([0, 2, 1]),
+    "reward": np.array([0, 1, 1]),
+    "pscore": np.array([0.9, 0.3, 0.8]),
+    "pi_b": np.tile([[0.1, 0.2, 0.3], [0.9, 0.8, 0.7]], (3, 1, 1)),
+}
+
+
+def test_positions_join_the_context_and_choose_the_loggers_probabilities():
+    logs = ocb.io.from_obp(FEEDBACK)
+    assert logs.context.tolist() == [[1, 1, 0, 0], [0, 0, 0, 1], [1, 0, 1, 0]]
+    assert logs.logging_probs.tolist() == [[0.1, 0.9], [0.3, 0.7], [0.2, 0.8]]
+    assert (logs.action.tolist(), logs.reward.tolist()) == ([1, 0, 1], [0, 1, 1])
+    np.testing.assert_allclose(logs.propensity, FEEDBACK["pscore"])
+
+
+def test_synthetic_feedback_has_no_position():
+    one_slot = {"position": None, "pi_b": FEEDBACK["pi_b"][:, :, :1], "pscore": [0.9, 0.1, 0.9]}
+    logs = ocb.io.from_obp(FEEDBACK | one_slot)
+    assert (logs.context.tolist(), logs.logging_probs.tolist()) == ([[1], [0], [1]], [[0.1, 0.9]] * 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"pscore": None}, "has no 'pscore'; found 'n_rounds'"),
+        ({"pscore": [0.9, 50, 0.8]}, "pscore must be in (0, 1], but row 1 is 50"),
+        ({"position": [1, 3, 2]}, "position must be a whole number from 0 to 2, but row 1 is 3"),
+        ({"position": [0, 1]}, "position has 2 rows but action has 3"),
+        ({"position": [0, 1, 2**30], "pi_b": None}, "number the positions from 0"),
+        ({"slate_id": [0, 0, 1]}, "holds slates"),
+    ],
+)
+def test_bad_feedback_names_the_key(change, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        ocb.io.from_obp(FEEDBACK | change)
+
+
+def test_a_file_in_the_open_bandit_layout(tmp_path):
+    (tmp_path / "men.csv").write_text(
+        ",timestamp,item_id,position,click,propensity_score,user_feature_0,user_feature_1,user_feature_2,"
+        "user_feature_3,user-item_affinity_0,user-item_affinity_1,user-item_affinity_2\n"
+        "0,2020-01-02 00:00:09.000001+00:00,1,3,0,0.25,aa,bb,cc,dd,0.0,2.0,0.0\n"
+        "1,2020-01-02 00:00:01.500000+00:00,0,1,1,0.5,aa,ee,cc,dd,1.0,0.0,0.0\n"
+    )
+    logs = ocb.io.read_obd(tmp_path / "men.csv", n_actions=3)
+    assert (logs.action.tolist(), logs.reward.tolist(), logs.n_actions) == ([1, 0], [0, 1], 3)
+    np.testing.assert_allclose(logs.propensity, [0.25, 0.5])
+    assert logs.columns == ("position", *(f"user_feature_{number}" for number in range(4)))
+    assert logs.context[:, 0].tolist() == [3, 1]
+    assert (logs.context[0] == logs.context[1]).tolist() == [False, True, False, True, True]
+    chosen = ocb.io.read_obd(tmp_path / "men.csv", context=["user-item_affinity_1"])
+    assert chosen.context.tolist() == [[2], [0]]
+
+
+@pytest.mark.skipif(not (SHARED / "data" / "obd").is_dir(), reason="needs the Open Bandit sample")
+@pytest.mark.parametrize(
+    "read",
+    [ocb.io.read_obd, lambda path: ocb.read_logs(path, **OBD_NAMES, context=["position"])],
+    ids=["read_obd", "read_logs"],
+)
+def test_the_open_bandit_sample_gives_obps_estimates(read):
+    reference = json.loads((SHARED / "reference" / "estimators.json").read_text())["obd"]
+    targets = {"uniform": np.full((34, 3), 1 / 34), "bts_prior": np.array(reference["bts_prior"])}
+    assert len(reference["runs"]) == 3
+    for run in reference["runs"]:
+        logs = read(SHARED / "data" / "obd" / f"men_{run['logs']}.csv.gz")
+        target = targets[run["target"]][logs.action, logs.context[:, 0].astype(int) - 1]
+        ips, snips = (ocb.evaluate(logs, target, estimator=name) for name in ("ips", "snips"))
+        np.testing.assert_allclose(
+            [ips.value, snips.value, ips.mean_weight, ips.max_weight, ips.effective_sample_size],
+            [run[key] for key in ("ips", "snips", "mean_weight", "max_weight", "ess")],
+            rtol=reference["rtol"],
+        )
