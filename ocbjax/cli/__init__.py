@@ -1,0 +1,5 @@
+"""The `ocbjax` command."""
+
+from ocbjax.cli._main import main
+
+__all__ = ["main"]

@@ -1,0 +1,207 @@
+"""The commands' flags and their help."""
+
+import argparse
+import csv
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+_OVERVIEW = """\
+a round of improvement:
+  ocbjax learn logs.csv --context age,city --out policy.safetensors
+  ocbjax act visitors.csv --policy policy.safetensors --out next.csv
+  (play those actions, and add a reward column to next.csv)
+  ocbjax evaluate next.csv --policy policy.safetensors"""
+_LEARN = """\
+Logs have a row for each decision: its context, the action, its reward, and the propensity,
+the probability with which that action was chosen. The policy is saved whatever the verdict.
+
+examples:
+  ocbjax learn logs.csv --context age,city --out policy.safetensors
+  ocbjax learn shop.parquet --context all --action offer --reward revenue \\
+      --reward-range 0 200 --group user --out policy.safetensors --json
+  ocbjax learn clicks.vw.gz --format vw --out policy.safetensors"""
+_EVALUATE = """\
+The logs must be fresh: on the rows that trained the policy, the interval is void.
+
+examples:
+  ocbjax evaluate next.csv --policy policy.safetensors
+  ocbjax evaluate next.parquet --policy policy.safetensors --group user --stream --json"""
+_ACT = """\
+The output has the input's columns, then the action and its propensity.
+With a reward column added, it is the next logs.
+
+examples:
+  ocbjax act visitors.csv --policy policy.safetensors > next.csv
+  ocbjax act visitors.parquet --policy policy.safetensors --out next.parquet"""
+_TABLE = "a CSV, TSV, JSON Lines or Parquet file, compressed or not"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation would stop working when a flag is added.
+        super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ocbjax: error: {message} (see {self.prog} --help)\n")
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """A reader's flag that was not given is None, and leaves the reader's own default."""
+    parser = _Parser(prog="ocbjax", description="Offline contextual bandits in JAX.", epilog=_OVERVIEW)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
+
+    command("demo", "certify a policy on handwritten digits, then train a recommender (offline)")
+    _learn(command("learn", "learn a policy from logs, certify it and save it", _LEARN))
+    _evaluate(command("evaluate", "estimate a saved policy's value on logs, with an interval", _EVALUATE))
+    _act(command("act", "draw an action for each row, and write it with its propensity", _ACT))
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.exit(2, parser.format_help())
+    return options
+
+
+def _learn(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="LOGS", help=_TABLE)
+    add(
+        "--context",
+        metavar="COLUMNS",
+        type=_context,
+        help="the columns known before the action, with commas between them; or all, or none. "
+        "A table needs it. A column recorded after the action voids the certificate",
+    )
+    add("--out", metavar="POLICY", required=True, help="the file to save the policy in")
+    add("--method", choices=("holdout", "pac-bayes"), default="holdout", help="(default: holdout)")
+    add(
+        "--explore",
+        metavar="SHARE",
+        type=_number(float, lambda share: 0 <= share <= 1, "a number from 0 to 1"),
+        help="how often a holdout policy acts at random, so that its logs can teach the next (default: 0.05)",
+    )
+    add("--seed", metavar="N", type=_whole(0), default=0, help="fixes the split and training (default: 0)")
+    add("--checkpoint", metavar="DIR", help="keep progress here; repeating the command resumes from it")
+    _verdict(parser)
+    logs = _logs(parser)
+    logs.add_argument(
+        "--categorical",
+        metavar="COLUMNS",
+        type=_names,
+        help="context columns, or the action column, whose numbers are names, as postcodes are",
+    )
+    logs.add_argument(
+        "--actions", metavar="NAMES", type=_names, help="every action's name (default: those in the logs)"
+    )
+    _file(parser)
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="LOGS", help=_TABLE)
+    _policy(parser)
+    _verdict(parser)
+    _logs(parser)
+    _file(parser)
+
+
+def _act(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="CONTEXTS", help=_TABLE)
+    _policy(parser)
+    add("--out", metavar="FILE", help="a .csv, .tsv or .parquet file to write (default: CSV on stdout)")
+    add("--action", metavar="COLUMN", default="action", help="the name of the new column (default: action)")
+    add("--propensity", metavar="COLUMN", default="propensity", help="likewise (default: propensity)")
+    add(
+        "--seed",
+        metavar="N",
+        type=_whole(0),
+        help="repeat an earlier run. By default each run draws a new seed and reports it: "
+        "batches that share their random draws void later certificates",
+    )
+    add("--json", action="store_true", help="with --out, print a summary as one JSON object")
+    _file(parser)
+
+
+def _policy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--policy", required=True, help="a file from ocbjax learn or ocbjax.save")
+    parser.add_argument(
+        "--context",
+        metavar="COLUMNS",
+        type=_names,
+        help="only for a policy learned from arrays, which knows no names: its columns, in order",
+    )
+
+
+def _verdict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--delta",
+        metavar="P",
+        type=_number(float, lambda delta: 0 < delta < 1, "a number between 0 and 1"),
+        default=0.05,
+        help="the probability that a bound fails (default: 0.05)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def _logs(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("the logs")
+    add = group.add_argument
+    for role in ("action", "reward", "propensity"):
+        add(f"--{role}", metavar="COLUMN", help=f"(default: {role})")
+    add("--group", metavar="COLUMN", help="the user of each row, if a user can have several")
+    add(
+        "--reward-range",
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        type=_number(float, math.isfinite, "a number"),
+        help="the least and the most that a reward could have been (default: 0 1)",
+    )
+    add("--n-actions", metavar="K", type=_whole(1), help="how many ids there are (default: to the largest)")
+    add(
+        "--format",
+        choices=("table", "vw", "dsjson", "obd"),
+        default="table",
+        help="for Vowpal Wabbit's text, its DSJSON, or the Open Bandit Dataset (default: table)",
+    )
+    add("--stream", action="store_true", help="read a Parquet file in chunks, if it is too large for memory")
+    return group
+
+
+def _file(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the file").add_argument
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma (default: .)")
+    add("--skip-rows", metavar="N", type=_whole(0), help="the number of lines above the header")
+    add("--missing", metavar="WORDS", type=_names, help="more ways to write a missing value, such as ?")
+
+
+def _names(text: str) -> list[str]:
+    """A line of CSV, so that a name may hold a comma if it is quoted."""
+    names = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    if not names or not all(name.strip() for name in names):
+        raise argparse.ArgumentTypeError(f"must be names with commas between them, got {text!r}")
+    return names
+
+
+def _context(text: str) -> list[str] | str:
+    return "all" if text == "all" else [] if text == "none" else _names(text)
+
+
+def _whole(least: int) -> Callable[[str], float]:
+    return _number(int, lambda number: number >= least, f"a whole number of at least {least}")
+
+
+def _number(
+    kind: Callable[[str], float], valid: Callable[[float], bool], rule: str
+) -> Callable[[str], float]:
+    def parsed(text: str) -> float:
+        try:
+            if valid(number := kind(text)):
+                return number
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {rule}, got {text!r}")
+
+    return parsed

@@ -1,0 +1,68 @@
+"""The logs and the policy that the flags name."""
+
+import argparse
+import inspect
+from pathlib import Path
+from typing import Any
+
+from ocbjax import io
+from ocbjax.cli._messages import flag
+from ocbjax.io._logs import read_logs
+from ocbjax.io._saving import load
+from ocbjax.io._sources import is_parquet
+from ocbjax.io._stream import stream_logs
+from ocbjax.logs import Logs
+from ocbjax.policies import Shortlist
+from ocbjax.policies._factorised import LabelPolicy
+from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.streams import LogStream
+
+Served = ScoringPolicy | Shortlist
+
+FILE_OPTIONS = ("encoding", "decimal", "skip_rows", "missing")
+_LOGS_OPTIONS = ("context", "action", "reward", "propensity", "group", "reward_range")
+_NAME_OPTIONS = ("actions", "n_actions", "categorical")
+_READERS = {"table": read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
+
+
+def given(options: argparse.Namespace, keywords: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in keywords if (value := vars(options).get(name)) is not None}
+
+
+def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
+    """`implied` are further keywords for the reader. A flag that it has no use for is refused."""
+    if options.stream and not (options.format == "table" and is_parquet(Path(options.source))):
+        raise ValueError(f"--stream needs a .parquet table, got {options.source}")
+    reader: Any = stream_logs if options.stream else _READERS[options.format]
+    keywords = given(options, _LOGS_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
+    for keyword in keywords:
+        if keyword not in inspect.signature(reader).parameters:
+            other = "--stream" if options.stream else f"--format {options.format}"
+            raise ValueError(f"{flag(keyword)} does not go with {other}")
+    if {"actions", "n_actions"} <= keywords.keys():
+        raise ValueError("give --actions, which are names, or --n-actions, for ids; not both")
+    if options.reward_range:
+        keywords["reward_range"] = tuple(options.reward_range)
+    return reader(options.source, **keywords | implied)
+
+
+def policy_of(options: argparse.Namespace) -> Served:
+    policy = load(options.policy)
+    if not isinstance(policy, Served) or isinstance(policy, LabelPolicy):
+        raise ValueError(
+            f"{options.policy} holds a {type(policy).__name__}, which does not play one action with a known "
+            "probability: use it from Python"
+        )
+    if policy.columns is None and options.context is None:
+        raise ValueError(
+            f"{options.policy} was learned from arrays: list its columns, in order, in --context"
+        )
+    if policy.columns is not None and options.context is not None:
+        raise ValueError(f"{options.policy} knows its own columns: leave out --context")
+    return policy
+
+
+def describe(logs: Logs | LogStream) -> str:
+    if isinstance(logs, LogStream):
+        return f"{len(logs.chunks):,} chunk{'s' * (len(logs.chunks) > 1)} of rows"
+    return f"{len(logs):,} rows"

@@ -1,0 +1,58 @@
+"""`ocbjax learn`."""
+
+import argparse
+import dataclasses
+
+from ocbjax._columns import cells
+from ocbjax.cli._inputs import describe, logs_of
+from ocbjax.cli._messages import note_in_flags, show, show_json, tell
+from ocbjax.cli._outputs import require_writable
+from ocbjax.io._saving import save
+from ocbjax.logs import Logs
+from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.learn import learn
+from ocbjax.workflows.pac_bayes import PacBayes
+
+_EXPLORE = 0.05
+
+
+def run(options: argparse.Namespace) -> None:
+    method = _method(options)
+    if options.format == "table" and options.context is None:
+        raise ValueError("name the columns known before the action in --context, or give --context all")
+    require_writable(options.out, options.source)
+    logs = logs_of(options)
+    if options.format in ("vw", "dsjson") and isinstance(logs, Logs):
+        _require_features(logs, options)
+    tell(f"learning from {describe(logs)}")
+    result = learn(logs, method=method, delta=options.delta, seed=options.seed, checkpoint=options.checkpoint)
+    save(options.out, result.policy)
+    tell(f"saved the policy in {options.out}")
+
+    columns = result.policy.columns or ()
+    notes = result.certificate.notes + (() if columns else ("The policy reads no context.",))
+    certificate = dataclasses.replace(result.certificate, notes=tuple(map(note_in_flags, notes)))
+    if options.json:
+        conclusion = {"deploy": bool(certificate.deploy), "verdict": certificate.verdict}
+        show_json(conclusion | dataclasses.asdict(certificate) | {"context": columns})
+    else:
+        show("\n".join((str(dataclasses.replace(certificate, notes=())), *certificate.notes)))
+
+
+def _method(options: argparse.Namespace) -> Holdout | PacBayes:
+    if options.method == "holdout":
+        return Holdout(explore=_EXPLORE if options.explore is None else options.explore)
+    if options.explore is not None:
+        raise ValueError("--explore does not go with --method pac-bayes, whose policy is already random")
+    if options.stream:
+        raise ValueError("--stream does not go with --method pac-bayes, which needs all the rows at once")
+    return PacBayes()
+
+
+def _require_features(logs: Logs, options: argparse.Namespace) -> None:
+    """These formats read an absent feature as 0, which would hide a misspelt name."""
+    named = options.context if isinstance(options.context, list) else ()
+    present = [name for name, values in zip(logs.columns or (), logs.context.T, strict=True) if values.any()]
+    for name in named:
+        if not any(found.startswith(name) if name.endswith("^") else found == name for found in present):
+            raise ValueError(f"{options.source} has no feature {name!r}; found {cells.listed(present, 10)}")

@@ -1,0 +1,69 @@
+"""What the commands print. It is plain text, so nothing in a user's names is taken for markup."""
+
+import argparse
+import json
+import math
+import re
+import sys
+from typing import Any
+
+_PHRASES = {
+    "Holdout(embeddings=...)": "Holdout(embeddings=...) in Python",
+    "Holdout": "--method holdout",
+    "PacBayes": "--method pac-bayes",
+    "stream_logs": "--stream",
+    "use read_logs": "leave out --stream",
+}
+_KEYWORDS = "actions|categorical|checkpoint|context|decimal|encoding|missing|n_actions|reward_range|skip_rows"
+_MENTION = (
+    rf'(?P<given>{_KEYWORDS})=(?P<value>"[^"]*"|\d+)'
+    rf"|`(?P<quoted>{_KEYWORDS})`"
+    rf"|^(?P<subject>{_KEYWORDS})(?= (must|does|has|holds|is) )"
+    r"|(?P<bare>n_actions|reward_range|skip_rows)"
+)
+_USERS_TEXT = r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*\""""
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def in_flags(message: str, options: argparse.Namespace) -> str:
+    """An error of the library, with flags in place of its keywords. Paths and quoted values are spared."""
+    paths = [path for name in ("source", "policy", "out", "checkpoint") if (path := vars(options).get(name))]
+    spared = "|".join([_USERS_TEXT, *map(re.escape, paths)])
+
+    def translated(match: re.Match[str]) -> str:
+        if match["given"]:
+            return f"{flag(match['given'])} {match['value']}"
+        if keyword := match["quoted"] or match["subject"] or match["bare"]:
+            return flag(keyword)
+        return _PHRASES[match["phrase"]] if match["phrase"] else match[0]
+
+    phrases = "|".join(map(re.escape, _PHRASES))
+    return re.sub(rf"(?<!\w)(?:{spared}|{_MENTION}|(?P<phrase>{phrases}))(?!\w)", translated, message)
+
+
+def note_in_flags(note: str) -> str:
+    """Notes list columns without quotes, so only marked keywords are replaced."""
+    return re.sub(rf"`({_KEYWORDS})`", lambda match: flag(match[1]), note)
+
+
+def tell(message: str) -> None:
+    """One line on stderr."""
+    print("ocbjax:", _printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    print(_printable(text))
+
+
+def show_json(fields: dict[str, Any]) -> None:
+    """JSON has no NaN or infinity, so they become null."""
+    lost = [name for name, value in fields.items() if isinstance(value, float) and not math.isfinite(value)]
+    print(json.dumps(fields | dict.fromkeys(lost), allow_nan=False))
+
+
+def _printable(text: str) -> str:
+    """A file's control characters must not reach the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -1,0 +1,42 @@
+"""The file that --out names: checked before any work, and replaced whole."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def require_writable(out: str, *inputs: str) -> None:
+    target = Path(os.path.realpath(out))
+    if out.endswith(os.sep) or (target.exists() and not target.is_file()):
+        raise ValueError(f"--out must name a file, but {out} is a folder or a device")
+    for path in map(os.path.expanduser, inputs):
+        if target.exists() and os.path.exists(path) and target.samefile(path):
+            raise ValueError(f"--out would overwrite the input {path}")
+    if not target.parent.is_dir():
+        raise ValueError(f"cannot write --out {out}: its folder does not exist")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise ValueError(f"cannot write --out {out}: it is read-only")
+    try:
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise ValueError(f"cannot write --out {out}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def replacing(out: str) -> Iterator[Path]:
+    """A draft that takes the place of `out` only if it is finished."""
+    target = Path(os.path.realpath(out))  # a link keeps pointing at the output
+    draft = target.with_name(f".ocbjax-{secrets.token_hex(8)}.tmp")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
