@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from ocbjax import _display
+
 __all__ = ["Certificate"]
 
 
@@ -37,17 +39,33 @@ class Certificate:
     @property
     def verdict(self) -> str:
         """The conclusion and the notes, in plain words."""
+        return _display.printable(" ".join((self._conclusion, *self.notes)))
+
+    @property
+    def _conclusion(self) -> str:
         if self.deploy:
-            conclusion = f"Deploy: the policy beats the logger by at least {self.improvement:.3g}."
-        else:
-            conclusion = "Do not deploy: these logs cannot certify a gain over the logger."
-        return " ".join((conclusion, *self.notes))
+            return f"Deploy: the policy beats the logger by at least {self.improvement:.3g}."
+        return "Do not deploy: these logs cannot certify a gain over the logger."
+
+    @property
+    def _basis(self) -> str:
+        bound = _display.printable(self.bound)
+        return f"with {_display.confidence(self.delta)}, by the {bound} bound on {self.rows:,} rows"
 
     def __str__(self) -> str:
         return (
             f"{self.verdict}\n"
             f"  value        >= {self.value:.4g}  (the logger averaged {self.logger_value:.4g})\n"
             f"  improvement  >= {self.improvement:.4g}\n"
-            f"  each with {100 * (1 - self.delta):.10g}% confidence, "
-            f"by the {self.bound} bound on {self.rows:,} rows"
+            f"  each {self._basis}"
         )
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        rows = (
+            ("value", f"≥ {self.value:.4g}", f"the logger averaged {self.logger_value:.4g}"),
+            ("improvement", f"≥ {self.improvement:.4g}", "over the logger"),
+        )
+        accent = _display.GOOD if self.deploy else _display.CAUTION
+        return _display.card(self._conclusion, rows, (f"Each {self._basis}.", *self.notes), accent=accent)

@@ -5,7 +5,7 @@ import os
 
 from jax.sharding import Mesh
 
-from ocbjax import _checks
+from ocbjax import _checks, _display
 from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
@@ -27,6 +27,11 @@ class Learned:
 
     def __str__(self) -> str:
         return str(self.certificate)
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        return self.certificate._repr_html_()
 
 
 def learn(

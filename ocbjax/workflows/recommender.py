@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks
+from ocbjax import _checks, _display
 from ocbjax._scaling import Whitener
 from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
@@ -57,6 +57,22 @@ class LearnedRecommender:
     recall: float
     embeddings: Array = dataclasses.field(repr=False)
     stages: tuple[Trained[Any], ...] = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        headline, rows = self._words()
+        return "\n".join((headline, *(f"  {name:<19}{figure}  ({remark})" for name, figure, remark in rows)))
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        return _display.card(*self._words())
+
+    def _words(self) -> tuple[str, list[tuple[str, str, str]]]:
+        return f"A recommender over {len(self.embeddings):,} items.", [
+            ("starting reward", f"{self.starting_reward:.4g}", "on the validation users, before training"),
+            ("validation reward", f"{self.validation_reward:.4g}", "errs high, and is no certificate"),
+            ("recall", f"{self.recall:.3g}", "of the true top items, in training's searches"),
+        ]
 
 
 def learn_recommender(

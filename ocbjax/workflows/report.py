@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+from ocbjax import _display
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
@@ -37,14 +39,30 @@ class Report:
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
+        value, interval, basis = self._words()
+        lines = (
+            f"value {value} by {self.estimator}, in {interval} {basis}",
+            f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
+            f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
+        )
+        return "\n".join(map(_display.printable, (*lines, *self.notes)))
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        value, interval, basis = self._words()
+        rows = (
+            ("interval", interval, basis),
+            ("effective sample size", f"{self.effective_sample_size:,.1f}", f"of {self.rows:,} rows"),
+            ("mean weight", f"{self.mean_weight:.3g}", f"the largest is {self.max_weight:.3g}"),
+        )
+        return _display.card(f"Estimated value {value}, by {self.estimator}.", rows, self.notes)
+
+    def _words(self) -> tuple[str, str, str]:
+        """The estimate, the interval, and what stands behind it."""
         kind = "finite-sample" if self.finite_sample else "asymptotic"
         size = max(abs(self.lower), abs(self.upper)) / ((self.upper - self.lower) or math.inf)
         digits = 2 + int(math.log10(max(size, 100)))  # enough to tell the ends apart
         value, lower, upper = (f"{number:.{digits}g}" for number in (self.value, self.lower, self.upper))
-        lines = (
-            f"value {value} by {self.estimator}, in [{lower}, {upper}] "
-            f"with {100 * (1 - self.delta):.10g}% confidence by {self.interval} ({kind})",
-            f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
-            f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
-        )
-        return "\n".join((*lines, *self.notes))
+        basis = f"with {_display.confidence(self.delta)} by {self.interval} ({kind})"
+        return value, f"[{lower}, {upper}]", basis

@@ -6,13 +6,15 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from ocbjax import _checks
+from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
 from ocbjax.workflows._weights import Target
 from ocbjax.workflows.certify import certify
+
+_CANDIDATES_SHOWN = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,8 +33,25 @@ class Selected:
     certificate: Certificate
     lower_bounds: dict[Any, float]
 
+    @property
+    def _headline(self) -> str:
+        return _display.printable(f"Chose {self.choice!r} of {len(self.lower_bounds)} candidates.")
+
     def __str__(self) -> str:
-        return f"Chose {self.choice!r} of {len(self.lower_bounds)} candidates. {self.certificate}"
+        return f"{self._headline} {self.certificate}"
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        ranked = sorted(self.lower_bounds.items(), key=lambda entry: -entry[1])
+        rows = [
+            (str(key), f"≥ {bound:.4g}", "chosen" if key == self.choice else "")
+            for key, bound in ranked[:_CANDIDATES_SHOWN]
+        ]
+        if len(ranked) > len(rows):
+            rows.append((f"and {len(ranked) - len(rows):,} more", "", ""))
+        note = f"These bounds on value hold together, with {_display.confidence(self.certificate.delta)}."
+        return _display.card(self._headline, rows, [note]) + self.certificate._repr_html_()
 
 
 def select(
