@@ -45,7 +45,8 @@ def card(
     # The classes stop MathJax from typesetting what lies between two dollar signs.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" '
-        f'style="border-left:4px solid {accent};padding:0.3em 0.9em;max-width:48em;overflow-wrap:break-word">'
+        f'style="border-left:4px solid {accent};padding:0.3em 0.9em;margin:0.3em 0;max-width:56em;'
+        'overflow-wrap:break-word">'
         f"<div><b>{_escaped(headline)}</b></div>"
         '<table style="margin:0.4em 0 0;border:0;border-collapse:collapse;width:auto;table-layout:auto;'
         f'font-size:inherit;color:inherit">{table}</table>{paragraphs}</div>'
