@@ -12,11 +12,13 @@ from ocbjax import (
     estimators,
     gradients,
     intervals,
+    io,
     metrics,
     models,
     objectives,
     organic,
     pac_bayes,
+    plots,
     policies,
     retrieval,
     weights,
@@ -24,9 +26,13 @@ from ocbjax import (
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
 from ocbjax.events import Events
+from ocbjax.io._logs import read_logs
+from ocbjax.io._saving import load, save
+from ocbjax.io._stream import stream_logs
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions
+from ocbjax.streams import LogStream
 from ocbjax.training import Loss, Trained, train
 from ocbjax.workflows._recommender_items import ItemTraining
 from ocbjax.workflows.blo import fit_blo
@@ -51,6 +57,7 @@ __all__ = [
     "ItemTraining",
     "Learned",
     "LearnedRecommender",
+    "LogStream",
     "Logs",
     "Loss",
     "PacBayes",
@@ -70,16 +77,22 @@ __all__ = [
     "fit_reward_model",
     "gradients",
     "intervals",
+    "io",
     "learn",
     "learn_recommender",
+    "load",
     "metrics",
     "models",
     "objectives",
     "organic",
     "pac_bayes",
+    "plots",
     "policies",
+    "read_logs",
     "retrieval",
+    "save",
     "select",
+    "stream_logs",
     "train",
     "weights",
 ]
