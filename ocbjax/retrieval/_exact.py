@@ -72,6 +72,7 @@ def scan_items(
     # Each merge sorts k scores, so a large k gets few of them.
     chunks = -(-count // max(items_at_once(len(queries), gpu), 32 * k))
     size = -(-count // chunks)
+    size = min(size + -(size + k) % 512, count)  # spares `top_k` the padding of each merge
 
     def score(start: Array | int) -> Array:
         scores = jnp.matmul(queries, lax.dynamic_slice_in_dim(items, start, size).T, precision="highest")

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-_CPU_GROUP = 32
+_CPU_GROUP = 8
 _GPU_WIDEST_SORT = 4096
 _WORD = 32
 _WORTH_BISECTING = 128
@@ -20,15 +20,21 @@ def top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, Array]:
         return lax.top_k(scores, k)
     padded = jnp.pad(scores, ((0, 0), (0, -width % size)), constant_values=-jnp.inf)
     groups = padded.reshape(rows, -(-width // size), size)
-    best = jnp.sort(top_k(groups.max(axis=2), k, gpu=gpu)[1], axis=1)  # in order, for the ties
+    best = jnp.sort(top_k(_maxima(groups, gpu), k, gpu=gpu)[1], axis=1)  # in order, for the ties
     members = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
     values, place = top_k(members.reshape(rows, k * size), k, gpu=gpu)
     return values, jnp.minimum(pick(best, place // size) * size + place % size, width - 1)
 
 
+def _maxima(groups: Array, gpu: bool) -> Array:
+    while not gpu and groups.shape[2] > 1:  # a CPU reduces a short last axis slowly
+        groups = jnp.maximum(*jnp.split(groups, 2, axis=2))
+    return groups.max(axis=2)
+
+
 def _group_size(width: int, k: int, gpu: bool) -> int:
     if not gpu:
-        return _CPU_GROUP if width >= 4 * k * _CPU_GROUP else 1
+        return _CPU_GROUP if width >= 16 * k * _CPU_GROUP else 1
     if width <= _GPU_WIDEST_SORT or width < 16 * k:
         return 1
     return 2 ** ((width // k).bit_length() // 2)  # about as many maxima as members of the best groups
