@@ -200,8 +200,9 @@ def stop_learning(monkeypatch, error):
     return calls
 
 
-def test_flags_reach_the_library_and_ctrl_c_leaves_no_file(monkeypatch):
-    calls = stop_learning(monkeypatch, KeyboardInterrupt)
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt(), RuntimeError("Query interrupted")])
+def test_flags_reach_the_library_and_ctrl_c_leaves_no_file(monkeypatch, interrupt):
+    calls = stop_learning(monkeypatch, interrupt)
     flags = "--group id --reward-range -1 2 --method pac-bayes --checkpoint saved --categorical age"
     stopped = run(f"learn logs.csv --context all --out never {flags}")
     assert (stopped.status, stopped.err.splitlines()[-1]) == (130, "ocbjax: interrupted")
@@ -231,6 +232,7 @@ LEARN = "learn logs.csv --context all --out new"
         (f"{LEARN} --reward-range 1 0", "--reward-range must be"),
         (f"{LEARN} --encoding ascii", 'such as --encoding "cp1252"'),
         (f"{LEARN} --skip-rows 2", "give --skip-rows 0"),
+        (f"{LEARN} --seed {2**64}", "--seed: must be a whole number"),
         (f"{LEARN} --delta nan", "--delta: must be a number between 0 and 1"),
         (f"{LEARN} --method pac-bayes --explore 0.1", "--explore does not go with --method pac-bayes"),
         (f"{LEARN} --format vw --group id", "--group does not go with --format vw"),

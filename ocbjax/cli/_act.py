@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._columns import Column, Schema, cells
 from ocbjax.cli._inputs import FILE_OPTIONS, Served, given, policy_of
-from ocbjax.cli._messages import show_json, tell
+from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._outputs import replacing, require_writable
 from ocbjax.cli._tables import Drawn, write_delimited, write_parquet
 from ocbjax.io._contexts import read_rows
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     write_delimited(file, rows, drawn, decimal=decimal, tabs=suffix == ".tsv")
-    tell(f"drew {len(action):,} actions with --seed {seed}")
+    tell(f"drew {counted(len(action), 'action')} with --seed {seed}")
     if policy.certificate is not None and not policy.certificate.deploy:
         tell("warning: this policy was not certified to beat its logger.")
     if len(action) and propensity.min() == 1 and not policy.explore:
@@ -80,8 +81,8 @@ def _named(policy: Served, columns: list[str] | None) -> Any:
 
 def _require_new_columns(header: list[str], options: argparse.Namespace) -> None:
     """Replacing an old action would pair the new one with a reward that it never earned."""
-    if cells.key(options.action) == cells.key(options.propensity):
-        raise ValueError("--action and --propensity must be different names")
+    if len({"", cells.key(options.action), cells.key(options.propensity)}) < 3:
+        raise ValueError("--action and --propensity must be two different names")
     for role in ("action", "propensity"):
         if cells.key(name := getattr(options, role)) in map(cells.key, header):
             raise ValueError(
@@ -96,9 +97,8 @@ def _draw(policy: Served, context: NDArray[Any], seed: int) -> tuple[NDArray[np.
         return action, log_prob
     # Other contexts get other draws, even from a script that passes one seed every day.
     batch = int.from_bytes(hashlib.sha256(context.tobytes()).digest())
-    key = jax.random.wrap_key_data(
-        np.random.SeedSequence([seed, batch]).generate_state(2), impl="threefry2x32"
-    )
+    words = np.random.SeedSequence([seed, batch]).generate_state(2)
+    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     width = policy.size if isinstance(policy, Shortlist) else policy.probs(context[:1]).shape[-1]
     step = max(_CELLS_AT_ONCE // max(width, context.shape[1], 128), 1)
     for number, start in enumerate(range(0, len(context), step)):

@@ -82,7 +82,7 @@ def _learn(parser: argparse.ArgumentParser) -> None:
         type=_number(float, lambda share: 0 <= share <= 1, "a number from 0 to 1"),
         help="how often a holdout policy acts at random, so that its logs can teach the next (default: 0.05)",
     )
-    add("--seed", metavar="N", type=_whole(0), default=0, help="fixes the split and training (default: 0)")
+    add("--seed", metavar="N", type=_seed(), default=0, help="fixes the split and training (default: 0)")
     add("--checkpoint", metavar="DIR", help="keep progress here; repeating the command resumes from it")
     _verdict(parser)
     logs = _logs(parser)
@@ -116,7 +116,7 @@ def _act(parser: argparse.ArgumentParser) -> None:
     add(
         "--seed",
         metavar="N",
-        type=_whole(0),
+        type=_seed(),
         help="repeat an earlier run. By default each run draws a new seed and reports it: "
         "batches that share their random draws void later certificates",
     )
@@ -158,7 +158,7 @@ def _logs(parser: argparse.ArgumentParser) -> Any:
         type=_number(float, math.isfinite, "a number"),
         help="the least and the most that a reward could have been (default: 0 1)",
     )
-    add("--n-actions", metavar="K", type=_whole(1), help="how many ids there are (default: to the largest)")
+    add("--n-actions", metavar="K", type=_whole(1), help="the number of ids (default: from the largest)")
     add(
         "--format",
         choices=("table", "vw", "dsjson", "obd"),
@@ -187,6 +187,10 @@ def _names(text: str) -> list[str]:
 
 def _context(text: str) -> list[str] | str:
     return "all" if text == "all" else [] if text == "none" else _names(text)
+
+
+def _seed() -> Callable[[str], float]:
+    return _number(int, lambda seed: 0 <= seed < 2**53, "a whole number from 0, below 2^53")
 
 
 def _whole(least: int) -> Callable[[str], float]:

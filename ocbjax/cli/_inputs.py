@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ocbjax import io
-from ocbjax.cli._messages import flag
+from ocbjax.cli._messages import counted, flag
 from ocbjax.io._logs import read_logs
 from ocbjax.io._saving import load
 from ocbjax.io._sources import is_parquet
@@ -64,5 +64,5 @@ def policy_of(options: argparse.Namespace) -> Served:
 
 def describe(logs: Logs | LogStream) -> str:
     if isinstance(logs, LogStream):
-        return f"{len(logs.chunks):,} chunk{'s' * (len(logs.chunks) > 1)} of rows"
-    return f"{len(logs):,} rows"
+        return counted(len(logs.chunks), "chunk") + " of rows"
+    return counted(len(logs), "row")

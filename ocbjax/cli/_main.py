@@ -33,9 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _discard_output()
         return _BROKEN_PIPE
     except (KeyboardInterrupt, ValueError, OSError, MemoryError, RuntimeError) as error:
-        # DuckDB reports Ctrl-C as an error of its own.
-        if any(isinstance(cause, KeyboardInterrupt) for cause in (error, error.__context__)):
+        if isinstance(error, KeyboardInterrupt) or error.args == ("Query interrupted",):  # DuckDB's Ctrl-C
             tell("interrupted")
+            if arguments is None:
+                # The process is ours. At a normal exit, a checkpoint's threads would print tracebacks.
+                os._exit(_INTERRUPTED)
             return _INTERRUPTED
         if (reason := _reason(error, options)) is None:
             raise

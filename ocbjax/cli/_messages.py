@@ -28,6 +28,10 @@ def flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def in_flags(message: str, options: argparse.Namespace) -> str:
     """An error of the library, with flags in place of its keywords. Paths and quoted values are spared."""
     paths = [path for name in ("source", "policy", "out", "checkpoint") if (path := vars(options).get(name))]

@@ -49,6 +49,7 @@ def write_parquet(path: Path, source: str, reading: dict[str, Any], wanted: list
     import duckdb
 
     with open_table(source, Options(**reading), wanted) as table:
+        cells.positions(table.names, table.names, source)  # DuckDB would rename a duplicate
         table.db.register("drawn", {"id": drawn.action, "share": drawn.propensity})
         columns = _sql.aliases(len(table.names))
         if table.load({column: column for column in columns}).rows != len(drawn.action):
