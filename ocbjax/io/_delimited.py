@@ -59,7 +59,7 @@ def _layout(
         except ValueError as error:
             errors.append(error)
     if not errors:
-        raise ValueError(f"{label} holds no table" + (" below skip_rows" if options.skip_rows else ""))
+        raise ValueError(f"{label} has no lines left after skip_rows, or a line of more than 2 MB")
     raise ValueError(f"{errors[0]}{_title_advice(db, file, wanted, options)}")
 
 

@@ -72,6 +72,8 @@ class Roles:
             raise ValueError(f"{table.label} has no rows of data")
         low, high = self.reward_range
         rewards, propensities = _numbers(loaded, reward, "reward"), _numbers(loaded, propensity, "p")
+        if table.types[reward] == "FLOAT":  # a float32 0.1 is not above a limit of 0.1
+            rewards = rewards.astype(np.float32)
         loaded.require(
             reward, (rewards >= low) & (rewards <= high), f"must be within reward_range ({low:g}, {high:g})"
         )

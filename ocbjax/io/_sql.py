@@ -16,7 +16,7 @@ Connection = Any
 _UNIT = "[ \u00a0]?[$€£¥%]?[ \u00a0]?"
 _GROUPED = "[0-9]{1,3}([.,' \u00a0\u202f][0-9]{3})+([.,][0-9]+)?"
 _FORMATTED = f"[+-]?{_UNIT}({_GROUPED}|[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|[0-9]+){_UNIT}"
-_UNUSABLE = "'inf'::DOUBLE"
+_MISSING, _UNUSABLE = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
 
 @contextlib.contextmanager
@@ -48,9 +48,14 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def pattern(path: Path) -> str:
+    """A glob that matches this file alone."""
+    return literal(glob.escape(str(path.absolute())))
+
+
 def file(path: Path) -> str:
-    """The arguments that make a reader open this file alone, and find no columns in its folders' names."""
-    return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
+    """A reader's first arguments. It must find no columns in the names of the file's folders."""
+    return f"{pattern(path)}, hive_partitioning = false"
 
 
 def aliases(count: int) -> list[str]:
@@ -67,35 +72,40 @@ def number_cell(value: str, *, missing: Sequence[str]) -> str:
     number = f"{value}::DOUBLE"
     marked = "".join(f" OR {number} = try_cast({literal(word)} AS DOUBLE)" for word in missing)
     return (
-        f"CASE WHEN {value} IS NULL OR isnan({number}){marked} THEN 'nan'::DOUBLE "
+        f"CASE WHEN {value} IS NULL OR isnan({number}){marked} THEN {_MISSING} "
         f"WHEN abs({number}) <= {cells.LARGEST!r} THEN {number} ELSE {_UNUSABLE} END"
     )
 
 
 def text_cell(value: str, *, decimal: str, missing: Sequence[str], categorical: bool, nested: bool) -> str:
     """The cell of text. Unless it is `categorical`, infinity if it is a number written some other way."""
-    value, text = f"{value}::VARCHAR", tidy(value)
+    value = f"{value}::VARCHAR"
 
-    def number(of: str) -> str:
+    def number(of: str) -> tuple[str, str]:
         pointed = of if decimal == "." else f"translate({of}, ',.', '.,')"
-        return f"try_cast({pointed} AS DOUBLE)"
-
-    def is_number(of: str) -> str:
-        return f"abs({number(of)}) <= {cells.LARGEST!r} AND NOT contains({of}, '_')"
+        cast = f"try_cast({pointed} AS DOUBLE)"
+        return f"abs({cast}) <= {cells.LARGEST!r} AND NOT contains({of}, '_')", cast
 
     def among(words: Sequence[str]) -> str:
-        return f"lower({text}) IN ({', '.join(f'lower({literal(word)})' for word in words)})"
+        return f"lower(tidied) IN ({', '.join(f'lower({literal(word)})' for word in words)})"
 
-    fraction = f"('0x' || left(md5({text}), {cells.HASH_DIGITS}))::UBIGINT::DOUBLE / {16**cells.HASH_DIGITS}"
     cases = [
-        (f"{value} IS NULL" + (f" OR {among(missing)}" if missing else ""), "'nan'::DOUBLE"),
-        (is_number(value), number(value)),  # the common case, which is spared the tidying
-        (among(cells.MISSING), "'nan'::DOUBLE"),
+        (among([*cells.MISSING, *missing]), _MISSING),
         *((among([word]), f"{truth}::DOUBLE") for word, truth in cells.TRUTH.items()),
-        (is_number(text), number(text)),
+        number("tidied"),
     ]
     if not categorical:
         pattern = _FORMATTED + (r"|\[.*\]|\{.*\}" if nested else "")
-        cases.append((f"regexp_full_match({text}, {literal(pattern)})", _UNUSABLE))
-    branches = " ".join(f"WHEN {condition} THEN {result}" for condition, result in cases)
-    return f"CASE {branches} ELSE '{cells.TEXT!r}'::DOUBLE * (1 + {fraction}) END"
+        cases.append((f"regexp_full_match(tidied, {literal(pattern)})", _UNUSABLE))
+    fraction = f"('0x' || left(md5(tidied), {cells.HASH_DIGITS}))::UBIGINT::DOUBLE / {16**cells.HASH_DIGITS}"
+    of_text = _first(cases, f"'{cells.TEXT!r}'::DOUBLE * (1 + {fraction})")
+    # Tidying is slow, so plain numbers skip it and a lambda keeps it from being repeated.
+    absent = "".join(f" OR trim({value}) = {literal(word)}" for word in missing)
+    return _first(
+        [(f"{value} IS NULL{absent}", _MISSING), number(value)],
+        f"list_transform([{tidy(value)}], lambda tidied: {of_text})[1]",
+    )
+
+
+def _first(cases: Sequence[tuple[str, str]], otherwise: str) -> str:
+    return f"CASE {' '.join(f'WHEN {test} THEN {result}' for test, result in cases)} ELSE {otherwise} END"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ocbjax import _checks
+from ocbjax.io import _sql
 from ocbjax.io._actions import Actions
 from ocbjax.io._roles import Roles, action_text, group_key
 from ocbjax.io._sources import is_parquet, open_table, parquet_rows
@@ -16,8 +17,7 @@ from ocbjax.io._table import Options, Table
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
 
-# While the groups are checked, DuckDB writes what exceeds this to disk. Each thread needs a share.
-_PLANNING = "SET threads = 2; SET memory_limit = '256MB'"
+_PLANNING_MEBIBYTES = 256
 
 
 def stream_logs(
@@ -60,7 +60,7 @@ def stream_logs(
     options, file = Options(decimal=decimal, missing=missing), Path(path).expanduser().absolute()
     with open_table(path, options, roles.wanted) as table:
         version = _version(file)
-        table.db.execute(_PLANNING)
+        _limit_memory(table, file)
         roles.places(table)
         rows = table.db.execute(f"SELECT count(*) FROM ({table.query})").fetchone()[0]
         if not rows:
@@ -84,6 +84,15 @@ def _chunk(
 def _version(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def _limit_memory(table: Table, file: Path) -> None:
+    """Make DuckDB spill its list of groups to disk, leaving two threads room to unpack a row group each."""
+    (largest,) = table.db.execute(
+        f"SELECT coalesce(max(total_uncompressed_size), 0) FROM parquet_metadata({_sql.pattern(file)})"
+    ).fetchone()
+    limit = _PLANNING_MEBIBYTES + 4 * largest // 2**20
+    table.db.execute(f"SET threads = 2; SET memory_limit = '{limit:d}MiB'")
 
 
 def _actions(table: Table, roles: Roles) -> Actions:

@@ -261,3 +261,11 @@ def test_guarded_names_read_back(write):
     rows = "".join(f"{guard(name)},1,1\n" for name in names)
     logs = ocb.read_logs(write("action,reward,propensity\n" + rows))
     assert [logs.action_names[action] for action in logs.action] == names
+
+
+def test_typed_numbers_keep_their_meaning():
+    frame = pd.DataFrame({"x": [-999, 4], "action": 0, "reward": np.float32(0.1), "propensity": 1})
+    for table in (frame, frame.astype({"x": str})):
+        logs = ocb.read_logs(table, context="x", missing="-999", reward_range=(0, 0.1))
+        np.testing.assert_array_equal(logs.context, [[np.nan], [4]])
+        assert logs.reward.tolist() == [0.1, 0.1]
