@@ -34,16 +34,16 @@ from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions
 from ocbjax.streams import LogStream
 from ocbjax.training import Loss, Trained, train
-from ocbjax.workflows._recommender_items import ItemTraining
 from ocbjax.workflows.blo import fit_blo
 from ocbjax.workflows.blob import fit_blob
 from ocbjax.workflows.certify import certify
-from ocbjax.workflows.evaluate import evaluate
-from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.evaluation._evaluate import evaluate
+from ocbjax.workflows.evaluation._report import Report
+from ocbjax.workflows.holdout._method import Holdout
 from ocbjax.workflows.learn import Learned, learn
 from ocbjax.workflows.pac_bayes import PacBayes
-from ocbjax.workflows.recommender import LearnedRecommender, learn_recommender
-from ocbjax.workflows.report import Report
+from ocbjax.workflows.recommender._items import ItemTraining
+from ocbjax.workflows.recommender._learn import LearnedRecommender, learn_recommender
 from ocbjax.workflows.reward_model import fit_reward_model
 from ocbjax.workflows.select import Selected, select
 

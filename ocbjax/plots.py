@@ -15,11 +15,11 @@ from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.training import Trained
-from ocbjax.workflows._evidence import require_logs
-from ocbjax.workflows._overlap import Overlap
-from ocbjax.workflows._target import prepared
-from ocbjax.workflows._weights import Target, importance_weights, target_log_prob
-from ocbjax.workflows.report import Report
+from ocbjax.workflows.evaluation._report import Report
+from ocbjax.workflows.evidence._evidence import require_logs
+from ocbjax.workflows.evidence._overlap import Overlap
+from ocbjax.workflows.evidence._target import prepared
+from ocbjax.workflows.evidence._weights import Target, importance_weights, target_log_prob
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

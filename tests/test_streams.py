@@ -7,8 +7,8 @@ import pytest
 from support import bandit_logs, betting_by_root_finding, click_rates
 
 import ocbjax as ocb
-from ocbjax.workflows import _holdout_parts, holdout
-from ocbjax.workflows._tally import Tally
+from ocbjax.workflows.evidence._tally import Tally
+from ocbjax.workflows.holdout import _method, _split_parts
 
 KEY = jax.random.key(0)
 POLICY = ocb.policies.Softmax(lambda context: 2 * context)
@@ -79,11 +79,11 @@ def test_training_on_a_stream_reaches_the_optimum_of_the_whole():
 
 
 def test_learn_trains_on_some_groups_and_certifies_on_all_the_others(monkeypatch):
-    monkeypatch.setattr(_holdout_parts, "_MOST_SAMPLED_ROWS", 500)
-    monkeypatch.setattr(_holdout_parts, "_FEWEST_SAMPLED_ROWS", 500)
+    monkeypatch.setattr(_split_parts, "_MOST_SAMPLED_ROWS", 500)
+    monkeypatch.setattr(_split_parts, "_FEWEST_SAMPLED_ROWS", 500)
     logs = bandit_logs(4000, group=np.arange(4000) // 2)
     group_of = dict(zip(logs.context[:, 0].tolist(), logs.group.tolist(), strict=True))
-    fitted, certified, scaled, certify = set(), [], holdout._scaled, holdout.certify_parts
+    fitted, certified, scaled, certify = set(), [], _method._scaled, _method.certify_parts
 
     def watch_fitting(rows, encoder):
         fitted.update(rows.context[:, 0].tolist())
@@ -93,8 +93,8 @@ def test_learn_trains_on_some_groups_and_certifies_on_all_the_others(monkeypatch
         certified.extend(parts)
         return certify(policy, certified, **options)
 
-    monkeypatch.setattr(holdout, "_scaled", watch_fitting)
-    monkeypatch.setattr(holdout, "certify_parts", watch_certifying)
+    monkeypatch.setattr(_method, "_scaled", watch_fitting)
+    monkeypatch.setattr(_method, "certify_parts", watch_certifying)
     stream = stream_of(logs, [1000, 1002, 2500])
     result = ocb.learn(stream, method=QUICK)
     held_out = np.concatenate([part.group for part in certified])

@@ -9,7 +9,7 @@ from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.cli._outputs import require_writable
 from ocbjax.io._saving import save
 from ocbjax.logs import Logs
-from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.holdout._method import Holdout
 from ocbjax.workflows.learn import learn
 from ocbjax.workflows.pac_bayes import PacBayes
 

@@ -25,7 +25,7 @@ from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
 from ocbjax.retrieval._graph_planning import Effort
 from ocbjax.retrieval._planning import Plan
-from ocbjax.workflows._shortlist_training import _NO_FEATURES
+from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
 from ocbjax.workflows.pac_bayes._features import Features
 
 

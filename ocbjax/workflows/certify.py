@@ -8,10 +8,10 @@ from ocbjax import _checks, _devices
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
-from ocbjax.workflows._parts import own_parts
-from ocbjax.workflows._summary import summarise
 from ocbjax.workflows._tabular import column_notes
-from ocbjax.workflows._weights import Target
+from ocbjax.workflows.evidence._parts import own_parts
+from ocbjax.workflows.evidence._summary import summarise
+from ocbjax.workflows.evidence._weights import Target
 
 
 def certify(

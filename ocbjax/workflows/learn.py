@@ -13,8 +13,8 @@ from ocbjax.policies import Shortlist
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.streams import LogStream
 from ocbjax.training import Runtime
-from ocbjax.workflows._parts import own_parts, whole_fingerprint
-from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.evidence._parts import own_parts, whole_fingerprint
+from ocbjax.workflows.holdout._method import Holdout
 from ocbjax.workflows.pac_bayes import PacBayes
 
 

@@ -19,9 +19,9 @@ from ocbjax.logs import Logs
 from ocbjax.objectives._reward_model import RewardModel, as_table
 from ocbjax.policies._scoring import of_action
 from ocbjax.training import Runtime
-from ocbjax.workflows._evidence import require_logs
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
 from ocbjax.workflows._tabular import encoded, fit_schema, table_encoder
+from ocbjax.workflows.evidence._evidence import require_logs
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**22

@@ -11,8 +11,8 @@ from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
-from ocbjax.workflows._weights import Target
 from ocbjax.workflows.certify import certify
+from ocbjax.workflows.evidence._weights import Target
 
 _CANDIDATES_SHOWN = 10
 

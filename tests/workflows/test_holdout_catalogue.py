@@ -15,7 +15,7 @@ from support import PlainIndex, betting_by_root_finding, play
 import ocbjax as ocb
 from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import BlockIndex, ExactIndex
-from ocbjax.workflows._shortlist_choice import most_certifiable
+from ocbjax.workflows.holdout._shortlist_choice import most_certifiable
 
 RNG = np.random.default_rng(0)
 ITEMS = RNG.normal(size=(300, 4))

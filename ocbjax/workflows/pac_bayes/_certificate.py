@@ -14,8 +14,8 @@ from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.pac_bayes._kl import lowest_rate
 from ocbjax.policies._gaussian import GaussianPolicy
-from ocbjax.workflows._overlap import Overlap
-from ocbjax.workflows._weights import chunks, importance_weights
+from ocbjax.workflows.evidence._overlap import Overlap
+from ocbjax.workflows.evidence._weights import chunks, importance_weights
 from ocbjax.workflows.pac_bayes._bound import Bound
 from ocbjax.workflows.pac_bayes._posterior import Setting, divergences
 

@@ -20,7 +20,7 @@ from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.streams import LogStream
 from ocbjax.training import Runtime
 from ocbjax.workflows import _tabular
-from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.holdout._method import Holdout
 from ocbjax.workflows.pac_bayes import _priors
 from ocbjax.workflows.pac_bayes._bound import NAMES, SMOOTHED, Bound
 from ocbjax.workflows.pac_bayes._certificate import certify_posterior

@@ -13,7 +13,7 @@ from ocbjax.logs import Logs
 from ocbjax.models import Gaussian
 from ocbjax.objectives import Imitation
 from ocbjax.policies._serving import Model, features_of
-from ocbjax.workflows.holdout import Holdout
+from ocbjax.workflows.holdout._method import Holdout
 from ocbjax.workflows.pac_bayes._bound import Sizes
 from ocbjax.workflows.pac_bayes._features import Features
 from ocbjax.workflows.pac_bayes._posterior import NegativeBound, Setting, Trainer

@@ -13,8 +13,8 @@ from ocbjax import _checks
 from ocbjax.objectives import Gradient
 from ocbjax.retrieval import Index
 from ocbjax.training import Trained
-from ocbjax.workflows._recommender_task import Users, check_index
-from ocbjax.workflows._recommender_training import Catalogue, Served, TowerLoss, Training
+from ocbjax.workflows.recommender._task import Users, check_index
+from ocbjax.workflows.recommender._training import Catalogue, Served, TowerLoss, Training
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

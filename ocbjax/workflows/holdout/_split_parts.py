@@ -14,7 +14,7 @@ from ocbjax import _devices
 from ocbjax.batch import Source
 from ocbjax.logs import Logs
 from ocbjax.streams import Batches, LogStream
-from ocbjax.workflows._evidence import largest_group
+from ocbjax.workflows.evidence._evidence import largest_group
 
 _MOST_SAMPLED_ROWS = 50_000
 _MOST_SAMPLED_CELLS = 2**24

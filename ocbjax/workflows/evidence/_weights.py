@@ -10,7 +10,7 @@ from ocbjax import _checks
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy, Shortlist
 from ocbjax.policies._factorised import require_kind
-from ocbjax.workflows._tabular import LinedUp
+from ocbjax.workflows.evidence._lining_up import LinedUp
 
 Target = Policy | ArrayLike
 

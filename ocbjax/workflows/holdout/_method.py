@@ -20,17 +20,17 @@ from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.streams import LogStream
 from ocbjax.training import Loss, Runtime
-from ocbjax.workflows._blurred import blurred_candidates
-from ocbjax.workflows._evidence import largest_group
-from ocbjax.workflows._holdout_parts import SplitParts, count_groups
-from ocbjax.workflows._parts import in_parts, own_parts
 from ocbjax.workflows._schedule import Schedule, check_model, default_models
-from ocbjax.workflows._selection import choose
-from ocbjax.workflows._shortlist_choice import baseline_notes, most_certifiable, set_aside
-from ocbjax.workflows._shortlist_training import ShortlistTraining
-from ocbjax.workflows._stage import Candidate, Stage
 from ocbjax.workflows._tabular import action_notes, attach, encoded, fit_schema
 from ocbjax.workflows.certify import certify_parts
+from ocbjax.workflows.evidence._evidence import largest_group
+from ocbjax.workflows.evidence._parts import in_parts, own_parts
+from ocbjax.workflows.holdout._blurred import blurred_candidates
+from ocbjax.workflows.holdout._selection import choose
+from ocbjax.workflows.holdout._shortlist_choice import baseline_notes, most_certifiable, set_aside
+from ocbjax.workflows.holdout._shortlist_training import ShortlistTraining
+from ocbjax.workflows.holdout._split_parts import SplitParts, count_groups
+from ocbjax.workflows.holdout._stage import Candidate, Stage
 
 _GROUPS_FOR_FRACTIONS, _FRACTIONS = (1000, 10_000), (0.65, 0.8)
 

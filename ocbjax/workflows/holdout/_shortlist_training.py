@@ -15,8 +15,8 @@ from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime
-from ocbjax.workflows._recommender_start import Tower, default_learning_rate
-from ocbjax.workflows.recommender import learn_recommender
+from ocbjax.workflows.recommender._learn import learn_recommender
+from ocbjax.workflows.recommender._start import Tower, default_learning_rate
 
 # Early stopping counts near misses, as exact hits are rare; but only a little, or it would favour
 # the logger, all of whose top items are in the logs.

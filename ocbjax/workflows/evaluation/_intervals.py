@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ocbjax import dro, intervals
 from ocbjax._numerics import pooled
 from ocbjax.dro._divergences import DIVERGENCES, Name
-from ocbjax.workflows._evidence import Evidence
+from ocbjax.workflows.evidence._evidence import Evidence
 
 Terms = NDArray[np.float64]
 

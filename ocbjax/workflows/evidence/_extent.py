@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ocbjax.workflows._overlap import Overlap
+from ocbjax.workflows.evidence._overlap import Overlap
 
 _FEW_FULL_GROUPS = 30
 

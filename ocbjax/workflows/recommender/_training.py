@@ -16,8 +16,8 @@ from ocbjax.objectives import Gradient
 from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex, Index
 from ocbjax.retrieval._graph import GraphIndex
 from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
-from ocbjax.workflows._overlap import Overlap
-from ocbjax.workflows._recommender_task import Users
+from ocbjax.workflows.evidence._overlap import Overlap
+from ocbjax.workflows.recommender._task import Users
 
 _SAMPLE_USERS = 512
 _CHECKS = 10

@@ -10,7 +10,7 @@ from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.objectives import RewardRegression
 from ocbjax.workflows._schedule import default_models
-from ocbjax.workflows._stage import Candidate
+from ocbjax.workflows.holdout._stage import Candidate
 
 _FEW_GROUPS_PER_FEATURE = 30
 _HIDDEN = (256,)

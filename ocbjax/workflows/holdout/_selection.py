@@ -12,10 +12,10 @@ from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.policies import Factorised, Greedy, GreedyFactorised
 from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.workflows._blurred import BlurredRegression
 from ocbjax.workflows._schedule import Schedule
-from ocbjax.workflows._stage import Candidate, Stage
-from ocbjax.workflows._weights import importance_weights, target_log_prob
+from ocbjax.workflows.evidence._weights import importance_weights, target_log_prob
+from ocbjax.workflows.holdout._blurred import BlurredRegression
+from ocbjax.workflows.holdout._stage import Candidate, Stage
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**24

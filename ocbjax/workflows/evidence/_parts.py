@@ -13,7 +13,7 @@ from ocbjax._provenance import Fingerprint
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream, description
-from ocbjax.workflows._weights import Target
+from ocbjax.workflows.evidence._weights import Target
 
 
 def in_parts(logs: Logs | LogStream, mesh: Mesh | None) -> bool:

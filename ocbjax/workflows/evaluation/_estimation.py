@@ -9,12 +9,12 @@ import numpy as np
 from ocbjax import _checks
 from ocbjax.objectives import IPS, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Predictions, Weighted
-from ocbjax.workflows import _intervals
-from ocbjax.workflows._evidence import Evidence
-from ocbjax.workflows._intervals import NEEDS_MAXIMUM, Sides, Terms
-from ocbjax.workflows._pairing import is_regularised
-from ocbjax.workflows._predictions import Modelled
-from ocbjax.workflows._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evaluation import _intervals
+from ocbjax.workflows.evaluation._intervals import NEEDS_MAXIMUM, Sides, Terms
+from ocbjax.workflows.evaluation._pairing import is_regularised
+from ocbjax.workflows.evaluation._predictions import Modelled
+from ocbjax.workflows.evidence._evidence import Evidence
+from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
 
 Interval = tuple[tuple[float, float], tuple[str, ...]]  # the ends, and notes
 

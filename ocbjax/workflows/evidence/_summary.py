@@ -11,12 +11,12 @@ from ocbjax import _devices
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
-from ocbjax.workflows._evidence import Evidence
-from ocbjax.workflows._extent import Extent
-from ocbjax.workflows._parts import whole_fingerprint
-from ocbjax.workflows._tally import Tally
-from ocbjax.workflows._target import prepared
-from ocbjax.workflows._weights import Target
+from ocbjax.workflows.evidence._evidence import Evidence
+from ocbjax.workflows.evidence._extent import Extent
+from ocbjax.workflows.evidence._parts import whole_fingerprint
+from ocbjax.workflows.evidence._tally import Tally
+from ocbjax.workflows.evidence._target import prepared
+from ocbjax.workflows.evidence._weights import Target
 
 
 class Summary(NamedTuple):

@@ -15,8 +15,8 @@ from ocbjax.logs import Logs
 from ocbjax.objectives._estimates import Predictions
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.policies import Policy
-from ocbjax.workflows._tabular import line_up_rewards
-from ocbjax.workflows._weights import Target, chunks
+from ocbjax.workflows.evidence._lining_up import line_up_rewards
+from ocbjax.workflows.evidence._weights import Target, chunks
 from ocbjax.workflows.reward_model import fingerprint, fit_reward_model
 
 Table = Callable[[slice], Any]

@@ -8,7 +8,7 @@ import numpy as np
 from ocbjax import _checks
 from ocbjax.objectives import LGP, Covariance, FullSoftmax, Gradient, PLRank
 from ocbjax.objectives._catalogue import item_rewards
-from ocbjax.workflows._recommender_task import Users, single_item_rewards
+from ocbjax.workflows.recommender._task import Users, single_item_rewards
 
 _PROBED_USERS = 256
 

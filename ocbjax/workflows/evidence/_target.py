@@ -16,8 +16,8 @@ from ocbjax._columns import TableEncoder
 from ocbjax.logs import Logs
 from ocbjax.policies._factorised import require_kind
 from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.workflows._tabular import line_up
-from ocbjax.workflows._weights import Target
+from ocbjax.workflows.evidence._lining_up import line_up
+from ocbjax.workflows.evidence._weights import Target
 
 
 def prepared(logs: Logs, target: Target, mesh: Mesh | None) -> tuple[Logs, Target]:

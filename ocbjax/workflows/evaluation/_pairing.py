@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from ocbjax.objectives import IPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Weighted
-from ocbjax.workflows._evidence import Evidence
-from ocbjax.workflows._predictions import Modelled
-from ocbjax.workflows._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evaluation._predictions import Modelled
+from ocbjax.workflows.evidence._evidence import Evidence
+from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
 
 _PROBES = np.log(np.geomspace(1e-9, 1, 28))
 _FALSE_ALARMS = 1e-3

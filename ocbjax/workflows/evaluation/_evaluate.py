@@ -12,17 +12,17 @@ from ocbjax.logs import Logs
 from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Weighted
 from ocbjax.streams import LogStream
-from ocbjax.workflows._estimation import Estimation
-from ocbjax.workflows._evidence import Evidence
-from ocbjax.workflows._extent import Extent
-from ocbjax.workflows._intervals import ASYMPTOTIC, FINITE_SAMPLE
-from ocbjax.workflows._pairing import is_regularised, obstacle
-from ocbjax.workflows._parts import in_parts, own_parts
-from ocbjax.workflows._predictions import predict
-from ocbjax.workflows._summary import summarise
-from ocbjax.workflows._target import prepared
-from ocbjax.workflows._weights import Target
-from ocbjax.workflows.report import Report
+from ocbjax.workflows.evaluation._estimation import Estimation
+from ocbjax.workflows.evaluation._intervals import ASYMPTOTIC, FINITE_SAMPLE
+from ocbjax.workflows.evaluation._pairing import is_regularised, obstacle
+from ocbjax.workflows.evaluation._predictions import predict
+from ocbjax.workflows.evaluation._report import Report
+from ocbjax.workflows.evidence._evidence import Evidence
+from ocbjax.workflows.evidence._extent import Extent
+from ocbjax.workflows.evidence._parts import in_parts, own_parts
+from ocbjax.workflows.evidence._summary import summarise
+from ocbjax.workflows.evidence._target import prepared
+from ocbjax.workflows.evidence._weights import Target
 
 Record = IPS | SNIPS | ControlVariate | Direct | DoublyRobust
 

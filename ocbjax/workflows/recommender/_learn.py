@@ -20,17 +20,17 @@ from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime, Trained
-from ocbjax.workflows._recommender_estimators import checked_estimators
-from ocbjax.workflows._recommender_items import ItemTraining
-from ocbjax.workflows._recommender_recall import checked_recall, planned_k
-from ocbjax.workflows._recommender_start import Tower, default_learning_rate, starting_towers
-from ocbjax.workflows._recommender_task import (
+from ocbjax.workflows.recommender._estimators import checked_estimators
+from ocbjax.workflows.recommender._items import ItemTraining
+from ocbjax.workflows.recommender._recall import checked_recall, planned_k
+from ocbjax.workflows.recommender._start import Tower, default_learning_rate, starting_towers
+from ocbjax.workflows.recommender._task import (
     Users,
     check_index,
     checked_users,
     split_users,
 )
-from ocbjax.workflows._recommender_training import Training
+from ocbjax.workflows.recommender._training import Training
 
 _SMALLEST_PLANNED_K = 16
 _LARGEST_PLANNED_K = 1024

@@ -8,8 +8,8 @@ from scipy import special
 
 from ocbjax.logs import Logs
 from ocbjax.policies import Shortlist, TwoTower
-from ocbjax.workflows._recommender_recall import planned_k
-from ocbjax.workflows._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.recommender._recall import planned_k
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_ROWS = 100_000

@@ -10,10 +10,10 @@ from scipy import optimize
 
 from ocbjax import _checks
 from ocbjax.logs import Logs
-from ocbjax.workflows._extent import Extent
-from ocbjax.workflows._overlap import Overlap
-from ocbjax.workflows._tally import Tally
-from ocbjax.workflows._weights import (
+from ocbjax.workflows.evidence._extent import Extent
+from ocbjax.workflows.evidence._overlap import Overlap
+from ocbjax.workflows.evidence._tally import Tally
+from ocbjax.workflows.evidence._weights import (
     Target,
     importance_weights,
     require_independent_rows,

@@ -1,0 +1,1 @@
+"""`evaluate`: estimators, the intervals that each may have, and the report."""

@@ -1,0 +1,1 @@
+"""What logs say about a fixed policy: its weights, and all that a bound needs of them."""

@@ -1,0 +1,1 @@
+"""`learn_recommender` and its stages."""
