@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ocbjax.organic._model import Items, Taste, Viewed, checked_views, jaakkola
+from ocbjax.organic._model import Items, Taste, Viewed, at_full_precision, checked_views, jaakkola
 
 
 class Negatives(NamedTuple):
@@ -26,6 +26,7 @@ class Negatives(NamedTuple):
         return cls(ids, jnp.full(size, n_items / size) if probs is None else 1 / (size * probs[ids]))
 
 
+@at_full_precision
 def elbo(views: ArrayLike, items: Items, taste: Taste, *, key: Array, draws: int = 1) -> Array:
     """B - T E_q logsumexp(Psi w + rho), estimated from `draws` reparameterised draws of w.
 
@@ -34,6 +35,7 @@ def elbo(views: ArrayLike, items: Items, taste: Taste, *, key: Array, draws: int
     return bound(Viewed.of(views, items), taste, drawn_normaliser(items, taste, key, draws))
 
 
+@at_full_precision
 def bouchard(
     views: ArrayLike,
     items: Items,
@@ -52,6 +54,7 @@ def bouchard(
     return bound(Viewed.of(views, items), taste, bouchard_normaliser(items, taste, a, xi, negatives))
 
 
+@at_full_precision
 def log_concave(
     views: ArrayLike,
     items: Items,
@@ -73,6 +76,7 @@ def log_concave(
     return bound(Viewed.of(views, items), taste, log_concave_normaliser(items, taste, log_phi, negatives))
 
 
+@at_full_precision
 def one_vs_each(
     views: ArrayLike,
     items: Items,

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ocbjax.organic._model import Items, Taste, Viewed, jaakkola
+from ocbjax.organic._model import Items, Taste, Viewed, at_full_precision, jaakkola
 
 Natural = tuple[Array, Array, Array]  # the precision, the precision times the mean, and Bouchard's a
 
@@ -19,6 +19,7 @@ _STEP_SIZES = (1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-4)
 _FORGETTING = 0.6
 
 
+@at_full_precision
 def batch_em(views: ArrayLike, items: Items, *, steps: int = EM_STEPS) -> Taste:
     """The Gaussian that maximises `bouchard`, by cycles of closed-form updates with l_p = lam(xi_p):
 
@@ -32,6 +33,7 @@ def batch_em(views: ArrayLike, items: Items, *, steps: int = EM_STEPS) -> Taste:
     return em(Viewed.of(views, items), items, steps)
 
 
+@at_full_precision
 def online_em(
     views: ArrayLike, items: Items, *, key: Array, steps: int = ONLINE_STEPS, size: int = ONLINE_SAMPLE
 ) -> Taste:
@@ -44,6 +46,7 @@ def online_em(
     return sampled_em(Viewed.of(views, items), items, key, steps, size)
 
 
+@at_full_precision
 def newton(views: ArrayLike, items: Items, *, steps: int = NEWTON_STEPS) -> Taste:
     """Laplace's approximation: the posterior's mode mu, and C^-1 = I + T Cov_softmax(Psi) there.
 
@@ -56,6 +59,7 @@ def newton(views: ArrayLike, items: Items, *, steps: int = NEWTON_STEPS) -> Tast
     return laplace(Viewed.of(views, items), items, steps)
 
 
+@at_full_precision
 def next_item_probs(items: Items, taste: Taste, *, key: Array | None = None, draws: int = 100) -> Array:
     """E_q softmax(Psi w + rho) [P], from `draws` draws of w or, with no `key`, at w = mu.
 

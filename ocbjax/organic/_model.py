@@ -1,12 +1,17 @@
 """The organic model's items and tastes, and all that it needs to know of a session."""
 
-from typing import NamedTuple, Self
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, Self, TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 class Items(NamedTuple):
@@ -84,3 +89,14 @@ def jaakkola(xi: Array) -> Array:
     small = jnp.abs(xi) < 1e-3
     safe = jnp.where(small, 1, xi)
     return jnp.where(small, 1 / 8 - xi**2 / 96, jnp.tanh(safe / 2) / (4 * safe))
+
+
+def at_full_precision(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """An accelerator's default products keep three digits or fewer: too few for a bound or a linear solve."""
+
+    @functools.wraps(function)
+    def precise(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return precise
