@@ -70,7 +70,7 @@ def next_view_slates(
     ):
         model = ocb.fit_blo(train, steps=size.steps, progress=False, **options)
         for method in methods:
-            taste = model.posterior(histories, method=method)
+            taste = model.posterior(histories, inference=method)
             yield f"{name}: {method}, Monte Carlo", model.recommend(taste, 5, key=jax.random.key(0))
             yield f"{name}: {method}, mean", model.recommend(taste, 5)
 

@@ -19,7 +19,12 @@ def main() -> None:
     header("embeddings", "validation reward", "test reward", "seconds")
     for name, items in (("fixed", None), ("trained", ocb.ItemTraining())):
         result, seconds = timed(
-            ocb.learn_recommender, train.contexts, embeddings, train.relevant, items=items, seed=options.seed
+            ocb.learn_recommender,
+            train.contexts,
+            embeddings,
+            train.relevant,
+            train_items=items,
+            seed=options.seed,
         )
         earned = reward(result.policy.recommend(test.contexts, 1)).mean()
         row(name, f"{result.validation_reward:.3f}", f"{earned:.3f}", f"{seconds:.0f}")

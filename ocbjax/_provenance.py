@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from ocbjax._columns.cells import key
 from ocbjax.logs import Logs
 
 _SAMPLED = 384
@@ -70,6 +71,15 @@ class Fingerprint:
         samples = tuple(map(_merged, self.samples, other.samples))
         return type(self)(self.rows + other.rows, (self.digest + other.digest) % 2**64, samples)
 
+    def shares_rows(self, other: Self) -> bool:
+        """Whether the two logs are the same, or agree in more rows than chance explains."""
+        if not (self.rows and other.rows):
+            return False
+        share = self.rows / (self.rows + other.rows)
+        return (self.rows, self.digest) == (other.rows, other.digest) or any(
+            _overlap(*pair, share) for pair in zip(self.samples, other.samples, strict=True)
+        )
+
     def to_array(self) -> NDArray[np.uint32]:
         """Always of one shape, so that processes can exchange it."""
         words = [*divmod(self.rows, 2**32), *divmod(self.digest, 2**32)]
@@ -103,18 +113,12 @@ def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:
         return None
     columns = getattr(policy, "columns", None)
     given = logs if isinstance(logs, Fingerprint) else Fingerprint.of(logs, columns=columns)
-    if not (trained.rows and given.rows):
+    if not trained.shares_rows(given):
         return None
-    share = trained.rows / (trained.rows + given.rows)
-    if (trained.rows, trained.digest) == (given.rows, given.digest):
-        finding = "These are the logs that trained the policy"
-    elif any(_overlap(*pair, share) for pair in zip(trained.samples, given.samples, strict=True)):
-        finding = "These logs share rows with those that trained the policy"
-    else:
-        return None
+    which = "are the logs" if trained.digest == given.digest else "logs share rows with those"
     return (
-        f"{finding}, so the interval is void and the estimate is likely too high. "
-        "Rely on its certificate, or evaluate it on fresh logs."
+        f"These {which} that trained the policy, so the interval is void and the estimate is likely too "
+        "high. Rely on its certificate, or evaluate it on fresh logs."
     )
 
 
@@ -154,9 +158,9 @@ def _extended(sample: Sample, hashes: Hashes) -> Sample:
 
 
 def _places(columns: Sequence[str] | None, logs: Logs) -> list[int] | slice:
-    names: Sequence[str] = getattr(logs, "columns", None) or []
-    found = {name.casefold(): place for place, name in enumerate(names)}
-    wanted = [name.casefold() for name in columns or ()]
+    names: Sequence[str] = logs.columns or ()
+    found = {key(name): place for place, name in enumerate(names)}
+    wanted = [key(name) for name in columns or ()]
     return [found[name] for name in wanted] if wanted and found.keys() >= set(wanted) else slice(None)
 
 
@@ -180,7 +184,7 @@ def _name_hashes(logs: Logs) -> Hashes | None:
             return int(name)
         return int.from_bytes(hashlib.blake2b(name.encode(errors="replace"), digest_size=8).digest())
 
-    names = getattr(logs, "action_names", None)
+    names = logs.action_names
     return None if names is None else np.array([hashed(name) for name in names], np.uint64)
 
 

@@ -283,7 +283,7 @@ def _mark(ax: "Axes", values: Any, marker: str, **style: Any) -> None:
 
 def _mark_truth(ax: "Axes", values: NDArray[Any] | None) -> None:
     if values is not None:
-        _mark(ax, values, "|", color="C1", markersize=15, markeredgewidth=2, label="true")
+        _mark(ax, values, "|", color="C1", markersize=15, markeredgewidth=2, label="true value")
 
 
 def _at_confidence(what: str, records: Iterable[Report | Certificate]) -> str:

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
+from ocbjax._columns import cells
 from ocbjax.logs import Logs
 
 __all__ = ["Reward"]
@@ -54,7 +55,7 @@ class Reward:
         logs: Logs,
         *,
         clip: float | None = None,
-        reward_model: Callable[[Array, Array], Array] | None = None,
+        predict: Callable[[Array, Array], Array] | None = None,
     ) -> Self:
         """The reward whose mean under a policy is its IPS estimate or, with a model, its doubly robust one.
 
@@ -70,7 +71,7 @@ class Reward:
         Args:
             logs: with single actions. Train on `logs.context`, or on other features of the same rows.
             clip: at least 1. It trades variance for bias, by flooring the propensity at 1 / clip.
-            reward_model: pure, `(context [n, features], ids [n, m]) -> predicted rewards [n, m]`.
+            predict: pure, `(context [n, features], ids [n, m]) -> predicted rewards [n, m]`.
                 Hold its tables in a pytree, such as an NNX module or
                 `jax.tree_util.Partial(function, table)`: one that is closed over becomes a compiled constant.
 
@@ -79,10 +80,11 @@ class Reward:
         [2.0, 10.0]
         """
         weight, low = _inverse_propensity(logs, clip), logs.reward_range[0]
-        if reward_model is None:
+        if predict is None:
             earned = _in_float32(weight, logs.reward - low)
             return cls(_ips, (logs.action, earned), np.where(earned > 0, logs.action, -1)[:, None])
-        model = _as_pytree(reward_model)
+        cells.require_numbers(logs.context, logs.columns, "predict")
+        model = _as_pytree(predict)
         correction = _in_float32(weight, logs.reward - _predict_logged(model, logs))
         lows = np.full(len(logs), low, np.float32)
         data = logs.context, lows, (logs.action, correction)
@@ -148,7 +150,7 @@ def _in_float32(weight: np.ndarray, reward: np.ndarray) -> np.ndarray:
 
 def _as_pytree(model: Any) -> Any:
     if not callable(model):
-        raise ValueError(f"reward_model must be a function of (context, ids), got a {type(model).__name__}")
+        raise ValueError(f"predict must be a function of (context, ids), got a {type(model).__name__}")
     # The copy is out of reach of later in-place updates, which would no longer match the corrections.
     is_function = jax.tree_util.all_leaves([model])
     return jax.tree_util.Partial(model) if is_function else jax.tree.map(jnp.asarray, model)
@@ -161,7 +163,7 @@ def _predict_logged(model: Any, logs: Logs) -> np.ndarray:
         ids = jnp.asarray(logs.action[rows, None])
         parts.append(np.asarray(model(jnp.asarray(logs.context[rows]), ids), np.float64))
         if parts[-1].shape != ids.shape:
-            raise ValueError(f"reward_model must return its ids' shape {ids.shape}, got {parts[-1].shape}")
+            raise ValueError(f"predict must return its ids' shape {ids.shape}, got {parts[-1].shape}")
     predicted = np.concatenate(parts)[:, 0]
     _checks.require("the reward model's predictions", predicted, np.isfinite(predicted), "must be finite")
     return predicted

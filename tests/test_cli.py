@@ -237,7 +237,7 @@ LEARN = "learn logs.csv --context all --out new"
         (f"{LEARN} --method pac-bayes --explore 0.1", "--explore does not go with --method pac-bayes"),
         (f"{LEARN} --format vw --group id", "--group does not go with --format vw"),
         (f"{LEARN} --stream", "--stream needs a .parquet table"),
-        (f"{LEARN} --actions a,b --n-actions 2", "give --actions"),
+        (f"{LEARN} --action-names a,b --n-actions 2", "give --action-names"),
         ("evaluate logs.csv --policy absent", "absent: No such file"),
         ("evaluate logs.csv --policy logs.csv", "logs.csv is not an ocbjax file"),
         ("evaluate visitors.csv --policy policy --json", "no column 'action' in visitors.csv"),

@@ -13,6 +13,7 @@ def arrays(case):
 
 
 @pytest.mark.parametrize("case", reference_cases("recommendation", "softmax_gradient"))
+@jax.default_matmul_precision("highest")  # training lets a GPU round its products
 def test_covariance_matches_the_reference(case):
     given = arrays(case)
     gradient = jax.grad(lambda query: gradients.covariance(given["embeddings"] @ query, given["rewards"]))

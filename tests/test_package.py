@@ -13,7 +13,7 @@ import sys, jax
 before = dict(jax.config.values)
 import ocbjax
 assert all(jax.config.values[name] == value for name, value in before.items())
-assert not {"numba", "duckdb", "matplotlib", "sklearn"} & set(sys.modules)
+assert not {"numba", "duckdb", "matplotlib", "orbax.checkpoint", "sklearn"} & set(sys.modules)
 assert all(hasattr(ocbjax, name) for name in ocbjax.__all__)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

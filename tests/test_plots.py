@@ -77,7 +77,7 @@ def test_estimates_draws_each_interval_by_its_kind():
     }
     assert points(ax) == {
         "estimate": [[0.5, 0], [1.3, 1], [0.3, 2]],
-        "true": [[0.45, 0], [0.9, 1], [0.33, 2]],
+        "true value": [[0.45, 0], [0.9, 1], [0.33, 2]],
     }
     assert texts(ax.get_yticklabels()) == ["a", "b", "c"]
     assert ax.yaxis_inverted()
@@ -93,7 +93,7 @@ def test_certified_draws_the_three_values(true):
     ax = plots.certified([certificate(), certificate(0.2, 0.4)], true=true)
     assert points(ax)["certified"] == [[0.6, 0], [0.2, 1]]
     assert points(ax)["logger's mean"] == [[0.3, 0], [0.4, 1]]
-    np.testing.assert_allclose(points(ax)["true"], [[0.7, 0], [0.7, 1]])
+    np.testing.assert_allclose(points(ax)["true value"], [[0.7, 0], [0.7, 1]])
     assert "90%" in ax.get_xlabel()
 
 

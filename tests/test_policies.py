@@ -93,6 +93,7 @@ def test_two_tower_recommends_the_best_items():
 
 
 @pytest.mark.parametrize("hidden", [(), (8, 8)])
+@jax.default_matmul_precision("highest")  # training lets a GPU round its products
 def test_a_query_tower_starts_in_the_direction_of_its_kernel(hidden):
     queries = QueryTower(np.vstack([KERNEL, np.zeros(4)]), hidden=hidden, rngs=nnx.Rngs(0))(CONTEXT)
     length = np.sqrt((1 + (CONTEXT**2).sum(axis=1, keepdims=True)) / 4)

@@ -36,7 +36,7 @@ def test_the_mean_under_a_policy_is_what_evaluate_estimates(estimator, reward_ra
     logs, rng = random_logs(reward_range), np.random.default_rng(1)
     probs, table = rng.dirichlet(np.ones(ITEMS), ROWS), rng.normal(size=(ITEMS, 3))
     model = jax.tree_util.Partial(inner_product, table) if estimator == "doubly_robust" else None
-    rewards = every_item(ocb.Reward.from_logs(logs, reward_model=model))
+    rewards = every_item(ocb.Reward.from_logs(logs, predict=model))
     report = ocb.evaluate(logs, probs, estimator=estimator, reward_model=model and logs.context @ table.T)
     assert reward_range[0] + (probs * rewards).sum(axis=1).mean() == pytest.approx(report.value, abs=1e-5)
 
@@ -51,14 +51,14 @@ def test_clipping_floors_the_propensity():
     reward = ocb.Reward.from_logs(logs, clip=5)
     np.testing.assert_allclose(every_item(reward), ips, atol=1e-6)
     assert reward.support[:, 0].tolist() == np.where(ips.any(axis=1), ips.argmax(axis=1), -1).tolist()
-    reward = ocb.Reward.from_logs(logs, clip=5, reward_model=lambda context, ids: 0.1 * ids)
+    reward = ocb.Reward.from_logs(logs, clip=5, predict=lambda context, ids: 0.1 * ids)
     np.testing.assert_allclose(every_item(reward), robust, atol=1e-6)
     assert reward.support is None
 
 
 @pytest.mark.parametrize("model", [None, lambda context, ids: 1 + 0.1 * ids])
 def test_later_positions_earn_less_and_empty_ones_nothing(model):
-    reward = ocb.Reward.from_logs(random_logs(), reward_model=model)
+    reward = ocb.Reward.from_logs(random_logs(), predict=model)
     alone = every_item(reward)
     slates = jnp.tile(jnp.array([[4, -1, 0]]), (ROWS, 1))
     np.testing.assert_allclose(reward(slates), alone[:, 4] + alone[:, 0] / 4, atol=1e-5)
@@ -67,7 +67,7 @@ def test_later_positions_earn_less_and_empty_ones_nothing(model):
 def test_a_models_table_is_an_argument_and_has_no_rows():
     table = np.random.default_rng(0).normal(size=(20_000, 3)).astype(np.float32)
     logs = random_logs(n_actions=len(table))
-    reward = ocb.Reward.from_logs(logs, reward_model=jax.tree_util.Partial(inner_product, table))
+    reward = ocb.Reward.from_logs(logs, predict=jax.tree_util.Partial(inner_product, table))
     assert {len(leaf) for leaf in jax.tree.leaves(dataclasses.replace(reward, fixed=None))} == {ROWS}
     got = jax.jit(lambda reward: reward(jnp.full((ROWS, 1), 19_999)))(reward)  # a large constant would warn
     np.testing.assert_allclose(got, logs.context @ table[-1], atol=1e-5)
@@ -78,9 +78,9 @@ def test_a_models_table_is_an_argument_and_has_no_rows():
     [
         ({"clip": 0.05}, "at least 1"),
         ({"clip": np.nan}, "at least 1"),
-        ({"reward_model": np.zeros((ROWS, ITEMS))}, "must be a function"),
-        ({"reward_model": lambda context, ids: context}, "ids' shape"),
-        ({"reward_model": lambda context, ids: ids * np.nan}, "must be finite"),
+        ({"predict": np.zeros((ROWS, ITEMS))}, "must be a function"),
+        ({"predict": lambda context, ids: context}, "ids' shape"),
+        ({"predict": lambda context, ids: ids * np.nan}, "must be finite"),
         ({"logs": [1]}, "must be an ocbjax.Logs"),
         ({"logs": ocb.Logs(action=[[0, 1]], reward=[1], propensity=[0.5])}, "sets of labels"),
         ({"logs": ocb.Logs(action=[0], reward=[1], log_propensity=[-900], n_actions=2)}, "set clip"),
@@ -104,7 +104,7 @@ def test_a_recommender_learns_from_the_doubly_robust_reward():
         n_actions=len(table),
         reward_range=(-30, 30),
     )
-    reward = ocb.Reward.from_logs(logs, reward_model=jax.tree_util.Partial(inner_product, -table))
+    reward = ocb.Reward.from_logs(logs, predict=jax.tree_util.Partial(inner_product, -table))
     index = ocb.retrieval.ExactIndex.build(table)
     policy = ocb.learn_recommender(context, table, reward, index=index, steps=300, batch_size=16).policy
     values = -context @ table.T
@@ -115,7 +115,7 @@ def test_a_recommender_learns_from_the_doubly_robust_reward():
 def test_the_covariance_gradient_always_counts_the_doubly_robust_correction():
     logs, rng = random_logs(n_actions=50_000), np.random.default_rng(2)
     table = rng.normal(size=(50_000, 3)).astype(np.float32)
-    reward = ocb.Reward.from_logs(logs, reward_model=lambda context, ids: jnp.zeros(ids.shape))
+    reward = ocb.Reward.from_logs(logs, predict=lambda context, ids: jnp.zeros(ids.shape))
     value = ocb.objectives.Covariance(log=False, draws=4000).surrogate(
         jnp.zeros((ROWS, 3)),
         reward,
@@ -130,6 +130,6 @@ def test_a_negative_correction_is_named_before_a_logarithm_is_taken():
     logs = ocb.Logs(
         context=np.eye(4), action=[501] * 4, reward=[0, 1, 0, 1], propensity=[0.1] * 4, n_actions=1000
     )
-    reward = ocb.Reward.from_logs(logs, reward_model=lambda context, ids: jnp.full(ids.shape, 0.5))
+    reward = ocb.Reward.from_logs(logs, predict=lambda context, ids: jnp.full(ids.shape, 0.5))
     with pytest.raises(ValueError, match=r"must not be negative for Covariance\(log=True\)"):
         ocb.learn_recommender(logs.context, np.ones((1000, 4)), reward, gradient=ocb.objectives.Covariance())

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from ocbjax._columns import Column, Schema, cells
 from ocbjax.cli._inputs import FILE_OPTIONS, Served, given, policy_of
 from ocbjax.cli._messages import counted, show_json, tell
-from ocbjax.cli._outputs import replacing, require_writable
+from ocbjax.cli._outputs import require_writable
 from ocbjax.cli._tables import Drawn, write_delimited, write_parquet
 from ocbjax.io._contexts import read_rows
+from ocbjax.io._replacing import replacing
 from ocbjax.policies import Shortlist
 
 _CELLS_AT_ONCE = 2**21

@@ -93,7 +93,10 @@ def _learn(parser: argparse.ArgumentParser) -> None:
         help="context columns, or the action column, whose numbers are names, as postcodes are",
     )
     logs.add_argument(
-        "--actions", metavar="NAMES", type=_names, help="every action's name (default: those in the logs)"
+        "--action-names",
+        metavar="NAMES",
+        type=_names,
+        help="every action's name (default: those in the logs)",
     )
     _file(parser)
 

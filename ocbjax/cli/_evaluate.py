@@ -5,6 +5,7 @@ import dataclasses
 import warnings
 from typing import Any
 
+from ocbjax._display import confidence
 from ocbjax.cli._inputs import Served, describe, logs_of, policy_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.workflows.evaluation._evaluate import evaluate
@@ -43,6 +44,6 @@ def _kinds(policy: Served, options: argparse.Namespace) -> dict[str, Any]:
 
 def _verdict(report: Report) -> str:
     return (
-        f"With {100 * (1 - report.delta):.10g}% confidence, the policy's mean reward is between "
+        f"With {confidence(report.delta)}, the policy's mean reward is between "
         f"{report.lower:.4g} and {report.upper:.4g}."
     )

@@ -21,7 +21,7 @@ Served = ScoringPolicy | Shortlist
 
 FILE_OPTIONS = ("encoding", "decimal", "skip_rows", "missing")
 _LOGS_OPTIONS = ("context", "action", "reward", "propensity", "group", "reward_range")
-_NAME_OPTIONS = ("actions", "n_actions", "categorical")
+_NAME_OPTIONS = ("action_names", "n_actions", "categorical")
 _READERS = {"table": read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
 
 
@@ -39,8 +39,8 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
         if keyword not in inspect.signature(reader).parameters:
             other = "--stream" if options.stream else f"--format {options.format}"
             raise ValueError(f"{flag(keyword)} does not go with {other}")
-    if {"actions", "n_actions"} <= keywords.keys():
-        raise ValueError("give --actions, which are names, or --n-actions, for ids; not both")
+    if {"action_names", "n_actions"} <= keywords.keys():
+        raise ValueError("give --action-names, which are names, or --n-actions, for ids; not both")
     if options.reward_range:
         keywords["reward_range"] = tuple(options.reward_range)
     return reader(options.source, **keywords | implied)

@@ -7,6 +7,8 @@ import re
 import sys
 from typing import Any
 
+from ocbjax._display import printable
+
 _PHRASES = {
     "Holdout(embeddings=...)": "Holdout(embeddings=...) in Python",
     "Holdout": "--method holdout",
@@ -14,7 +16,9 @@ _PHRASES = {
     "stream_logs": "--stream",
     "use read_logs": "leave out --stream",
 }
-_KEYWORDS = "actions|categorical|checkpoint|context|decimal|encoding|missing|n_actions|reward_range|skip_rows"
+_KEYWORDS = (
+    "action_names|categorical|checkpoint|context|decimal|encoding|missing|n_actions|reward_range|skip_rows"
+)
 _MENTION = (
     rf'(?P<given>{_KEYWORDS})=(?P<value>"[^"]*"|\d+)'
     rf"|`(?P<quoted>{_KEYWORDS})`"
@@ -55,19 +59,14 @@ def note_in_flags(note: str) -> str:
 
 def tell(message: str) -> None:
     """One line on stderr."""
-    print("ocbjax:", _printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
+    print("ocbjax:", printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
-    print(_printable(text))
+    print(*map(printable, text.split("\n")), sep="\n")
 
 
 def show_json(fields: dict[str, Any]) -> None:
     """JSON has no NaN or infinity, so they become null."""
     lost = [name for name, value in fields.items() if isinstance(value, float) and not math.isfinite(value)]
     print(json.dumps(fields | dict.fromkeys(lost), allow_nan=False))
-
-
-def _printable(text: str) -> str:
-    """A file's control characters must not reach the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

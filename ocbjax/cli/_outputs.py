@@ -1,11 +1,7 @@
-"""The file that --out names: checked before any work, and replaced whole."""
+"""The file that --out names, checked before any work."""
 
-import contextlib
 import os
-import secrets
-import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -24,19 +20,3 @@ def require_writable(out: str, *inputs: str) -> None:
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise ValueError(f"cannot write --out {out}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def replacing(out: str) -> Iterator[Path]:
-    """A draft that takes the place of `out` only if it is finished."""
-    target = Path(os.path.realpath(out))  # a link keeps pointing at the output
-    draft = target.with_name(f".ocbjax-{secrets.token_hex(8)}.tmp")
-    try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ def soft_minimum(terms: ArrayLike, *, temperature: ArrayLike) -> Array:
     Its gradient is the Boltzmann weights softmax(-terms / gamma), those of the worst case in some KL
     ball. The Boltzmann average itself would double the penalty's gradient, or with its weights held
     fixed mislead a line search. On a minibatch it is biased upwards.
-    Source: Faury, Tanielian, Dohmatob, Smirnova and Vasile (2020).
+    Source: Faury, Tanielian, Vasile, Smirnova and Dohmatob (2020).
     """
     terms = sample(terms)
     lowest = lax.stop_gradient(terms.min())

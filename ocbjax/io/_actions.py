@@ -12,7 +12,7 @@ from ocbjax import _checks
 from ocbjax._columns import cells
 
 _ID = re.compile("0|[1-9][0-9]{0,17}")
-_AS_NAMES = "If these are names, list them in `actions`, or the column in `categorical`"
+_AS_NAMES = "If these are names, list them in `action_names`, or the column in `categorical`"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Actions:
     inferred: bool
 
     @classmethod
-    def stated(cls, actions: Sequence[str | int] | None, n_actions: int | None) -> Self | None:
-        if actions is not None and n_actions is not None:
-            raise ValueError("give actions, which are names, or n_actions, for ids; not both")
-        if actions is not None:
-            if not (names := cells.distinct_names("actions", actions)):
-                raise ValueError("actions is empty")
+    def stated(cls, action_names: Sequence[str | int] | None, n_actions: int | None) -> Self | None:
+        if action_names is not None and n_actions is not None:
+            raise ValueError("give action_names, which are names, or n_actions, for ids; not both")
+        if action_names is not None:
+            if not (names := cells.distinct_names("action_names", action_names)):
+                raise ValueError("action_names is empty")
             return cls(len(names), names, inferred=False)
         return None if n_actions is None else cls(_checks.count("n_actions", n_actions), None, inferred=False)
 

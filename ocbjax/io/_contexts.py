@@ -22,7 +22,7 @@ class Rows(NamedTuple):
 
 
 def read_contexts(
-    source: Any,
+    path: Any,
     policy: Any,
     *,
     missing: Sequence[str] = (),
@@ -35,23 +35,23 @@ def read_contexts(
     Columns are found by name, and others are ignored. Unseen categories and missing values are allowed.
 
     Args:
-        source: a file or a table, as in `read_logs`. A delimited file's blank rows are skipped.
+        path: a file or a table, as in `read_logs`. A delimited file's blank rows are skipped.
         policy: learned from logs with named columns.
         missing, encoding, decimal, skip_rows: as in `read_logs`.
     """
     options = Options(encoding=encoding, decimal=decimal, skip_rows=skip_rows, missing=missing)
-    return _read(source, policy, options, keep_text=False).context
+    return _read(path, policy, options, keep_text=False).context
 
 
-def read_rows(source: Any, policy: Any, **options: Any) -> Rows:
+def read_rows(path: Any, policy: Any, **options: Any) -> Rows:
     """`read_contexts`, with every column as it was written, for copying to an output."""
-    return _read(source, policy, Options(**options), keep_text=True)
+    return _read(path, policy, Options(**options), keep_text=True)
 
 
-def _read(source: Any, policy: Any, options: Options, *, keep_text: bool) -> Rows:
+def _read(path: Any, policy: Any, options: Options, *, keep_text: bool) -> Rows:
     columns = _columns_of(policy)
     names = [column.name for column in columns]
-    with open_table(source, options, names) as table:
+    with open_table(path, options, names) as table:
         if table.kind == "memory":  # the caller will match the actions with the table's rows
             table = dataclasses.replace(table, blank="false")
         places = list(zip(table.places(names), columns, strict=True))

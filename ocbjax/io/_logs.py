@@ -12,14 +12,14 @@ from ocbjax.logs import Logs
 
 def read_logs(
     path: Any,
+    *,
     action: str = "action",
     reward: str = "reward",
     propensity: str = "propensity",
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
     reward_range: tuple[float, float] = (0, 1),
-    *,
-    actions: Sequence[str | int] | None = None,
+    action_names: Sequence[str | int] | None = None,
     n_actions: int | None = None,
     categorical: Sequence[str] = (),
     missing: Sequence[str] = (),
@@ -36,7 +36,7 @@ def read_logs(
         reward, propensity, group, reward_range: the columns and the range that `Logs` describes.
         context: columns of numbers or text, in which values may be missing; or "all", for every named
             column with no other part. A column recorded after the action voids any certificate.
-        actions: every action's name, in the order of their ids. By default those found, sorted.
+        action_names: every action's name, in the order of their ids. By default those found, sorted.
         n_actions: in its place, the number of ids. By default one more than the largest found.
         categorical: context columns, or the action column, whose numbers are names, as postcodes are.
         missing: more ways to write a missing value, besides an empty cell, NA, N/A, NaN, null and None.
@@ -58,7 +58,7 @@ def read_logs(
         group=group,
         reward_range=reward_range,
         categorical=categorical,
-        actions=Actions.stated(actions, n_actions),
+        actions=Actions.stated(action_names, n_actions),
     )
     options = Options(encoding=encoding, decimal=decimal, skip_rows=skip_rows, missing=missing)
     with open_table(path, options, roles.wanted) as table:

@@ -80,4 +80,11 @@ def read_obd(
             a propensity is the probability of an item at its position. It counts from 1, as in the file.
         n_actions: the campaign's number of items. By default one more than the largest `item_id`.
     """
-    return read_logs(path, "item_id", "click", "propensity_score", context, n_actions=n_actions)
+    return read_logs(
+        path,
+        action="item_id",
+        reward="click",
+        propensity="propensity_score",
+        context=context,
+        n_actions=n_actions,
+    )

@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import os
-import secrets
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
+
+from ocbjax.io._replacing import replacing
 
 _FORMAT = "ocbjax"
 _VERSION = 1
@@ -30,28 +29,18 @@ def write(path: Path, contents: Any, tensors: Tensors) -> None:
     metadata = {"format": _FORMAT, "version": str(_VERSION), "contents": text}
     metadata["sha256"] = _checksum(text, tensors)
 
-    target = path.resolve()  # a link keeps pointing at the policy
+    target = path.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot save to {path}: it is a folder or a device, and a policy is one file")
-    draft = target.with_name(f".ocbjax-{secrets.token_hex(8)}.tmp")
     try:
-        draft.touch(exist_ok=False)
-        usual_mode = draft.stat().st_mode
-        save_file(tensors, draft, metadata)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(usual_mode)  # some versions of safetensors leave a file that only its owner can read
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with replacing(target) as draft:
+            save_file(tensors, draft, metadata)
     except SafetensorError as error:
         raise OSError(f"cannot save to {path}: {error}") from error
     except PermissionError as error:
         raise PermissionError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read(path: Path) -> tuple[Any, Tensors]:

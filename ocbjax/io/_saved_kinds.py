@@ -106,6 +106,7 @@ KINDS = {
         models="_models",
         encoder="_encoder",
         fold="_fold",
+        digest="_digest",
         fingerprint="_fingerprint",
         reward_range="_reward_range",
         multi_label="_multi_label",

@@ -22,15 +22,15 @@ _PLANNING_MEBIBYTES = 256
 
 def stream_logs(
     path: str | os.PathLike[str],
+    *,
     action: str = "action",
     reward: str = "reward",
     propensity: str = "propensity",
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
     reward_range: tuple[float, float] = (0, 1),
-    *,
     chunk_rows: int = 1_000_000,
-    actions: Sequence[str | int] | None = None,
+    action_names: Sequence[str | int] | None = None,
     n_actions: int | None = None,
     categorical: Sequence[str] = (),
     missing: Sequence[str] = (),
@@ -55,7 +55,7 @@ def stream_logs(
         group=group,
         reward_range=reward_range,
         categorical=categorical,
-        actions=Actions.stated(actions, n_actions),
+        actions=Actions.stated(action_names, n_actions),
     )
     options, file = Options(decimal=decimal, missing=missing), Path(path).expanduser().absolute()
     with open_table(path, options, roles.wanted) as table:

@@ -41,27 +41,27 @@ class BLO:
         self,
         sessions: Any,
         *,
-        method: Inference = "encoder",
+        inference: Inference = "encoder",
         steps: int | None = None,
         key: Array | None = None,
     ) -> Taste:
         """Each user's taste: means [n, dim], with variances [n, dim] or covariances [n, dim, dim].
 
         Args:
-            method: "encoder" costs only the session's length, and gives variances. "newton", "em" and
+            inference: "encoder" costs only the session's length, and gives variances. "newton", "em" and
                 "online_em" are `organic.newton`, `organic.batch_em` and `organic.online_em`.
             steps: of those three; by default as there.
             key: needed by "online_em".
         """
-        _checks.one_of("method", method, get_args(Inference))
-        steps = _DEFAULT_STEPS[method] if steps is None else _checks.count("steps", steps)
-        if method == "online_em" and key is None:
+        _checks.one_of("inference", inference, get_args(Inference))
+        steps = _DEFAULT_STEPS[inference] if steps is None else _checks.count("steps", steps)
+        if inference == "online_em" and key is None:
             raise ValueError("online_em samples items, so it needs a key")
         sessions = as_sessions(sessions, len(self.items.popularity))
         # A run of ads shares one history.
         spans, copy_of = np.unique(sessions._spans, axis=0, return_inverse=True)
         views = device_views(sessions)
-        taste = in_chunks(lambda spans: _infer(self, Bags(views, spans), key, steps, method), spans)
+        taste = in_chunks(lambda spans: _infer(self, Bags(views, spans), key, steps, inference), spans)
         return Taste(*(jnp.asarray(part[copy_of.ravel()]) for part in taste))
 
     def recommend(
@@ -92,15 +92,15 @@ def device_views(sessions: Sessions) -> Array:
     return jnp.asarray(np.pad(sessions._items, (0, min(size - len(sessions._items), 2**24))))
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@functools.partial(jax.jit, static_argnames="inference")
 @jax.default_matmul_precision("highest")
-def _infer(model: BLO, bags: Bags, key: Array, steps: int, method: Inference) -> Taste:
+def _infer(model: BLO, bags: Bags, key: Array, steps: int, inference: Inference) -> Taste:
     items, viewed = model.items, bags.viewed(model.items)
-    if method == "encoder":
+    if inference == "encoder":
         return model._encoder(bags, viewed.embedding)
-    if method == "online_em":
+    if inference == "online_em":
         return jax.vmap(lambda viewed: _inference.sampled_em(viewed, items, key, steps, ONLINE_SAMPLE))(
             viewed
         )
-    infer = _inference.laplace if method == "newton" else _inference.em
+    infer = _inference.laplace if inference == "newton" else _inference.em
     return map_rows(lambda viewed: infer(viewed, items, steps), viewed, items.embeddings.size)

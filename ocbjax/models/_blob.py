@@ -37,7 +37,7 @@ class BLOB:
 
     def contexts(self, sessions: Any) -> Array:
         """Each user's mean taste, then a 1 for the intercept: [n, dim + 1]. No views give a taste of 0."""
-        taste = self.organic.posterior(sessions, method=self._inference).mean
+        taste = self.organic.posterior(sessions, inference=self._inference).mean
         return jnp.pad(taste, ((0, 0), (0, 1)), constant_values=1)
 
     def __call__(self, contexts: Any) -> Array:
@@ -45,7 +45,7 @@ class BLOB:
 
     def recommend(self, sessions: Any, k: int, *, exclude: Any = None) -> Array:
         """The ids [n, k] of the ads likeliest to be clicked, best first. `exclude` is as for `BLO`."""
-        taste = self.organic.posterior(sessions, method=self._inference)
+        taste = self.organic.posterior(sessions, inference=self._inference)
         return top_items(Items(self.embeddings[:, :-1], self.embeddings[:, -1]), taste, k, exclude)
 
     def draw(self, key: Array) -> "BLOB":

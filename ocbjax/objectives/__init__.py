@@ -16,6 +16,7 @@ from ocbjax.objectives._catalogue import (
 )
 from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimate
 from ocbjax.objectives._penalties import EntropyBonus, NearLogger
+from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual
 from ocbjax.objectives._rows import Fixed
 from ocbjax.objectives._supervised import Imitation, RewardRegression, WeightedLikelihood
@@ -44,6 +45,7 @@ __all__ = [
     "NearLogger",
     "PLRank",
     "Reinforce",
+    "RewardModel",
     "RewardRegression",
     "SampledCovariance",
     "SlateCovariance",

@@ -24,7 +24,8 @@ class RewardModel:
     _models: tuple[Model, ...]
     _encoder: Model
     _fold: Array  # [groups], the model that left each group out
-    _fingerprint: Array
+    _digest: Array  # of exactly its logs, in their order
+    _fingerprint: Array  # which recognises a part of them too
     _reward_range: tuple[float, float] = dataclasses.field(metadata={"static": True})
     _multi_label: bool = dataclasses.field(metadata={"static": True})
 
@@ -45,7 +46,7 @@ class RewardModel:
         return predicted
 
     def _on(self, batch: Batch) -> Array:
-        # Compiled code cannot compare fingerprints. On other logs of this size any fold's model will do.
+        # Compiled code cannot compare digests. On other logs of this size any fold's model will do.
         if batch.group is not None and _rows.source(batch).groups == len(self._fold):
             return self._out_of_fold(batch.context, batch.group)
         return self(batch.context)

@@ -17,23 +17,23 @@ from ocbjax.objectives._rows import Model, Result
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WeightedLikelihood:
-    """Reward-weighted log-likelihood: -mean(r / max(p, floor) log pi(a)).
+    """Reward-weighted log-likelihood: -mean(r / max(p, tau) log pi(a)).
 
     The loss is convex in the scores. With no floor its optimum is proportional to each action's
     expected reward, so the greedy policy is the best one.
 
     Attributes:
-        floor: on the propensities p. It trades variance for a bias towards the logger.
+        tau: the floor on the propensities p. It trades variance for a bias towards the logger.
     """
 
-    floor: float = 0.05
+    tau: float = 0.05
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
-        _checks.positive("floor", self.floor)
+        _checks.positive("tau", self.tau)
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
-        inverse = jnp.exp(-jnp.maximum(batch.log_propensity, math.log(self.floor)))
+        inverse = jnp.exp(-jnp.maximum(batch.log_propensity, math.log(self.tau)))
         weight = _rows.in_unit_range(batch.reward, batch) * inverse
         return -jnp.mean(weight * _rows.log_prob(model, batch)), {}
 

@@ -91,6 +91,6 @@ def action_notes(training: Logs) -> tuple[str, ...]:
     names = [training.action_names[action] for action in absent] if training.action_names else absent
     return (
         f"The actions were inferred from the whole table, and no training row has {cells.listed(names, 5)}. "
-        "State `actions` or `n_actions`, so that the policy plays only real actions and owes nothing to "
+        "State `action_names` or `n_actions`, so that the policy plays only real actions and owes nothing to "
         "the certified rows.",
     )

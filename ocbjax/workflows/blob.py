@@ -56,7 +56,7 @@ def fit_blob(
         organic: a model from `fit_blo`, with options or data of your own. By default `fit_blo(events)`.
         priors: `ClickPriors.thesis()` gives the thesis's.
         posterior: "nq" gives each entry of zeta its own deviation; "mnq", one for each row and column.
-        inference: how views become tastes, now and when serving: a `method` of `BLO.posterior`.
+        inference: how views become tastes, now and when serving, as in `BLO.posterior`.
         steps: on minibatches of 1,024 ads. By default 20 epochs, from 3,000 to 20,000 steps.
         seed, mesh, checkpoint, progress: as in `learn`.
     """
@@ -78,7 +78,7 @@ def fit_blob(
     key = jax.random.key(_checks.count("seed", seed, minimum=0))
 
     organic = organic or fit_blo(events, seed=seed, **runtime.for_next_run())
-    taste = organic.posterior(events.histories, method=inference).mean
+    taste = organic.posterior(events.histories, inference=inference).mean
     # Views cannot tell a shift that all items share. Left in, it would blur what `base` and the rest mean.
     basis = Basis.of(Items(*(part - part.mean(axis=0, keepdims=True) for part in organic.items)))
     level = float(special.logit((click.sum() + 0.5) / (len(click) + 1)))

@@ -42,6 +42,10 @@ def certify(
 
     Raises:
         ValueError: if `learn` made the policy from these rows, and they can be recognised.
+
+    >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
+    >>> certify([[0.2, 0.8]] * 1000, logs).verdict
+    'Deploy: the policy beats the logger by at least 0.268.'
     """
     _checks.fraction("delta", delta)
     mesh = _devices.checked_mesh(mesh)

@@ -57,6 +57,11 @@ def learn(
         mesh: split the rows over these devices. If it spans processes, each passes its own rows, and all
             get one policy and one certificate.
         checkpoint, progress: as in `train`.
+
+    >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
+    >>> result = learn(logs)
+    >>> result.certificate.deploy, result.policy.probs(logs.context[:1]).tolist()
+    (True, [[0.0, 1.0]])
     """
     runtime = Runtime(progress, mesh, checkpoint)
     parts = own_parts(logs, runtime.mesh)

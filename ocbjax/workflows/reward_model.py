@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks
+from ocbjax._provenance import Fingerprint
 from ocbjax._scaling import Standardiser
 from ocbjax.logs import Logs
 from ocbjax.objectives._reward_model import RewardModel, as_table
@@ -55,7 +56,7 @@ def fit_reward_model(
         A pytree that maps raw contexts to rewards [n, n_actions], in their own units. Pass it to
         `evaluate` or put it in `objectives.Fixed`. On `logs` themselves they ask each row's
         prediction of the model that left it out; on any other logs, the models' mean. So fit it on
-        exactly the rows to be evaluated or on none of them: a part of `logs` is not recognised.
+        exactly the rows to be evaluated or on none of them: `evaluate` refuses an overlap that it notices.
     """
     require_logs(logs)
     check_model(model)
@@ -72,7 +73,7 @@ def fit_reward_model(
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
     validates = (place < max(folds, share * groups))[unit]
 
-    schema, identity = fit_schema(logs), fingerprint(logs)
+    schema, digest, fingerprint = fit_schema(logs), digest_of(logs), Fingerprint.of(logs)
     logs = encoded(logs, schema)
     encoder = Standardiser.fit(logs.context)
     data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
@@ -94,13 +95,14 @@ def fit_reward_model(
         tuple(models),
         table_encoder(encoder, schema),
         jnp.asarray(fold),
-        jnp.asarray(identity),
+        jnp.asarray(digest),
+        jnp.asarray(fingerprint.to_array()),
         logs.reward_range,
         bool(logs.n_labels),
     )
 
 
-def fingerprint(logs: Logs) -> NDArray[np.uint32]:
+def digest_of(logs: Logs) -> NDArray[np.uint32]:
     digest = hashlib.blake2b(digest_size=8)
     for column in (logs.context, logs.action, logs.reward, logs._units()):
         digest.update(np.ascontiguousarray(column).ravel().data)

@@ -131,7 +131,7 @@ def test_odd_names_are_only_names(tmp_path):
         (CLEAN.replace("0.25", "0.25,1"), {}, "line 3 has more fields"),
         (CLEAN.replace(",0.125", ""), {}, "line 4 has fewer fields"),
         (CLEAN.replace("Oslo", '"Oslo'), {}, "line 3 has a quotation mark"),
-        (CLEAN, {"actions": ["hat", "mug"]}, "must be one of 'hat', 'mug', but data row 3 is 'café'"),
+        (CLEAN, {"action_names": ["hat", "mug"]}, "must be one of 'hat', 'mug', but data row 3 is 'café'"),
         (VARIANTS["padded title"][0], {}, "skip_rows=2"),
         (VARIANTS["decimal comma"][0], {}, 'give decimal=","'),
         (VARIANTS["utf-16"][0], {}, "give its encoding"),

@@ -167,7 +167,13 @@ CASES = {
     "blob": lambda: blob(matrix_normal=True),
     "thompson": lambda: blob(matrix_normal=False).thompson(jax.random.key(0), draws=8, explore=0.1),
     "reward_model": lambda: RewardModel(
-        (linear(), mlp()), scaler(), jnp.array([0, 1, 1]), jnp.array([1, 2], jnp.uint32), (-1.0, 3.0), False
+        (linear(), mlp()),
+        scaler(),
+        jnp.array([0, 1, 1]),
+        jnp.array([1, 2], jnp.uint32),
+        jnp.asarray(Fingerprint.of(table_logs()).to_array()),
+        (-1.0, 3.0),
+        False,
     ),
 }
 CERTIFIED = {"softmax", "lig", "table", "own_module", "block_index"}

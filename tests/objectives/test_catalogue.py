@@ -13,6 +13,7 @@ from ocbjax.retrieval import BlockIndex, ExactIndex
 
 
 @pytest.mark.parametrize("case", reference_cases("recommendation", "softmax_gradient"))
+@jax.default_matmul_precision("highest")  # training lets a GPU round its products
 def test_covariance_is_exact_when_the_head_is_the_catalogue(case):
     query, embeddings, rewards = (
         jnp.asarray(case["inputs"][name]) for name in ("query", "embeddings", "rewards")

@@ -26,6 +26,7 @@ def mean_gradient(estimator, given, rows, support=None):
 
 
 @pytest.mark.parametrize("case", reference_cases("recommendation", "softmax_gradient")[-3:])
+@jax.default_matmul_precision("highest")  # training lets a GPU round its products
 def test_the_full_softmax_matches_the_reference(case):
     assert (
         relative_error(mean_gradient(FullSoftmax(log=False), arrays(case), 1), case["expected"])
@@ -34,6 +35,7 @@ def test_the_full_softmax_matches_the_reference(case):
 
 
 @pytest.mark.parametrize("log", [True, False])
+@jax.default_matmul_precision("highest")  # training lets a GPU round its products
 def test_the_full_softmax_of_a_sparse_reward(log):
     rng = np.random.default_rng(0)
     embeddings, queries = rng.normal(size=(30, 3)), rng.normal(size=(2, 3))

@@ -82,7 +82,7 @@ FORMULAS = {
     "entropy": (obj.EntropyBonus(obj.Direct(), strength=0.5), np.mean(D + 0.5 * stats.entropy(PI, axis=1))),
     "near": (obj.NearLogger(CIPS, strength=0.1), CLIPPED.mean() - 0.1 * np.sum((KERNEL - OTHER) ** 2)),
     "surrogate": (obj.ConvexSurrogate(baseline=0.4), np.mean(W * (R - 0.4)) + 0.4),
-    "likelihood": (obj.WeightedLikelihood(floor=0.2), np.mean(R / LOGGER[ROW].clip(0.2) * np.log(PI[ROW]))),
+    "likelihood": (obj.WeightedLikelihood(tau=0.2), np.mean(R / LOGGER[ROW].clip(0.2) * np.log(PI[ROW]))),
     "regression": (
         obj.RewardRegression(),
         stats.bernoulli.logpmf(R, special.expit(CONTEXT @ KERNEL)[ROW]).mean(),
@@ -201,7 +201,7 @@ def test_sets_of_labels_equal_a_softmax_over_all_sets(objective):
     [
         (lambda: obj.IPS(clip=0), "clip"),
         (lambda: obj.IPS(weight="shrink"), "weight must be a function"),
-        (lambda: obj.WeightedLikelihood(floor=-1), "floor"),
+        (lambda: obj.WeightedLikelihood(tau=-1), "tau"),
         (lambda: obj.ControlVariate(baseline=2.5), "baseline"),
         (lambda: obj.CRM(obj.WeightedLikelihood()), "estimator must be a record"),
         (lambda: obj.KLCRM(temperature=0), "temperature"),

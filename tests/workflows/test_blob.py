@@ -93,7 +93,7 @@ def test_every_bound_learns_the_tastes(options, least):
 )
 def test_posteriors_are_those_of_each_session_alone(blo, method, alone):
     lists = [[3, 3, 5], [], [1] * 2000 + [2] * 700, [3, 3, 5]]
-    taste = blo.posterior(lists, method=method, key=KEY)
+    taste = blo.posterior(lists, inference=method, key=KEY)
     for row, views in enumerate(lists):
         expected = alone(views, blo.items)
         assert np.allclose(taste.mean[row], expected.mean, atol=5e-3)
@@ -101,7 +101,7 @@ def test_posteriors_are_those_of_each_session_alone(blo, method, alone):
 
 
 def test_the_encoder_is_nearly_as_good_as_newton_and_knows_no_views(blo):
-    assert gap_closed(blo) > max(0.8, gap_closed(blo, method="newton") - 0.05)
+    assert gap_closed(blo) > max(0.8, gap_closed(blo, inference="newton") - 0.05)
     assert [part.tolist() for part in blo.posterior([[]])] == [[[0] * DIM], [[1] * DIM]]
 
 
@@ -189,8 +189,8 @@ def test_an_unviewed_items_popularity_settles():
 def test_float64_mode_gives_the_same_tastes(blo):
     for method in ("newton", "em", "online_em"):
         with jax.enable_x64(True):
-            wide = np.asarray(blo.posterior([[3, 3, 5]], method=method, key=KEY).mean)
-        assert np.allclose(wide, blo.posterior([[3, 3, 5]], method=method, key=KEY).mean, atol=0.05)
+            wide = np.asarray(blo.posterior([[3, 3, 5]], inference=method, key=KEY).mean)
+        assert np.allclose(wide, blo.posterior([[3, 3, 5]], inference=method, key=KEY).mean, atol=0.05)
     with jax.enable_x64(True):
         assert ocb.datasets.RecoGym().simulate(20).is_ad.any()
 
@@ -266,7 +266,7 @@ def test_the_thesiss_priors_keep_the_intercepts_together(blo, blob):
         (lambda blob: blob.contexts([[N_ITEMS]]), "session 0 must be a whole number"),
         (lambda blob: blob.contexts(ocb.Sessions([[0]], n_items=2)), "the model has 12 items"),
         (lambda blob: blob(TEST.logs().context), r"events.logs\(blob.contexts\)"),
-        (lambda blob: blob.organic.posterior([[0]], method="online_em"), "needs a key"),
+        (lambda blob: blob.organic.posterior([[0]], inference="online_em"), "needs a key"),
     ],
 )
 def test_bad_input_names_the_cause(blob, call, message):

@@ -6,7 +6,7 @@ from support import betting_by_root_finding, leaving_users, play
 
 import ocbjax as ocb
 from ocbjax import objectives as obj
-from ocbjax.workflows import _weights
+from ocbjax.workflows.evidence import _weights
 
 N, WEIGHT_LIMIT = 500, 3.0
 RNG = np.random.default_rng(0)

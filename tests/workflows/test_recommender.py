@@ -163,7 +163,7 @@ def test_trained_items_mend_poor_embeddings_and_are_indexed_on_schedule():
 
     items = ocb.ItemTraining(learning_rate=0.05, rebuild_every=100, build=build)
     fixed, trained = (
-        ocb.learn_recommender(contexts, embeddings, kind[:, None], items=items, steps=400)
+        ocb.learn_recommender(contexts, embeddings, kind[:, None], train_items=items, steps=400)
         for items in (None, items)
     )
     assert len(built) == 1 + 4
@@ -253,8 +253,8 @@ NEGATIVE = ocb.Reward(
         ({"slate_size": 1001}, "only 1000 items"),
         ({"gradient": "lgp"}, "gradient must be"),
         ({"gradient": PLRank(position_weights=(1, 1)), "slate_size": 2}, "a sum over the slate's items"),
-        ({"gradient": LGP(), "items": ocb.ItemTraining()}, "no gradient in the embeddings"),
-        ({"index": PlainIndex(task()[1]), "items": ocb.ItemTraining()}, "cannot follow"),
+        ({"gradient": LGP(), "train_items": ocb.ItemTraining()}, "no gradient in the embeddings"),
+        ({"index": PlainIndex(task()[1]), "train_items": ocb.ItemTraining()}, "cannot follow"),
         ({"tower": "deep"}, "tower must be"),
         ({"tower": ocb.models.Linear(DIM, 3)}, r"tower must map \[n, 8\] to \[n, 8\]"),
         ({"index": ocb.retrieval.BlockIndex}, "must be a built index"),

@@ -56,3 +56,10 @@ def test_a_bound_takes_a_model_from_other_logs_only():
 def test_too_few_groups_are_named():
     with pytest.raises(ValueError, match="needs 6 groups, got 2"):
         ocb.fit_reward_model(rebuilt(group=GROUP % 2))
+
+
+def test_a_part_of_its_own_logs_is_refused():
+    part = LOGS.split(0.9)[0]
+    options = {"estimator": "doubly_robust", "reward_model": ocb.fit_reward_model(LOGS), "weight_limit": 3}
+    with pytest.raises(ValueError, match="has seen some of these rows"):
+        ocb.evaluate(part, ocb.policies.Softmax(lambda context: context), **options)

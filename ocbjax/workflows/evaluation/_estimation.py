@@ -14,7 +14,7 @@ from ocbjax.workflows.evaluation._intervals import NEEDS_MAXIMUM, Sides, Terms
 from ocbjax.workflows.evaluation._pairing import is_regularised
 from ocbjax.workflows.evaluation._predictions import Modelled
 from ocbjax.workflows.evidence._evidence import Evidence
-from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evidence._weights import LOG_WEIGHT_CAP
 
 Interval = tuple[tuple[float, float], tuple[str, ...]]  # the ends, and notes
 
@@ -45,7 +45,7 @@ class Estimation:
             assert predictions
             w, terms = evidence.w, predictions.direct
         else:
-            w = np.asarray(record._weights(evidence.log_prob, evidence.log_propensity, LARGEST_LOG_WEIGHT))
+            w = np.asarray(record._weights(evidence.log_prob, evidence.log_propensity, LOG_WEIGHT_CAP))
             _checks.require("the regularised weights", w, np.isfinite(w), "must be finite")
             terms = np.asarray(record._combine(w, evidence.reward, predictions))
         return cls(record, evidence, w, terms, weight_limit or np.inf)

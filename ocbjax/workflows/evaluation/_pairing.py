@@ -7,7 +7,7 @@ from ocbjax.objectives import IPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimates import Weighted
 from ocbjax.workflows.evaluation._predictions import Modelled
 from ocbjax.workflows.evidence._evidence import Evidence
-from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evidence._weights import LOG_WEIGHT_CAP
 
 _PROBES = np.log(np.geomspace(1e-9, 1, 28))
 _FALSE_ALARMS = 1e-3
@@ -53,13 +53,13 @@ def _faulty_regulariser(estimator: IPS, evidence: Evidence) -> str | None:
     """A function cannot be proved sound, so it is tried on these rows and on a grid, apart and together."""
 
     def weights(pairs: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray(estimator._weights(pairs[0], pairs[1], LARGEST_LOG_WEIGHT))
+        return np.asarray(estimator._weights(pairs[0], pairs[1], LOG_WEIGHT_CAP))
 
     rows = np.stack([evidence.log_prob, evidence.log_propensity])
     grid = np.stack(np.meshgrid(_PROBES, _PROBES)).reshape(2, -1)
     both = np.hstack([rows, grid])
     together = weights(both)
-    true = np.exp(np.minimum(both[0] - both[1], LARGEST_LOG_WEIGHT))
+    true = np.exp(np.minimum(both[0] - both[1], LOG_WEIGHT_CAP))
     if not np.all((together >= 0) & (together <= true * (1 + 1e-9))):
         return "its regulariser can raise a weight above the true one, or make it negative"
     if not np.allclose(together, np.hstack([weights(rows), weights(grid)]), rtol=1e-9, atol=0):

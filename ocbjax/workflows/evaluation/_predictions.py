@@ -11,13 +11,15 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
+from ocbjax._columns import schema_of
+from ocbjax._provenance import Fingerprint
 from ocbjax.logs import Logs
 from ocbjax.objectives._estimates import Predictions
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.policies import Policy
 from ocbjax.workflows.evidence._lining_up import line_up_rewards
 from ocbjax.workflows.evidence._weights import Target, chunks
-from ocbjax.workflows.reward_model import fingerprint, fit_reward_model
+from ocbjax.workflows.reward_model import digest_of, fit_reward_model
 
 Table = Callable[[slice], Any]
 
@@ -69,9 +71,17 @@ def _target_table(logs: Logs, target: Any) -> Table:
 
 
 def _reward_table(logs: Logs, reward_model: Any) -> tuple[Table, bool]:
-    if isinstance(reward_model, RewardModel) and np.array_equal(reward_model._fingerprint, fingerprint(logs)):
+    if isinstance(reward_model, RewardModel) and np.array_equal(reward_model._digest, digest_of(logs)):
         unit, out_of_fold = logs._units(), line_up_rewards(logs, reward_model, reward_model._out_of_fold)
         return lambda rows: out_of_fold(logs.context[rows], unit[rows]), True
+    if isinstance(reward_model, RewardModel):
+        schema = schema_of(reward_model._encoder)
+        given = Fingerprint.of(logs, columns=schema.names if schema else None)
+        if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
+            raise ValueError(
+                "the reward model has seen some of these rows, and cannot tell their folds: fit it on "
+                "exactly these logs, or on others"
+            )
     if callable(reward_model):
         lined_up = line_up_rewards(logs, reward_model, reward_model)
         return lambda rows: lined_up(logs.context[rows]), False

@@ -23,7 +23,8 @@ def in_parts(logs: Logs | LogStream, mesh: Mesh | None) -> bool:
 def own_parts(logs: Logs | LogStream, mesh: Mesh | None, target: Target | None = None) -> Iterable[Logs]:
     """This process's chunks, once it is sure that the others hold the rest of the same logs."""
     if not isinstance(logs, Logs | LogStream):
-        raise ValueError(f"logs must be an ocbjax.Logs or a LogStream, got a {type(logs).__name__}")
+        swapped = ": the two arguments are swapped" if isinstance(target, Logs | LogStream) else ""
+        raise ValueError(f"logs must be an ocbjax.Logs or a LogStream, got a {type(logs).__name__}{swapped}")
     if isinstance(logs, LogStream) and not isinstance(target, Policy | None):
         raise ValueError(f"a stream needs a policy as the target, got a {type(target).__name__}")
     if _devices.spans_processes(mesh):

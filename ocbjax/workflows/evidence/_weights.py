@@ -16,7 +16,7 @@ Target = Policy | ArrayLike
 
 _CELLS_AT_ONCE = 2**19
 # Keeps sums of squared weights finite. Lowering a weight can only widen a bound.
-LARGEST_LOG_WEIGHT = 200.0
+LOG_WEIGHT_CAP = 200.0
 _SPOT_CHECKS = 16
 
 
@@ -30,7 +30,7 @@ def target_log_prob(logs: Logs, target: Target) -> NDArray[np.float64]:
 
 
 def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.exp(np.minimum(log_prob - logs.log_propensity, LARGEST_LOG_WEIGHT))
+    return np.exp(np.minimum(log_prob - logs.log_propensity, LOG_WEIGHT_CAP))
 
 
 def chunks(logs: Logs, width: int | None = None) -> list[slice]:

@@ -8,7 +8,7 @@ from scipy import special
 
 from ocbjax.logs import Logs
 from ocbjax.policies import Shortlist, TwoTower
-from ocbjax.workflows.evidence._weights import LARGEST_LOG_WEIGHT
+from ocbjax.workflows.evidence._weights import LOG_WEIGHT_CAP
 from ocbjax.workflows.recommender._recall import planned_k
 
 _VALIDATION_SHARE = 0.2
@@ -45,7 +45,7 @@ def most_certifiable(
         return best
     rows = validation._take(earns)  # the others add 0 to every policy's estimate
     unit = rows._units()
-    earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LARGEST_LOG_WEIGHT))
+    earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LOG_WEIGHT_CAP))
     for recommender in recommenders:
         most = min(_SIZES[-1], n_actions, planned_k(recommender.index, n_actions))
         widest = Shortlist(recommender, n_actions=n_actions, size=most)

@@ -108,7 +108,7 @@ class ShortlistTraining:
             gradient=stages,
             index=start.index if start else self.index,
             tower=start.tower if start else self.tower,  # pyright: ignore[reportArgumentType]
-            whiten=self.whiten and encoder is None,
+            standardise=self.whiten and encoder is None,
             steps=self.steps or int(np.clip(epochs * len(rows) / _BATCH_SIZE, 500, 2000)),
             batch_size=_BATCH_SIZE,
             learning_rate=self.learning_rate or default_rate,

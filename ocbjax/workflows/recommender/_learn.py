@@ -84,8 +84,8 @@ def learn_recommender(
     gradient: Gradient | Sequence[Gradient] | None = None,
     index: Index | None = None,
     tower: Tower = "linear",
-    items: ItemTraining | None = None,
-    whiten: bool = True,
+    train_items: ItemTraining | None = None,
+    standardise: bool = True,
     steps: int | None = None,
     batch_size: int = 128,
     learning_rate: float | None = None,
@@ -104,7 +104,7 @@ def learn_recommender(
 
     Args:
         contexts: [n, features], one row for each user.
-        embeddings: [items, d]. They stay fixed, unless `items` is given.
+        embeddings: [items, d]. They stay fixed, unless `train_items` is given.
         reward: [n, m] ids of relevant items padded with -1, where position k of a slate weighs
             2^-k; or any `Reward`.
         slate_size: the number of items shown together.
@@ -114,8 +114,8 @@ def learn_recommender(
             to 4,096 items. The policy gets a copy of a block or graph index, sized for the trained queries.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
-        items: an `ItemTraining`, to train the embeddings too. It builds the indexes, so leave `index` out.
-        whiten: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
+        train_items: an `ItemTraining`, to train the embeddings too. It builds its own indexes.
+        standardise: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
         batch_size: users in each step.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.1 / sqrt(features),
@@ -129,16 +129,18 @@ def learn_recommender(
     users = checked_users(contexts, reward, len(vectors))
     if _checks.count("slate_size", slate_size) > len(vectors):
         raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
-    if items is not None and not isinstance(items, ItemTraining):
-        raise ValueError(f"items must be a record such as ItemTraining(), got {items!r}")
-    if items is not None and index is not None:
+    if train_items is not None and not isinstance(train_items, ItemTraining):
+        raise ValueError(f"train_items must be a record such as ItemTraining(), got {train_items!r}")
+    if train_items is not None and index is not None:
         raise ValueError(
             "a built index cannot follow embeddings that train: give ItemTraining(build=...) instead"
         )
-    estimators = checked_estimators(gradient, users, len(vectors), slate_size, train_items=items is not None)
+    estimators = checked_estimators(
+        gradient, users, len(vectors), slate_size, train_items=train_items is not None
+    )
     fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
-    encoder = Whitener.fit(fit.contexts) if whiten else None
+    encoder = Whitener.fit(fit.contexts) if standardise else None
     towers = starting_towers(tower, n_features, dim, encoder, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
@@ -161,7 +163,7 @@ def learn_recommender(
             *(getattr(estimator, "head", None) or 1 for estimator in estimators),
         ),
     )
-    search = (items or ItemTraining())._index(vectors, training) if index is None else index
+    search = (train_items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
 
     best = start = training.start(towers, jnp.asarray(vectors), search)
@@ -171,10 +173,10 @@ def learn_recommender(
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
     ):
-        if items is None or isinstance(estimator, LGP):
+        if train_items is None or isinstance(estimator, LGP):
             best, trained = training.improve(best, estimator, key, first=not stages)
         else:
-            best, trained = items._improve(training, best, estimator, key)
+            best, trained = train_items._improve(training, best, estimator, key)
         stages.append(trained)
     recall = checked_recall(
         best.training_index, training.queries(best.tower), best.embeddings, training.max_k
