@@ -158,6 +158,12 @@ def placed(vectors: NDArray[np.float32], mesh: Mesh | None, *, run: int | None =
     return SplitTable(rows, len(vectors), run, mesh)
 
 
+def mesh_of(tree: Any) -> Mesh | None:
+    """The mesh over which an index, or any pytree, has split a table."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, SplitTable))
+    return next((node._mesh for node in nodes if isinstance(node, SplitTable)), None)
+
+
 def beside(table: Table, array: Any) -> Array:
     """`array` where it can meet `table` in one program: whole on each of its devices, if it is split."""
     if not isinstance(table, SplitTable) or isinstance(array, Tracer):

@@ -14,6 +14,7 @@ import ocbjax as ocb
 from ocbjax import objectives
 from ocbjax.retrieval import BlockIndex, ExactIndex
 from ocbjax.retrieval._split import placed
+from ocbjax.training import _steps
 
 ITEMS, DIM = 20_011, 16  # a prime
 
@@ -148,3 +149,31 @@ def test_a_gradient_is_that_of_one_device_and_never_joins_the_table(mesh, estima
     assert np.abs(expected).max() > 0
     np.testing.assert_allclose(compiled(*arguments), expected, atol=1e-4 * np.abs(expected).max())
     assert largest_array(compiled) < 0.4 * items.size
+
+
+def test_a_recommender_trains_as_on_one_device_and_never_joins_the_table(mesh, monkeypatch):
+    items, queries = catalogue()
+    contexts, relevant = queries[:, ::-1], np.argsort(-queries @ items.T)[:, :40]
+    options = {"gradient": objectives.Covariance(), "steps": 10}
+    alone = ocb.learn_recommender(contexts, items, relevant, index=built(ExactIndex, None), **options)
+    stretches, scan = [], _steps.scan_steps
+    monkeypatch.setattr(_steps, "scan_steps", lambda *given: stretches.append(given) or scan(*given))
+    split = ocb.learn_recommender(contexts, items, relevant, index=built(ExactIndex, mesh), **options)
+    np.testing.assert_allclose(split.stages[0].history["loss"], alone.stages[0].history["loss"], rtol=1e-3)
+    np.testing.assert_array_equal(split.embeddings, items)
+    assert split.validation_reward == pytest.approx(alone.validation_reward, abs=0.02)
+    tables = [leaf for leaf in jax.tree.leaves(stretches[0][3:]) if np.size(leaf) >= items.size]
+    assert [table.addressable_shards[0].data.size < 0.3 * items.size for table in tables] == [True, True]
+    other = jax.sharding.Mesh(mesh.devices[:2], "d")
+    with pytest.raises(ValueError, match="leave it out"):
+        ocb.learn_recommender(contexts, items, relevant, index=built(ExactIndex, mesh), mesh=other)
+
+
+def test_a_shortlist_is_learned_and_certified_on_a_split_index(mesh):
+    items, rng = catalogue()[0][:50], np.random.default_rng(0)
+    context = rng.normal(size=(6000, DIM))
+    logs = ocb.datasets.supervised_to_bandit(context, (context @ items.T).argmax(axis=1))
+    method = ocb.Holdout(embeddings=items, index=BlockIndex.build(items, mesh=mesh), imitate=False, steps=60)
+    result = ocb.learn(logs, method=method)
+    earned = np.asarray(result.policy.probs(context))[np.arange(6000), (context @ items.T).argmax(axis=1)]
+    assert 1 / 50 < result.certificate.value < earned.mean()

@@ -12,12 +12,13 @@ from jax import Array
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks, _display
+from ocbjax import _checks, _devices, _display
 from ocbjax._scaling import Whitener
 from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
+from ocbjax.retrieval._split import mesh_of, placed
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime, Trained
 from ocbjax.workflows.recommender._estimators import checked_estimators
@@ -29,6 +30,7 @@ from ocbjax.workflows.recommender._task import (
     check_index,
     checked_users,
     split_users,
+    training_mesh,
 )
 from ocbjax.workflows.recommender._training import Training
 
@@ -112,6 +114,7 @@ def learn_recommender(
             a support or comes from logs, and then `LGP`, which tunes for the slate that is really served.
         index: a built index over `embeddings`. By default a `BlockIndex`, or an `ExactIndex` up
             to 4,096 items. The policy gets a copy of a block or graph index, sized for the trained queries.
+            With one that is split over a mesh, training runs on that mesh and splits `embeddings` too.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
             at the identity map if features = d and that beats a random start.
         train_items: an `ItemTraining`, to train the embeddings too. It builds its own indexes.
@@ -123,7 +126,7 @@ def learn_recommender(
         seed: fixes the validation users, the starting parameters and the draws.
         mesh, checkpoint, progress: as in `train`, in one process.
     """
-    runtime = Runtime(progress, mesh, checkpoint)
+    runtime = Runtime(progress, training_mesh(mesh, index), checkpoint)
     runtime.require_one_process("learn_recommender")
     vectors = checked_embeddings(embeddings)
     users = checked_users(contexts, reward, len(vectors))
@@ -166,7 +169,7 @@ def learn_recommender(
     search = (train_items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
 
-    best = start = training.start(towers, jnp.asarray(vectors), search)
+    best = start = training.start(towers, placed(vectors, mesh_of(index)), search)
     if index is not None:  # a wrong index should not cost a whole run
         checked_recall(start.search, training.queries(start.tower), start.embeddings, training.max_k)
     stages = []
@@ -188,9 +191,14 @@ def learn_recommender(
         starting_reward=start.reward,
         validation_reward=best.reward,
         recall=recall,
-        embeddings=best.embeddings,
+        embeddings=best.embeddings if mesh_of(index) is None else _on_host(vectors),
         stages=tuple(stages),
     )
+
+
+def _on_host(vectors: ArrayLike) -> Array:
+    with _devices.on_host():
+        return jnp.asarray(vectors)
 
 
 def _encoded(users: Users, encoder: Whitener | None) -> Users:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.retrieval import BlockIndex, Index
-from ocbjax.retrieval._exact import scan_items
+from ocbjax.retrieval import BlockIndex, ExactIndex, Index
 from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval._split import Table
 
 _QUERIES = 64
 _POOR = 0.7
@@ -20,7 +20,7 @@ def planned_k(index: Index | None, otherwise: int) -> int:
     return len(index._recall) if isinstance(index, BlockIndex | GraphIndex) else otherwise
 
 
-def checked_recall(index: Index, queries: Array, embeddings: Array, k: int) -> float:
+def checked_recall(index: Index, queries: Array, embeddings: Table, k: int) -> float:
     """The share of the true top `k` that `index` finds for some of `queries`; it warns if that is poor."""
     recall, same_scores = _recall(index, queries[:_QUERIES], embeddings, min(k, len(embeddings)))
     if recall < _POOR:
@@ -39,10 +39,10 @@ def checked_recall(index: Index, queries: Array, embeddings: Array, k: int) -> f
 
 
 @functools.partial(jax.jit, static_argnames="k")
-def _recall(index: Index, queries: Array, embeddings: Array, k: int) -> tuple[Array, Array]:
+def _recall(index: Index, queries: Array, embeddings: Table, k: int) -> tuple[Array, Array]:
     """The recall, and whether the index's scores are those of `embeddings`."""
     # Scores are compared, not ids, so that any of several equal items counts.
-    true = scan_items(queries, embeddings, k, count=len(embeddings))[1]
+    true = ExactIndex(embeddings).search(queries, k)[1]
     ids, reported = index.search(queries, k)
     found = jnp.einsum("nd,nkd->nk", queries, embeddings[ids], precision="highest")
     rounding = 1e-5 * jnp.abs(true).max(axis=1, keepdims=True)

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._devices import checked_mesh
 from ocbjax.objectives._catalogue import item_rewards
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._split import mesh_of
 from ocbjax.rewards import Reward, distinct_ids
 
 _VALIDATION_SHARE = 0.1
@@ -80,6 +83,14 @@ def single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[
     )
     _checks.require("the reward of a single item", rewards, np.isfinite(rewards), "must be finite")
     return rewards
+
+
+def training_mesh(mesh: Mesh | None, index: Index | None) -> Mesh | None:
+    """That of a split index, since one program has one mesh."""
+    mesh, split_over = checked_mesh(mesh), mesh_of(index)
+    if split_over is not None and mesh not in (None, split_over):
+        raise ValueError("mesh differs from the mesh that index is split over: leave it out")
+    return mesh if split_over is None else split_over
 
 
 def check_index(index: Index, n_items: int) -> None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ocbjax.objectives import Gradient
 from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex, Index
 from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval._split import Table
 from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
 from ocbjax.workflows.evidence._overlap import Overlap
 from ocbjax.workflows.recommender._task import Users
@@ -29,7 +30,7 @@ class Served(NamedTuple):
     """A tower, the items, their index sized for its queries, and what the validation users earn."""
 
     tower: Any
-    embeddings: Array
+    embeddings: Any  # an array, or a table that is split as the index is
     search: Index
     reward: float
 
@@ -68,7 +69,7 @@ class Training:
             return ExactIndex.build(embeddings)
         return BlockIndex._unplanned(embeddings, np.random.default_rng(self.seed))  # `serve` sizes it
 
-    def start(self, towers: Sequence[Any], embeddings: Array, index: Index) -> Served:
+    def start(self, towers: Sequence[Any], embeddings: Table, index: Index) -> Served:
         """The best of `towers`; the first wins a tie."""
         first = self.serve(towers[0], embeddings, index)
         best = max(towers, key=functools.partial(self._reward, index=first.training_index))
@@ -117,7 +118,7 @@ class Training:
         """Those of some training users."""
         return _sample_queries(tower, self.fit)
 
-    def serve(self, tower: Any, embeddings: Array, index: Index, *, max_k: int | None = None) -> Served:
+    def serve(self, tower: Any, embeddings: Table, index: Index, *, max_k: int | None = None) -> Served:
         """Queries move in training, so an index that can be is sized anew for this tower's."""
         if isinstance(index, BlockIndex | GraphIndex):
             index = index.calibrate(self.queries(tower), max_k=max_k or self.max_k, seed=self.seed)
@@ -177,7 +178,7 @@ def served_rewards(tower: Any, users: Users, index: Index, slate_size: int) -> A
 
 
 @jax.jit
-def inverse_temperature(queries: Array, embeddings: Array, index: Index) -> Array:
+def inverse_temperature(queries: Array, embeddings: Table, index: Index) -> Array:
     """The factor on the queries at which the best item's logit leads the average by 0.7 ln(items).
 
     The softmax is then neither flat nor stuck on one item, whatever the scale of the embeddings.
