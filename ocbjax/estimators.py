@@ -84,6 +84,7 @@ def optimal_baseline(w: ArrayLike, reward: ArrayLike) -> Array:
     """The baseline [...] that gives `control_variate` the least variance: Cov(w r, w) / Var(w).
 
     If the weights do not vary, any baseline does as well, and it is the mean reward.
+    Source: Sakhi (2023), Lemma 3.3.3.
     """
     w, reward = _alike(w, reward)
     relative = _relative(w)
@@ -96,6 +97,8 @@ def optimal_baseline(w: ArrayLike, reward: ArrayLike) -> Array:
 
 def direct(target_probs: ArrayLike, predicted: ArrayLike) -> Array:
     """The direct method: sum_a pi(a) q(a). It has no weights' variance, and all of the model's bias.
+
+    Source: Dudík, Erhan, Langford and Li (2014).
 
     Args:
         target_probs: [..., n, K], the target's probability pi of every action.
@@ -125,7 +128,10 @@ def doubly_robust(
 def self_normalised_doubly_robust(
     w: ArrayLike, reward: ArrayLike, predicted_logged: ArrayLike, direct_terms: ArrayLike
 ) -> Array:
-    """`doubly_robust` with `snips` on the errors: its mean is mean(d) + sum(w (r - q)) / sum(w)."""
+    """`doubly_robust` with `snips` on the errors: its mean is mean(d) + sum(w (r - q)) / sum(w).
+
+    The shapes and the sources are those of these two.
+    """
     w, reward, predicted_logged, direct_terms = _alike(w, reward, predicted_logged, direct_terms)
     return direct_terms + snips(w, reward - predicted_logged)
 
@@ -134,6 +140,7 @@ def slate_ips(w: ArrayLike, reward: ArrayLike) -> Array:
     """(prod_l w_l) (sum_l r_l). It assumes nothing of the rewards, and its variance is exponential in L.
 
     If slots are not drawn independently, each w_l must be conditional on the slots before it.
+    It is `ips` with the whole slate as one action.
     """
     w, reward = _alike(w, reward)
     return w.prod(axis=-1) * reward.sum(axis=-1)

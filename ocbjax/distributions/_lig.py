@@ -115,6 +115,7 @@ def lig_log_prob(scores: ArrayLike, action: ArrayLike) -> Array:
 
     Newton's method finds the integrand's peak, and a Gauss-Hermite rule is centred there. So the
     probability's relative error is under 1e-4 however small it is. An action out of range gives NaN.
+    Source: Sakhi (2023), equation 4.6.
 
     >>> round(float(lig_log_prob(jnp.array([0.0, 100.0]), 0)))
     -2505

@@ -46,7 +46,7 @@ def plackett_luce_sample(
     """Independent slates from the distribution of `plackett_luce_log_prob`.
 
     After one pass over the scores each placed item costs O(sqrt K), where Gumbel noise would cost
-    O(K) random numbers a slate.
+    O(K) random numbers a slate. The distribution is that of Sakhi (2023), equation 8.5.
 
     Args:
         key: a JAX random key.

@@ -38,5 +38,6 @@ def adaptive_temperature(terms: ArrayLike, *, radius: ArrayLike) -> Array:
     """aKL-CRM's temperature, gamma = sqrt(Var / (2 radius)), for a positive radius.
 
     `soft_minimum` - gamma radius is at most the KL `worst_case`, and for a small radius equals it here.
+    Source: Faury, Tanielian, Vasile, Smirnova and Dohmatob (2020).
     """
     return jnp.exp(initial_duals(terms, divergence="kl", radius=radius).log_gamma)

@@ -20,7 +20,7 @@ def worst_case(terms: ArrayLike, *, divergence: Name, radius: ArrayLike) -> Arra
     """The lowest mean in the ball: the minimum of sum(q terms) with mean(phi(n q)) <= radius.
 
     For a small radius it is about mean - sqrt(2 radius Var / phi''(1)). The worst weights lie on a
-    curve with one parameter, which is bisected.
+    curve with one parameter, which is bisected. Source: Sakhi (2023), equation 3.2.
 
     Returns:
         A scalar, NaN if the radius is negative. Its gradient in the terms is the worst weights q,
@@ -45,7 +45,7 @@ def worst_case(terms: ArrayLike, *, divergence: Name, radius: ArrayLike) -> Arra
 
 
 def best_case(terms: ArrayLike, *, divergence: Name, radius: ArrayLike) -> Array:
-    """The highest mean in the ball: -`worst_case`(-terms)."""
+    """The highest mean in the ball: -`worst_case`(-terms). Source: Sakhi (2023), equation 3.3."""
     return -worst_case(-sample(terms), divergence=divergence, radius=radius)
 
 
@@ -63,7 +63,7 @@ def interval(terms: ArrayLike, *, divergence: Name, delta: ArrayLike) -> tuple[A
     """(low, high), which holds the mean of iid terms with probability 1 - delta as n grows.
 
     The ends are the worst and the best case at `calibrated_radius` for delta / 2. With few rows or
-    heavy weights it covers less often than it says.
+    heavy weights it covers less often than it says. Source: Sakhi (2023), Lemma 3.3.1.
     """
     terms = sample(terms)
     radius = calibrated_radius(len(terms), divergence=divergence, delta=jnp.asarray(delta) / 2)

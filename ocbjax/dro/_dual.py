@@ -41,7 +41,8 @@ def dual_terms(terms: ArrayLike, duals: Duals, *, divergence: Name, radius: Arra
 def initial_duals(terms: ArrayLike, *, divergence: Name, radius: ArrayLike) -> Duals:
     """The optimum for a small positive radius: beta = mean and gamma = sqrt(Var / (2 radius phi''(1))).
 
-    Start here: from afar, gradient steps on the duals converge very slowly.
+    Start here: from afar, gradient steps on the duals converge very slowly. It comes from expanding
+    Lemma 3.3.2's dual to second order.
     """
     terms = sample(terms)
     gamma = deviation(terms) / jnp.sqrt(2 * named(divergence).curvature * jnp.asarray(radius))

@@ -10,8 +10,8 @@ def covariance(scores: Array, reward: Array, *, log_weight: Array | float = 0.0)
     """The expected reward of a softmax policy, estimated from some of the items.
 
     With w = softmax(scores + log_weight) the value is sum(w r), and its gradient in the scores is
-    w (r - sum(w r)): the covariance gradient of Sakhi (2023), chapter 7. It is exact given the whole
-    catalogue, and otherwise a ratio estimate: consistent, but biased for few draws.
+    w (r - sum(w r)): the covariance gradient of Sakhi (2023), equation 7.8. It is exact given the
+    whole catalogue, and otherwise a ratio estimate: consistent, but biased for few draws.
 
     Args:
         scores: [..., m], the items' logits.
