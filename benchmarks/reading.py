@@ -40,8 +40,8 @@ def write(path: Path, rows: int) -> None:
 def measure(case: str, path: str, policy_path: str) -> None:
     policy, started = ocb.load(policy_path), time.perf_counter()
     if case.endswith("stream"):
-        for read in ocb.stream_logs(path, context="all", chunk_rows=250_000).chunks:
-            read()
+        for _ in ocb.stream_logs(path, context="all", chunk_rows=250_000):
+            pass
         finished = was_read = time.perf_counter()
     else:
         logs = ocb.read_logs(path, context="all")

@@ -67,6 +67,18 @@ def require_same(what: str, value: Any, mesh: Mesh | None) -> None:
         raise ValueError(f"every process must have the same {what}")
 
 
+@contextlib.contextmanager
+def failing_together(mesh: Mesh | None) -> Iterator[None]:
+    """Around work that each process does alone. If one raises, all do, or they would wait for it."""
+    try:
+        yield
+    except Exception:
+        gathered(False, mesh)
+        raise
+    if not all(fine := gathered(True, mesh)):
+        raise ValueError(f"process {fine.index(False)} has failed: see its error")
+
+
 def checksum(tree: Any) -> int:
     """Of a pytree's arrays, numbers and text."""
     total = 0

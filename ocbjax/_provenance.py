@@ -73,12 +73,13 @@ class Fingerprint:
 
     def shares_rows(self, other: Self) -> bool:
         """Whether the two logs are the same, or agree in more rows than chance explains."""
-        if not (self.rows and other.rows):
-            return False
-        share = self.rows / (self.rows + other.rows)
-        return (self.rows, self.digest) == (other.rows, other.digest) or any(
-            _overlap(*pair, share) for pair in zip(self.samples, other.samples, strict=True)
-        )
+        same = (self.rows, self.digest) == (other.rows, other.digest)
+        return (same and self.rows > 0) or self.overlaps(other)
+
+    def overlaps(self, other: Self) -> bool:
+        """The second of those tests. Unlike the first, it is safe for two short logs of discrete rows."""
+        share = self.rows / max(self.rows + other.rows, 1)
+        return any(_overlap(*pair, share) for pair in zip(self.samples, other.samples, strict=True))
 
     def to_array(self) -> NDArray[np.uint32]:
         """Always of one shape, so that processes can exchange it."""

@@ -1,54 +1,76 @@
 """Logs too large for memory, read a chunk at a time."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from ocbjax import _devices
+from ocbjax._distinct import DistinctParts, Mark, rows_checksum
 from ocbjax.batch import Batch, Source
 from ocbjax.logs import Logs
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LogStream:
     """Logs in chunks, of which `learn`, `certify`, `evaluate` and `train` hold one at a time.
 
     `stream_logs` makes one from a Parquet file. Iterating over it reads each chunk's `Logs` in turn.
 
-    Attributes:
-        chunks: for each chunk, a function that returns its `Logs`, the same at every call. All have the
-            same features, actions and reward range. A group must lie within one chunk, which only
-            `stream_logs` can check.
+    Args:
+        chunks: for each chunk, a function that returns its `Logs`: the same rows in the same order at
+            every call. All have the same features, actions and reward range, and no row or group is in
+            two of them. Reading a chunk that is seen to break these rules raises a ValueError.
     """
 
-    chunks: Sequence[Callable[[], Logs]]
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.chunks, Sequence) and self.chunks and all(map(callable, self.chunks))):
+    def __init__(self, chunks: Sequence[Callable[[], Logs]]) -> None:
+        if not (isinstance(chunks, Sequence) and chunks and all(map(callable, chunks))):
             raise ValueError("chunks must be a list of functions, at least one, each of which returns Logs")
+        self._chunks = tuple(chunks)
+        self._checksums: dict[int, int] = {}
+        self._description: dict[str, object] | None = None
+        self._distinct: DistinctParts | None = DistinctParts("chunk")
+
+    @classmethod
+    def _of_one_table(cls, chunks: Sequence[Callable[[], Logs]]) -> Self:
+        """Of chunks that are known to share no rows or groups."""
+        stream = cls(chunks)
+        stream._distinct = None
+        return stream
 
     def __iter__(self) -> Iterator[Logs]:
-        first = None
-        for number, read in enumerate(self.chunks):
-            if not isinstance(logs := read(), Logs):
-                raise ValueError(f"chunk {number} must return Logs, got a {type(logs).__name__}")
-            first = first or description(logs)
-            for name, value in description(logs).items():
-                if value != first[name]:
-                    raise ValueError(f"chunk {number} has {name} {value}, but chunk 0 has {first[name]}")
-            yield logs
+        return map(self._read, range(len(self._chunks)))
 
     def __repr__(self) -> str:
-        return f"LogStream(chunks={len(self.chunks)})"
+        return f"LogStream(chunks={len(self._chunks)})"
 
-    def batch(self) -> "Batches":
+    def batch(self) -> Any:
         """What `train` takes in place of `Logs.batch()`. It reads the chunks once, to count their rows."""
         rows, groups, ranges = zip(
             *((len(logs), logs._count_units(), logs.reward_range) for logs in self), strict=True
         )
-        return Batches(self.chunks, rows, Source(sum(rows), sum(groups), ranges[0]))
+        chunks = [functools.partial(self._read, number) for number in range(len(rows))]
+        return Batches(chunks, rows, Source(sum(rows), sum(groups), ranges[0]), self._checksum())
+
+    def _checksum(self) -> int:
+        """Of the chunks that have been read."""
+        return _devices.checksum(self._checksums)
+
+    def _read(self, number: int) -> Logs:
+        """Rows are split by their places, so a chunk that changed could train and certify on the same."""
+        if not isinstance(logs := self._chunks[number](), Logs):
+            raise ValueError(f"chunk {number} must return Logs, got a {type(logs).__name__}")
+        first = self._description = self._description or description(logs)
+        for name, value in description(logs).items():
+            if value != first[name]:
+                raise ValueError(f"chunk {number} has {name} {value}, but chunk 0 has {first[name]}")
+        if self._distinct is not None and number not in self._checksums:
+            self._distinct.add(number, Mark.of(logs))
+        if self._checksums.setdefault(number, checksum := rows_checksum(logs)) != checksum:
+            raise ValueError(f"chunk {number} must return the same rows in the same order at every call")
+        return logs
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -58,12 +80,11 @@ class Batches:
     chunks: Sequence[Callable[[], Logs]]
     rows: Sequence[int]
     source: Source
+    checksum: int  # tells these rows from others
 
     def load(self, chunk: int) -> Batch:
         """On the host. No minibatch holds a group whole, so the groups are left out."""
         logs = self.chunks[chunk]()
-        if len(logs) != self.rows[chunk]:
-            raise ValueError(f"chunk {chunk} had {self.rows[chunk]:,} rows, and now has {len(logs):,}")
         with _devices.on_host():
             return jax.tree.map(np.asarray, logs.batch()._replace(group=None, source=self.source))
 

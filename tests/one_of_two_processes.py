@@ -7,6 +7,7 @@ import sys
 import jax
 import numpy as np
 import optax
+import pytest
 from support import bandit_logs
 
 import ocbjax as ocb
@@ -77,7 +78,13 @@ def main(rank, port, folder):
         refusal(POLICY, logs._take(np.arange(len(logs)) % 2 == rank), mesh),
         refusal(ocb.policies.Softmax(other), own, mesh),
         refusal(learned.policy, own, mesh),
+        refusal(ocb.policies.Softmax(POLICY.model, explore=float(rank)), own, mesh),
+        refusal(POLICY, bandit_logs(600)._take(np.arange(600) >= 100 * rank), mesh),
     ]
+    short_in_one = refusal(np.full(len(own) - rank, 0.5), own, mesh)
+    assert ("process 1 has failed" in short_in_one) == (rank == 0)
+    with pytest.raises(ValueError, match="spans every process"):
+        results(own, None, checkpoint=folder / f"own{rank}")
     (folder / f"{rank}.json").write_text(json.dumps(found))
 
 

@@ -134,6 +134,18 @@ def test_another_run_s_checkpoint_is_refused_and_kept(tmp_path):
     assert (tmp_path / "3").exists()
 
 
+def test_options_that_act_only_after_the_first_steps_are_noticed(tmp_path):
+    def train(clip, unused):
+        options = {"key": jax.random.key(0), "steps": 1, "fixed": ocb.objectives.Fixed(logger=unused)}
+        loss = ocb.objectives.IPS(clip=clip)
+        ocb.train(loss, ocb.models.Linear(3, 3), LOGS.batch(), checkpoint=tmp_path, **options)
+
+    train(100.0, 1.0)
+    for changed in ((50.0, 1.0), (100.0, 2.0)):
+        with pytest.raises(ValueError, match="other data or settings"):
+            train(*changed)
+
+
 def test_a_loss_that_turns_nan_saves_nothing_more(tmp_path):
     noise = iter([0.1, 0.1, np.nan])
     with pytest.raises(FloatingPointError, match="the loss is nan at step 11"):

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import shlex
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -210,6 +212,28 @@ def test_flags_reach_the_library_and_ctrl_c_leaves_no_file(monkeypatch, interrup
     ((logs, options),) = calls
     assert (logs.columns, logs.reward_range, logs.group[1]) == (("age", "city"), (-1, 2), "0001")
     assert (type(options["method"]), options["checkpoint"]) == (ocb.PacBayes, "saved")
+
+
+def test_a_ctrl_c_that_python_drops_still_stops_the_command():
+    script = """
+import gc, sys, time
+from ocbjax.cli import _main
+
+def interrupt(*_):
+    gc.callbacks.remove(interrupt)
+    raise KeyboardInterrupt
+
+def command(_):
+    gc.callbacks.append(interrupt)
+    gc.collect()
+    for _ in range(1000):
+        time.sleep(0.01)
+
+_main._COMMANDS["demo"] = command
+sys.exit(_main.main())
+"""
+    ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "ocbjax: interrupted\n")
 
 
 LEARN = "learn logs.csv --context all --out new"

@@ -37,7 +37,10 @@ def test_they_give_the_one_device_gradient_and_certificate(found):
     np.testing.assert_allclose(found["kernel"], expected["kernel"], atol=1e-4)
     assert found["resumed"] == found["kernel"]
     for kind in ("certificate", "report"):
-        assert found[kind] == pytest.approx(expected[kind], rel=1e-6)
+        assert found[kind] == {
+            name: pytest.approx(value, rel=1e-6) if isinstance(value, float) else value
+            for name, value in expected[kind].items()
+        }
 
 
 def test_they_learn_one_policy_with_one_true_certificate(found):
@@ -48,4 +51,5 @@ def test_they_learn_one_policy_with_one_true_certificate(found):
 
 def test_what_would_void_the_certificate_is_refused(found):
     causes = "the same rows", "a group must lie within one process", "the same policy", "trained the policy"
+    causes += "the same policy", "shares rows"
     assert all(cause in message for cause, message in zip(causes, found["refusals"], strict=True))

@@ -123,6 +123,45 @@ def test_few_chunks_are_alive_at_once():
     assert max(most) <= 3
 
 
+def shuffled(logs, rng):
+    order = rng.permutation(len(logs))
+    columns = "context", "action", "reward", "log_propensity"
+    return logs._replace(**{name: getattr(logs, name)[order] for name in columns})
+
+
+def test_chunks_that_would_let_a_row_train_and_certify_are_refused():
+    logs, rng = bandit_logs(600), np.random.default_rng(0)
+    users = [bandit_logs(100, seed, group=np.arange(100) + 99 * seed) for seed in (0, 1)]
+    streams = {
+        "chunk 1 holds the same rows as chunk 0": [lambda: logs, lambda: logs],
+        "chunk 1 shares rows": [lambda: logs, lambda: shuffled(logs, np.random.default_rng(1))],
+        "chunk 0 must return the same rows in the same order": [lambda: shuffled(logs, rng)],
+        "a group must lie within one chunk": [lambda: users[0], lambda: users[1]],
+    }
+    for message, chunks in streams.items():
+        with pytest.raises(ValueError, match=message):
+            ocb.learn(ocb.LogStream(chunks), method=QUICK)
+
+
+@pytest.mark.parametrize("rows", [3, 100])
+def test_discrete_chunks_that_agree_by_chance_are_accepted(rows):
+    draws = np.random.default_rng(0).integers(2, size=(200, 2, rows))
+    chunks = [ocb.Logs(action=a, reward=r, propensity=np.full(rows, 0.5), n_actions=2) for a, r in draws]
+    assert list(ocb.LogStream([lambda chunk=chunk: chunk for chunk in chunks])) == chunks
+
+
+def test_a_checkpoint_notices_a_change_in_any_chunk(tmp_path):
+    def train(logs):
+        batch, loss = stream_of(logs, [50, 100, 150]).batch(), ocb.objectives.IPS()
+        ocb.train(loss, ocb.models.Linear(3, 3), batch, key=KEY, batch_size=10, steps=1, checkpoint=tmp_path)
+
+    train(logs := bandit_logs(200))
+    for row in (60, 110, 160):
+        late = logs._replace(reward=np.where(np.arange(200) == row, 1 - logs.reward, logs.reward))
+        with pytest.raises(ValueError, match="other data or settings"):
+            train(late)
+
+
 STREAM = stream_of(bandit_logs(200), [100])
 
 
@@ -132,7 +171,7 @@ STREAM = stream_of(bandit_logs(200), [100])
         (lambda: ocb.LogStream([bandit_logs(5)]), "list of functions"),
         (lambda: list(ocb.LogStream([lambda: 1])), "chunk 0 must return Logs"),
         (
-            lambda: list(ocb.LogStream([*STREAM.chunks, lambda: bandit_logs(5, reward_range=(0, 2))])),
+            lambda: list(ocb.LogStream([*STREAM._chunks, lambda: bandit_logs(5, reward_range=(0, 2))])),
             "chunk 2 has reward_range",
         ),
         (lambda: ocb.evaluate(STREAM, np.full(100, 0.5)), "needs a policy"),

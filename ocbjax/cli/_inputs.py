@@ -64,5 +64,5 @@ def policy_of(options: argparse.Namespace) -> Served:
 
 def describe(logs: Logs | LogStream) -> str:
     if isinstance(logs, LogStream):
-        return counted(len(logs.chunks), "chunk") + " of rows"
+        return counted(len(logs._chunks), "chunk") + " of rows"
     return counted(len(logs), "row")

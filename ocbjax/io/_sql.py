@@ -33,7 +33,10 @@ def connect(label: str) -> Iterator[tuple[Connection, Path]]:
         }
         with duckdb.connect(config=settings) as db:
             try:
-                db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+                db.execute("SET TimeZone = 'UTC'")
+                # In a notebook without ipywidgets the bar is off, and DuckDB refuses to set it at all.
+                if db.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+                    db.execute("SET enable_progress_bar = false")
                 yield db, Path(scratch)
             except duckdb.Error as error:
                 # The lines after the first advise on DuckDB's own options.

@@ -68,7 +68,9 @@ def stream_logs(
         roles = dataclasses.replace(roles, actions=roles.actions or _actions(table, roles))
         starts = range(0, rows, chunk_rows) if group is None else _starts(table, file, group, chunk_rows)
     read = functools.partial(_chunk, file, version, roles, options)
-    return LogStream(tuple(functools.partial(read, *ends) for ends in itertools.pairwise([*starts, rows])))
+    return LogStream._of_one_table(
+        [functools.partial(read, *ends) for ends in itertools.pairwise([*starts, rows])]
+    )
 
 
 def _chunk(

@@ -51,7 +51,9 @@ class Identity:
 class Checkpoints:
     """One for each check. With `keep_all` they can be replayed in turn; otherwise the last holds all."""
 
-    def __init__(self, folder: str | os.PathLike[str], identity: Identity, *, keep_all: bool) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], identity: Identity, mesh: Mesh | None, *, keep_all: bool
+    ) -> None:
         import orbax.checkpoint as ocp
 
         self._folder, self._identity, self._keep_all = pathlib.Path(folder).absolute(), identity, keep_all
@@ -68,6 +70,7 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(self._folder, options=options)
         self._save_args, self._restore_args = ocp.args.StandardSave, ocp.args.StandardRestore
         steps = sorted(self._manager.all_steps())
+        _devices.require_same("checkpoint folder", steps, mesh)
         self._waiting = steps if keep_all else steps[-1:]
 
     def restore_next(self, like: State) -> tuple[int, State, Record] | None:

@@ -60,7 +60,7 @@ class Streamed:
 
     @property
     def sample(self) -> Any:
-        return np.array(self._batches.rows), self._batches.load(0)
+        return np.array([self._batches.checksum, *self._batches.rows]), self._batches.load(0)
 
     def between(self, start: int, stop: int) -> Iterator[tuple[Rows, int, int]]:
         while start < stop:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -96,6 +97,8 @@ def train(
         raise ValueError("patience, mesh and checkpoint need the host, so they do not work under vmap or jit")
     require_trainable(params)
     mesh = _devices.checked_mesh(mesh)
+    if checkpoint is not None and jax.process_count() > 1 and not _devices.spans_processes(mesh):
+        raise ValueError("under jax.distributed, checkpoint needs a mesh that spans every process")
     shuffle_key, key = jax.random.split(key)
     feed = feed_of(batch, batch_size, shuffle_key, mesh)
     steps = _count_steps(steps, epochs, steps_per_epoch=feed.steps_per_epoch)
@@ -126,7 +129,7 @@ def train(
             if checkpoint is not None and saved is None:
                 # `refresh` and `validate` may remember, so a resumed run shows them every check again.
                 identity = stepper.identity(settings, state, placed)
-                saved = Checkpoints(checkpoint, identity, keep_all=bool(refresh or validate))
+                saved = Checkpoints(checkpoint, identity, mesh, keep_all=bool(refresh or validate))
             if saved and (restored := saved.restore_next(state)):
                 step, state, record = restored
                 state = replicated(state, mesh)
@@ -174,13 +177,24 @@ class _Stepper:
     def identity(self, settings: Any, state: State, fixed: Any) -> Identity:
         later, record = self.advance(state, fixed, 0, min(_STEPS_TO_RECOGNISE_A_RUN, self.length))
         moved = jax.tree.map(np.subtract, *jax.device_get((later.params, state.params)))
-        own = settings, _devices.checksum(plain(jax.random.key_data(self.key), self.mesh))
-        return Identity.of(own, self.feed.sample, (moved, *record["loss"]), self.mesh)
+        key = _devices.checksum(plain(jax.random.key_data(self.key), self.mesh))
+        own, data = (settings, key, _options_of(self.loss)), (self.feed.sample, _readable(fixed))
+        return Identity.of(own, data, (moved, *record["loss"]), self.mesh)
 
     def _scan(self, rows: Any, state: State, fixed: Any, start: Any, stop: Any) -> Any:
         return _steps.scan_steps(
             self.loss, self.optimizer, self.length, state, rows, fixed, self.key, start, stop
         )
+
+
+def _options_of(loss: Loss) -> str:
+    """Those of a named objective. Another loss's text may differ from one run to the next."""
+    named = type(loss).__module__.startswith("ocbjax.objectives")
+    return re.sub(r" at 0x\w+", "", repr(loss)) if named else ""
+
+
+def _readable(tree: Any) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if leaf.is_fully_addressable or leaf.is_fully_replicated]
 
 
 def _count_steps(steps: int | None, epochs: int | None, *, steps_per_epoch: int) -> int:

@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ocbjax._columns import Column, Schema, TableEncoder, cells
 from ocbjax.logs import Logs
@@ -81,11 +82,16 @@ def column_notes(policy: Any) -> tuple[str, ...]:
     return tuple(note for note, names in zip(notes, (read, unused), strict=True) if names)
 
 
-def action_notes(training: Logs) -> tuple[str, ...]:
-    """For a certificate: a warning if a list of actions that nobody stated goes beyond the training rows."""
+def action_notes(training: Logs, *, played: ArrayLike | None = None) -> tuple[str, ...]:
+    """For a certificate: a warning if a list of actions that nobody stated goes beyond the training rows.
+
+    If `training` is a sample of those, `played` has the actions of all.
+    """
     if not training._actions_inferred:
         return ()
-    absent = np.setdiff1d(np.arange(training.n_actions), training.action).tolist()
+    absent = np.setdiff1d(
+        np.arange(training.n_actions), training.action if played is None else played
+    ).tolist()
     if not absent:
         return ()
     names = [training.action_names[action] for action in absent] if training.action_names else absent

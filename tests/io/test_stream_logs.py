@@ -31,7 +31,7 @@ def saved(frame, folder):
 def test_chunks_make_up_the_file(frame, tmp_path, group, kind):
     path = saved(frame.astype({"user": kind}), tmp_path)
     whole = ocb.read_logs(path, context="all", group=group)
-    chunks = [read() for read in ocb.stream_logs(path, context="all", group=group, chunk_rows=30).chunks]
+    chunks = list(ocb.stream_logs(path, context="all", group=group, chunk_rows=30))
     for field in ("context", "action", "reward", "log_propensity"):
         np.testing.assert_array_equal(
             np.concatenate([getattr(c, field) for c in chunks]), getattr(whole, field)
@@ -48,10 +48,10 @@ def test_errors_give_the_row_in_the_file(frame, tmp_path):
     frame.loc[70, "propensity"] = 0
     stream = ocb.stream_logs(saved(frame, tmp_path), chunk_rows=30)
     with pytest.raises(ValueError, match=r"logs.parquet: column 'propensity' .* data row 71 is '0.0'"):
-        stream.chunks[2]()
+        list(stream)
     saved(frame[:50], tmp_path)
     with pytest.raises(ValueError, match="has changed"):
-        stream.chunks[0]()
+        list(stream)
 
 
 def test_what_cannot_be_streamed_is_refused_at_once(frame, tmp_path):

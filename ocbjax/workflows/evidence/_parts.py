@@ -1,14 +1,11 @@
 """Logs that are not all here: the chunks of a stream, or the rows of several processes."""
 
-import hashlib
 from collections.abc import Iterable
 
-import jax
-import numpy as np
 from jax.sharding import Mesh
-from numpy.typing import NDArray
 
 from ocbjax import _devices
+from ocbjax._distinct import DistinctParts, Mark
 from ocbjax._provenance import Fingerprint
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
@@ -41,19 +38,6 @@ def whole_fingerprint(own: Fingerprint, mesh: Mesh | None) -> Fingerprint:
 def _require_one_whole(logs: Logs, mesh: Mesh | None) -> None:
     for name, value in description(logs).items():
         _devices.require_same(f"{name} in its logs; here that is {value}", str(value), mesh)
-    rows = logs.context, logs.action, logs.reward, logs.log_propensity
-    if len(set(map(int, _devices.gathered(_devices.checksum(rows), mesh)))) < jax.process_count():
-        raise ValueError("two processes hold the same rows, which a bound would count twice: split them")
-    if logs.group is not None:
-        groups = np.concatenate(_devices.gathered(_hashed(np.unique(logs.group)), mesh))
-        if shared := len(groups) - len(np.unique(groups)):
-            raise ValueError(
-                f"a group must lie within one process, but {shared:,} are shared: split the rows by group, "
-                "and give each group a name of its own"
-            )
-
-
-def _hashed(groups: NDArray[np.generic]) -> NDArray[np.int64]:
-    """The same for 7, 7.0 and "7", since each process may have read its file as another type."""
-    texts = (str(group).removesuffix(".0").encode() for group in groups.tolist())
-    return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), np.int64)
+    distinct = DistinctParts("process")
+    for number, mark in enumerate(_devices.gathered(Mark.of(logs), mesh)):
+        distinct.add(number, mark)

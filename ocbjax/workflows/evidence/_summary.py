@@ -41,17 +41,25 @@ def summarise(
     mesh: Mesh | None,
 ) -> tuple[Summary, str | None]:
     """The summary of every process's parts, and a warning if they trained the target."""
-    if isinstance(target, Policy):
-        _devices.require_same("policy", target, mesh)
+    _devices.require_same("policy", _comparable(target), mesh)
     _devices.require_same("group_limit", group_limit or 0, mesh)
     summary, seen = [], Fingerprint()
-    for logs in parts:
-        evidence = Evidence.gather(*prepared(logs, target, mesh), group_limit)
-        tallies = tuple(Tally.of(terms, evidence.unit) for terms in terms_of(evidence))
-        summary = [_merged([*summary, Summary(evidence.extent, tallies, logs.reward_range)])]
-        if getattr(target, "_trained_on", None):
-            seen += Fingerprint.of(logs, columns=getattr(target, "columns", None))
+    with _devices.failing_together(mesh):
+        for logs in parts:
+            evidence = Evidence.gather(*prepared(logs, target, mesh), group_limit)
+            tallies = tuple(Tally.of(terms, evidence.unit) for terms in terms_of(evidence))
+            summary = [_merged([*summary, Summary(evidence.extent, tallies, logs.reward_range)])]
+            if getattr(target, "_trained_on", None):
+                seen += Fingerprint.of(logs, columns=getattr(target, "columns", None))
     return _merged(_devices.gathered(summary[0], mesh)), reuse_warning(target, whole_fingerprint(seen, mesh))
+
+
+def _comparable(target: Target) -> object:
+    """A policy's arrays and settings. No function can be compared, and probabilities are of own rows."""
+    if not isinstance(target, Policy):
+        return None
+    settings = [getattr(target, name, None) for name in ("explore", "size", "temperature", "_schema")]
+    return target, type(target).__qualname__, str(settings)
 
 
 def _merged(summaries: list[Summary]) -> Summary:

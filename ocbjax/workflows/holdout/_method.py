@@ -173,12 +173,14 @@ class Holdout:
         final = self._schedule(sample, seed, runtime, rows=survey.rows)
         steps = choice.steps * final.steps // trial.steps
         if self.steps is None and final.batch_size and survey.rows > len(sample):
-            steps = max(steps, -(-survey.rows // final.batch_size))  # so that every row is seen
+            parts_rows = survey.own_rows.values() if isinstance(logs, LogStream) else [survey.rows]
+            steps = max(steps, sum(-(-rows // final.batch_size) for rows in parts_rows))  # every row is seen
         batch = parts.batch(survey, lambda rows: _scaled(encoded(rows, schema), encoder))
         model = Stage(sample, trial).fit(choice.candidate, steps, on=(batch, final))
         policy = choice.acting(parts.as_first_has_it(model), explore=self.explore, encoder=encoder)
         largest = None if sample.group is None else survey.largest_group
-        return _Fitted(attach(policy, schema), parts.held_out(), largest, action_notes(survey.sample))
+        notes = action_notes(survey.sample, played=survey.actions)
+        return _Fitted(attach(policy, schema), parts.held_out(), largest, notes)
 
     def _check_groups(self, logs: Logs) -> None:
         if self.group_limit is not None and logs.group is None:

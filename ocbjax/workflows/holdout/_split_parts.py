@@ -30,6 +30,7 @@ class Survey(NamedTuple):
     groups: int
     largest_group: int
     own_rows: dict[int, int]  # in each chunk of this process that has any
+    actions: NDArray[np.integer]  # those that occur
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class SplitParts:
 
     def survey(self) -> Survey:
         sample, own_rows, groups, largest = [], {}, 0, 0
-        grouped = some_held_out = False
+        actions, grouped, some_held_out = np.zeros(0, np.int64), False, False
         for number, (logs, lots) in enumerate(self._with_lots()):
             grouped = logs.group is not None
             some_held_out |= bool((lots >= self.fraction).any())
@@ -56,28 +57,38 @@ class SplitParts:
                 fit = logs._replace(group=lots)._take(trains)
                 own_rows[number], groups = len(fit), groups + fit._count_units()
                 largest, sample = max(largest, largest_group(fit)), [_lowest_lots([*sample, fit])]
+                actions = np.union1d(actions, fit.action)
         # Every process raises, or the others would wait for this one.
         if not all(_devices.gathered(bool(sample) and some_held_out, self.mesh)):
             raise ValueError("too few rows or groups to split: a stream, and each process, needs dozens")
-        arrays = {name: getattr(sample[0], name) for name in _COLUMNS}
-        samples = [sample[0]._replace(**theirs) for theirs in _devices.gathered(arrays, self.mesh)]
         counts = np.array(_devices.gathered((sum(own_rows.values()), groups, largest), self.mesh))
         rows, groups, largest = (*counts[:, :2].sum(axis=0).tolist(), int(counts[:, 2].max()))
-        whole = _lowest_lots(samples)
-        return Survey(whole if grouped else whole._replace(group=None), rows, groups, largest, own_rows)
+        whole, actions = self._pooled(sample[0]), np.concatenate(_devices.gathered(actions, self.mesh))
+        return Survey(
+            whole if grouped else whole._replace(group=None), rows, groups, largest, own_rows, actions
+        )
+
+    def _pooled(self, own: Logs) -> Logs:
+        """The sample of all processes. Their lots travel first, so that no other row has to."""
+        lots = np.asarray(own.group)
+        kept = lots <= _highest_sampled(np.concatenate(_devices.gathered(lots, self.mesh)), own)
+        names = [name for name in _COLUMNS if getattr(own, name) is not None]
+        shares = _devices.gathered({name: getattr(own, name)[kept] for name in names}, self.mesh)
+        return own._replace(**{name: np.concatenate([share[name] for share in shares]) for name in names})
 
     def batch(self, survey: Survey, prepare: Callable[[Logs], Logs]) -> Any:
         """This process's training rows after `prepare`, as `train` takes them."""
 
         def training_rows(number: int) -> Logs:
-            logs = self.logs.chunks[number]() if isinstance(self.logs, LogStream) else self.logs
+            logs = self.logs._read(number) if isinstance(self.logs, LogStream) else self.logs
             return prepare(logs._take(self._lots(logs, number) < self.fraction))
 
         if not isinstance(self.logs, LogStream):
-            with _devices.on_host():
+            with _devices.failing_together(self.mesh), _devices.on_host():
                 return training_rows(0).batch()
         chunks = [functools.partial(training_rows, number) for number in survey.own_rows]
-        return Batches(chunks, list(survey.own_rows.values()), Source(survey.rows, survey.groups, (0.0, 1.0)))
+        source = Source(survey.rows, survey.groups, (0.0, 1.0))
+        return Batches(chunks, list(survey.own_rows.values()), source, self.logs._checksum())
 
     def as_first_has_it(self, model: Any) -> Any:
         """A model that took no step together may differ between processes by rounding."""
@@ -106,11 +117,14 @@ def count_groups(parts: Iterable[Logs], mesh: Mesh | None, *, enough: int) -> in
 def _lowest_lots(parts: list[Logs]) -> Logs:
     """A uniform sample of whole groups, of logs whose groups are named by their lots."""
     first = parts[0]
-    most = np.clip(
-        _MOST_SAMPLED_CELLS // (first.context.shape[1] + 1), _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_ROWS
-    )
-    lots = np.concatenate([np.asarray(part.group) for part in parts])
-    highest = np.partition(lots, most - 1)[most - 1] if len(lots) > most else 1.0
+    highest = _highest_sampled(np.concatenate([np.asarray(part.group) for part in parts]), first)
     parts = [part._take(np.asarray(part.group) <= highest) for part in parts]
     names = [name for name in _COLUMNS if getattr(first, name) is not None]
     return first._replace(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+
+def _highest_sampled(lots: NDArray[np.float64], like: Logs) -> float:
+    most = np.clip(
+        _MOST_SAMPLED_CELLS // (like.context.shape[1] + 1), _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_ROWS
+    )
+    return float(np.partition(lots, most - 1)[most - 1]) if len(lots) > most else 1.0

@@ -1,0 +1,75 @@
+"""Checking that the parts of some logs, chunks or processes, share no rows and no groups."""
+
+import dataclasses
+import hashlib
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocbjax import _devices
+from ocbjax._provenance import Fingerprint
+from ocbjax.logs import Logs
+
+_MOST_GROUPS = 2**20  # beyond so many, a uniform sample of them is compared
+_FEWEST_ROWS_TO_DIFFER = 64  # shorter discrete parts can be equal by chance
+
+
+class Mark(NamedTuple):
+    """What is kept of a part, as arrays that processes can exchange."""
+
+    rows: int
+    checksum: int
+    fingerprint: NDArray[np.uint32]
+    groups: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, logs: Logs) -> Self:
+        groups = _hashed([] if logs.group is None else np.unique(logs.group).tolist())
+        return cls(len(logs), rows_checksum(logs), Fingerprint.of(logs).to_array(), _least(groups))
+
+
+@dataclasses.dataclass
+class DistinctParts:
+    """The parts so far, in bounded memory. `kind` is what a message calls one."""
+
+    kind: str
+    _numbers: dict[int, int] = dataclasses.field(default_factory=dict)  # by checksum
+    _rows: Fingerprint = dataclasses.field(default_factory=Fingerprint)
+    _groups: NDArray[np.int64] = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def add(self, number: int, mark: Mark) -> None:
+        rows, checksum = Fingerprint.from_array(mark.fingerprint), int(mark.checksum)
+        twice = "which a bound would count twice"
+        if checksum in self._numbers and mark.rows >= _FEWEST_ROWS_TO_DIFFER:
+            raise ValueError(
+                f"{self.kind} {number} holds the same rows as {self.kind} {self._numbers[checksum]}, {twice}"
+            )
+        if self._rows.overlaps(rows):
+            raise ValueError(
+                f"{self.kind} {number} shares rows with another, or repeats its contexts, {twice}: "
+                f"give each row to one {self.kind}"
+            )
+        if len(np.intersect1d(self._groups, mark.groups)):
+            raise ValueError(
+                f"a group must lie within one {self.kind}, but {self.kind} {number} shares some with "
+                "another: split the rows by group, and give each group a name of its own"
+            )
+        self._numbers[checksum] = number
+        self._rows, self._groups = self._rows + rows, _least(np.concatenate([self._groups, mark.groups]))
+
+
+def rows_checksum(logs: Logs) -> int:
+    """It depends on the order of the rows, as their split does."""
+    units = None if logs.group is None else logs._units()
+    return _devices.checksum((logs.context, logs.action, logs.reward, logs.log_propensity, units))
+
+
+def _hashed(groups: list[object]) -> NDArray[np.int64]:
+    """The same for 7, 7.0 and "7", since each part may have been read as another type."""
+    texts = (str(group).removesuffix(".0").encode(errors="replace") for group in groups)
+    return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), np.int64)
+
+
+def _least(hashes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.sort(hashes)[:_MOST_GROUPS].copy()
