@@ -71,8 +71,12 @@ class Standardiser:
         return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, constant_scale)))
 
     def __call__(self, context: Any) -> Array:
+        return jnp.asarray(self.scaled(context))
+
+    def scaled(self, context: Any) -> Any:
+        """The same, in NumPy if the context is."""
         z = self.z_scores(context).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)
-        return jnp.asarray(_SOFT_LIMIT * z.__array_namespace__().asinh(z / _SOFT_LIMIT))
+        return _SOFT_LIMIT * z.__array_namespace__().asinh(z / _SOFT_LIMIT)
 
 
 @jax.tree_util.register_dataclass

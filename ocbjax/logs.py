@@ -130,10 +130,15 @@ class Logs:
 
     def batch(self) -> Batch:
         """All rows on the device, for `train`. Rewards keep their own units. Contexts must be numbers."""
+        return jax.tree.map(jnp.asarray, self._host_batch())
+
+    def _host_batch(self) -> Batch:
+        """In NumPy, with JAX's types: JAX would compile, and keep, a program for each number of rows."""
         cells.require_numbers(self.context, self.columns, "batch()")
         columns = self.context, self.action, self.reward, self.log_propensity, self.logging_probs
         source = Source(len(self), self._count_units(), self.reward_range)
-        return jax.tree.map(jnp.asarray, Batch(*columns, self._units(), source))  # pyright: ignore[reportArgumentType]
+        batch = Batch(*columns, self._units(), source)  # pyright: ignore[reportArgumentType]
+        return jax.tree.map(lambda column: np.asarray(column, jnp.result_type(column)), batch)
 
     @property
     def _n_scores(self) -> int:

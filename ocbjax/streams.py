@@ -5,9 +5,6 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-import jax
-import numpy as np
-
 from ocbjax import _devices
 from ocbjax._distinct import DistinctParts, Mark, rows_checksum
 from ocbjax.batch import Batch, Source
@@ -84,9 +81,7 @@ class Batches:
 
     def load(self, chunk: int) -> Batch:
         """On the host. No minibatch holds a group whole, so the groups are left out."""
-        logs = self.chunks[chunk]()
-        with _devices.on_host():
-            return jax.tree.map(np.asarray, logs.batch()._replace(group=None, source=self.source))
+        return self.chunks[chunk]()._host_batch()._replace(group=None, source=self.source)
 
 
 def description(logs: Logs) -> dict[str, object]:

@@ -186,3 +186,15 @@ STREAM = stream_of(bandit_logs(200), [100])
 def test_mistakes_are_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_more_chunks_compile_no_more_programs(compilations):
+    """Each would stay in memory, and the peak would grow with the file."""
+    counts = []
+    for chunks in (4, 24):
+        jax.clear_caches()
+        compilations.clear()
+        ends = np.cumsum(600 + np.arange(chunks))
+        ocb.learn(stream_of(bandit_logs(ends[-1]), ends), method=QUICK, progress=False)
+        counts.append(len(compilations))
+    assert counts[1] < counts[0] + 8

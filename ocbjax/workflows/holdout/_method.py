@@ -270,6 +270,5 @@ class Holdout:
 
 def _scaled(logs: Logs, encoder: Standardiser | None) -> Logs:
     """As every objective takes them."""
-    with _devices.on_host():
-        context = np.asarray(encoder(logs.context)) if encoder else logs.context
+    context = encoder.scaled(logs.context) if encoder else logs.context
     return logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
