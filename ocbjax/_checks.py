@@ -127,6 +127,12 @@ def count(name: str, value: Any, *, minimum: int = 1) -> int:
     return int(value)
 
 
+def seed(value: Any) -> int:
+    if count("seed", value, minimum=0) >= 2**63:
+        raise ValueError(f"seed must be below 2**63, got {value!r}")
+    return int(value)
+
+
 def fraction(name: str, value: float, *, closed: bool = False) -> None:
     if not (0 <= value <= 1 if closed else 0 < value < 1):
         raise ValueError(f"{name} must be in {'[0, 1]' if closed else '(0, 1)'}, got {value!r}")

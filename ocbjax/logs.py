@@ -208,7 +208,7 @@ def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: st
     if units < 2:
         raise ValueError(f"cannot split logs with only one {kind}")
     # A stream of its own, or the split could echo data that was simulated from the same seed.
-    rng = np.random.default_rng(_checks.count("seed", seed, minimum=0)).spawn(1)[0]
+    rng = np.random.default_rng(_checks.seed(seed)).spawn(1)[0]
     # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
     return (rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1))[unit]
 

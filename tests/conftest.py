@@ -1,6 +1,14 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
+
+# Most of the suite's time is compilation. With XLA_FLAGS set, even to nothing, it compiles as for users.
+if "XLA_FLAGS" not in os.environ:
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    if jax.__version_info__ < (0, 11):  # later versions abort on this flag
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

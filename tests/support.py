@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import optimize, special
 
 import ocbjax as ocb
@@ -43,6 +44,11 @@ def play(rng, context, mean_reward, logging_probs, /, **options):
         n_actions=mean_reward.shape[1],
         **options,
     )
+
+
+def case(name, value):
+    """A test's parameter. The first pynndescent graph after installation takes minutes to compile."""
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] if "pynndescent" in name else [])
 
 
 def bandit_logs(rows, seed=0, **options):

@@ -20,6 +20,7 @@ assert all(hasattr(ocbjax, name) for name in ocbjax.__all__)
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_runs_both_jobs(capsys):
     cli.main(["demo"])
     printed = capsys.readouterr().out

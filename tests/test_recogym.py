@@ -22,6 +22,7 @@ ORIGINAL = [
 
 
 @pytest.mark.parametrize("row", ORIGINAL)
+@pytest.mark.slow
 def test_it_matches_the_original_within_two_standard_errors(row):
     seed, flips, views, ads, random, logger, oracle, likeliest, fixed = row
     world = RecoGym(100, dim=10, flips=flips, drift=0, seed=seed)
@@ -87,6 +88,7 @@ def test_tastes_drift_when_they_should(drift, always, share):
     assert np.mean(steps.taste[:, 1] ** 2) == pytest.approx(share * drift**2, rel=0.12)
 
 
+@pytest.mark.slow
 def test_ab_intervals_cover_a_fixed_ads_true_rate():
     world = RecoGym(dim=10, drift=0)
     truth = float(world.click_probs(TASTES)[:, 3].mean())

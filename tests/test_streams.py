@@ -107,7 +107,7 @@ def test_learn_trains_on_some_groups_and_certifies_on_all_the_others(monkeypatch
     for same in (stream, logs):
         with pytest.warns(UserWarning, match="the interval is void"):
             assert "trained the policy" in str(ocb.evaluate(same, result.policy))
-        with pytest.raises(ValueError, match="rows that trained the policy"):
+        with pytest.raises(ValueError, match="that trained the policy"):
             ocb.certify(result.policy, same)
 
 

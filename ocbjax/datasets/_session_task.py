@@ -146,7 +146,7 @@ def session_task(
     dim, max_hidden = _checks.count("dim", dim), _checks.count("max_hidden", max_hidden)
     if not 0 <= test_fraction < 1:
         raise ValueError(f"test_fraction must be in [0, 1), got {test_fraction!r}")
-    rng = np.random.default_rng(_checks.count("seed", seed, minimum=0))
+    rng = np.random.default_rng(_checks.seed(seed))
     matrix, user_names, item_names = read_interactions(interactions)
 
     splittable = np.diff(matrix.indptr) >= 2

@@ -83,6 +83,7 @@ def train(
     Raises:
         FloatingPointError: if the loss or a parameter stops being finite.
 
+    >>> import jax.numpy as jnp
     >>> def loss(centre, rows, key, fixed):
     ...     return jnp.mean((rows - centre) ** 2), {}
     >>> trained = train(loss, 0.0, jnp.array([1.0, 2.0, 3.0]), key=jax.random.key(0))

@@ -71,7 +71,7 @@ def fit_blo(
     if len(sessions) == 0:
         raise ValueError("there are no views to learn from")
     _checks.one_of("encoder", encoder, ("linear", "deep"))
-    n_items, dim, seed = sessions.n_items, _checks.count("dim", dim), _checks.count("seed", seed, minimum=0)
+    n_items, dim, seed = sessions.n_items, _checks.count("dim", dim), _checks.seed(seed)
     loss = _loss(bound, negatives, n_items)
     default_steps = int(np.clip(30 * len(sessions) // _BATCH_SIZE, 2000, 20_000))
     steps = default_steps if steps is None else _checks.count("steps", steps)

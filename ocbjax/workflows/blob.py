@@ -75,7 +75,7 @@ def fit_blob(
     item, click = events.item[events.is_ad], events.click[events.is_ad]
     default_steps = int(np.clip(20 * len(item) // _BATCH_SIZE, 3000, 20_000))
     steps = default_steps if steps is None else _checks.count("steps", steps)
-    key = jax.random.key(_checks.count("seed", seed, minimum=0))
+    key = jax.random.key(_checks.seed(seed))
 
     organic = organic or fit_blo(events, seed=seed, **runtime.for_next_run())
     taste = organic.posterior(events.histories, inference=inference).mean

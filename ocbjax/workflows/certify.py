@@ -66,8 +66,8 @@ def certify_parts(
     )
     if reuse:
         raise ValueError(
-            "these logs hold rows that trained the policy, so no bound on them is valid: use "
-            "policy.certificate, or certify on fresh logs"
+            "these logs share rows with those that trained the policy or certified it, so a new bound may "
+            "not be valid: use policy.certificate, or certify on fresh logs"
         )
     extent, (low, high) = summary.extent, summary.reward_range
     return Certificate(

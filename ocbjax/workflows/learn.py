@@ -69,8 +69,6 @@ def learn(
     method = Holdout() if method is None else method
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
-    policy, certificate = method._learn(
-        logs, delta=delta, seed=_checks.count("seed", seed, minimum=0), runtime=runtime
-    )
+    policy, certificate = method._learn(logs, delta=delta, seed=_checks.seed(seed), runtime=runtime)
     trained_on = whole_fingerprint(sum(map(Fingerprint.of, parts), Fingerprint()), runtime.mesh)
     return Learned(policy._certified(certificate, trained_on=trained_on), certificate)

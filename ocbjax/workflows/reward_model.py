@@ -67,7 +67,7 @@ def fit_reward_model(
     if groups < 2 * folds:
         kind = "rows" if logs.group is None else "groups"
         raise ValueError(f"cross-fitting in {folds} folds needs {2 * folds} {kind}, got {groups}")
-    seed, unit, reward = _checks.count("seed", seed, minimum=0), logs._units(), logs._unit_reward()
+    seed, unit, reward = _checks.seed(seed), logs._units(), logs._unit_reward()
     place = np.random.default_rng(seed).spawn(1)[0].permutation(groups)
     fold, n_outputs = place % folds, logs._n_scores * (2 if logs.n_labels else 1)
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))

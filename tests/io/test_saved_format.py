@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from safetensors import safe_open
+from support import case
 
 import ocbjax as ocb
 from ocbjax import models, policies, retrieval
@@ -177,6 +178,7 @@ CASES = {
     ),
 }
 CERTIFIED = {"softmax", "lig", "table", "own_module", "block_index"}
+each_case = pytest.mark.parametrize("name", [case(name, name) for name in CASES])
 
 
 def outputs(name, saved):
@@ -205,7 +207,7 @@ def kinds_in(record):
     return set().union(*map(kinds_in, record)) if isinstance(record, list) else set()
 
 
-@pytest.mark.parametrize("name", CASES)
+@each_case
 def test_a_loaded_object_is_the_saved_one(name, tmp_path):
     saved = CASES[name]()
     ocb.save(tmp_path / f"{name}.safetensors", saved)
@@ -225,7 +227,7 @@ def test_a_loaded_object_is_the_saved_one(name, tmp_path):
         assert (got == leaf).all()
 
 
-@pytest.mark.parametrize("name", CASES)
+@each_case
 def test_a_file_of_format_1_acts_as_when_it_was_written(name):
     loaded, expected = load(name), json.loads((FOLDER / "expected.json").read_text())[name]
     np.testing.assert_allclose(outputs(name, loaded), expected, rtol=1e-4, atol=1e-5)

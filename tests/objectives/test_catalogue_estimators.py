@@ -75,6 +75,7 @@ def test_a_few_draws_have_the_bias_of_the_published_algorithm():
 
 
 @pytest.mark.parametrize("form", ["score function", "covariance", "rejection", "PL-Rank", "sparse PL-Rank"])
+@pytest.mark.slow
 def test_slate_gradients_are_unbiased_with_few_draws(form):
     case = next(
         case

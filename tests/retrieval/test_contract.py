@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import case
 
 from ocbjax.retrieval import BlockIndex, ExactIndex, FaissIndex, HostIndex, Index, PyNNDescentIndex
 
@@ -29,7 +30,7 @@ BUILDERS = {
     "pynndescent": functools.partial(PyNNDescentIndex.build, beam=300, max_k=4),
     "graph index with no graph": PyNNDescentIndex.build,
 }
-pytestmark = pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+pytestmark = pytest.mark.parametrize("build", [case(*builder) for builder in BUILDERS.items()])
 RNG = np.random.default_rng(0)
 ITEMS = RNG.normal(size=(300, 4)).astype(np.float32)
 QUERIES = RNG.normal(size=(6, 4)).astype(np.float32)

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import faiss
 import numpy as np
 import pytest
+from support import case
 
 from ocbjax.retrieval import FaissIndex, PyNNDescentIndex
 
 ITEMS, DIM, MAX_K = 30_000, 16, 32
-both = pytest.mark.parametrize("kind", [PyNNDescentIndex, FaissIndex])
+both = pytest.mark.parametrize("kind", [case("pynndescent", PyNNDescentIndex), case("faiss", FaissIndex)])
 
 
 @functools.cache

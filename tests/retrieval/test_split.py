@@ -151,6 +151,7 @@ def test_a_gradient_is_that_of_one_device_and_never_joins_the_table(mesh, estima
     assert largest_array(compiled) < 0.4 * items.size
 
 
+@pytest.mark.slow
 def test_a_recommender_trains_as_on_one_device_and_never_joins_the_table(mesh, monkeypatch):
     items, queries = catalogue()
     contexts, relevant = queries[:, ::-1], np.argsort(-queries @ items.T)[:, :40]
@@ -169,6 +170,7 @@ def test_a_recommender_trains_as_on_one_device_and_never_joins_the_table(mesh, m
         ocb.learn_recommender(contexts, items, relevant, index=built(ExactIndex, mesh), mesh=other)
 
 
+@pytest.mark.slow
 def test_a_shortlist_is_learned_and_certified_on_a_split_index(mesh):
     items, rng = catalogue()[0][:50], np.random.default_rng(0)
     context = rng.normal(size=(6000, DIM))

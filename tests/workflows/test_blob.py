@@ -79,6 +79,7 @@ def blob(blo):
         ({"bound": "one_vs_each", "negatives": 8}, 0.6),
     ],
 )
+@pytest.mark.slow
 def test_every_bound_learns_the_tastes(options, least):
     assert gap_closed(ocb.fit_blo(TRAIN, dim=DIM, steps=600, **options)) > least
 
@@ -91,6 +92,7 @@ def test_every_bound_learns_the_tastes(options, least):
         ("online_em", lambda views, items: ocb.organic.online_em(views, items, key=KEY)),
     ],
 )
+@pytest.mark.slow
 def test_posteriors_are_those_of_each_session_alone(blo, method, alone):
     lists = [[3, 3, 5], [], [1] * 2000 + [2] * 700, [3, 3, 5]]
     taste = blo.posterior(lists, inference=method, key=KEY)
@@ -115,6 +117,7 @@ def test_blo_recommends_the_likeliest_views(blo):
     assert blo.recommend(taste, 3, key=KEY).tolist() == np.argsort(-probs, axis=1)[:, :3].tolist()
 
 
+@pytest.mark.slow
 def test_a_second_fit_compiles_nothing_and_repeats_the_first(blob, compilations):
     again = ocb.fit_blob(TRAIN, organic=ocb.fit_blo(TRAIN, dim=DIM, steps=600), steps=1000)
     assert compilations == []

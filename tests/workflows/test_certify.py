@@ -27,6 +27,7 @@ def test_bounds_match_the_formulas_in_the_users_units():
 
 
 @pytest.mark.parametrize("logger", [[0.25] * 4, [0.6, 0.3, 0.098, 0.002]], ids=["mild", "heavy"])
+@pytest.mark.slow
 def test_coverage(logger):
     rng, target, delta = np.random.default_rng(1), np.array([0, 0.2, 0.6, 0.2]), 0.1
     runs = [arms(rng, 500, logger) for _ in range(400)]
@@ -38,6 +39,7 @@ def test_coverage(logger):
 
 
 @pytest.mark.parametrize("group_limit", [None, 20])
+@pytest.mark.slow
 def test_coverage_with_users_who_leave_after_a_click(group_limit):
     rng, misses, values, averaged = np.random.default_rng(2), [], [], []
     for _ in range(200):

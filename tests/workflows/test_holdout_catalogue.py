@@ -121,6 +121,7 @@ def test_the_choice_spreads_only_when_rows_are_scarce(certified_rows, greedy):
     assert (policy.probs(np.ones((1, 1)))[0, 0] > 0.95) == greedy
 
 
+@pytest.mark.slow
 def test_no_array_has_rows_times_items_entries(tmp_path):
     rows, n_items, rng = 20_000, 100_000, np.random.default_rng(0)
     logs = ocb.Logs(

@@ -35,6 +35,7 @@ LOGS = play(np.random.default_rng(1), CONTEXT, click(CONTEXT), special.softmax(-
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
+@pytest.mark.slow
 def test_each_objective_learns_a_certified_gain(objective, optimizer):
     result = ocb.learn(LOGS, method=ocb.Holdout(objective=objective, model="linear", optimizer=optimizer))
     assert result.certificate.deploy

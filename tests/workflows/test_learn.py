@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -39,6 +41,7 @@ def test_certifies_a_true_gain_on_a_thousand_rows():
     assert sum(run.certificate.improvement > value - 0.35 for run, value in zip(runs, true, strict=True)) <= 1
 
 
+@pytest.mark.slow
 def test_nothing_is_deployed_when_no_action_is_better():
     for seed in range(20):
         logs = play(np.random.default_rng(seed), world(seed)[0], np.full((N, ACTIONS), 0.5), UNIFORM)
@@ -92,9 +95,8 @@ def test_the_certified_rows_cannot_influence_the_policy(group):
     )
     result, other = (ocb.learn(each, method=method, seed=3) for each in (logs, tampered))
     jax.tree.map(np.testing.assert_array_equal, result.policy, other.policy)
-    assert result.certificate == ocb.certify(
-        result.policy, held_out, group_limit=None if group is None else 2
-    )
+    copy = dataclasses.replace(result.policy)  # the original refuses the logs that it came from
+    assert result.certificate == ocb.certify(copy, held_out, group_limit=None if group is None else 2)
     assert float(result.policy.probs(logs.context).min()) == pytest.approx(0.1 / ACTIONS)
 
 
@@ -122,6 +124,7 @@ def test_the_default_finds_what_is_not_linear():
     assert ocb.datasets.true_value(result.policy, context[4000:], labels[4000:]) > 0.9
 
 
+@pytest.mark.slow
 def test_the_default_smooths_when_features_are_many_and_rows_few():
     context, test = np.random.default_rng(0).normal(size=(2, N, 100))
     logs = ocb.datasets.supervised_to_bandit(context, context[:, :ACTIONS].argmax(axis=1))
@@ -176,3 +179,9 @@ def test_mistakes_are_explained():
         ocb.Holdout(model="forest")
     with pytest.raises(ValueError, match="context has 2 features but the policy was fitted on 4"):
         ocb.learn(easy_logs()).policy.probs([[0, 0]])
+
+
+@pytest.mark.parametrize("seed", [-1, 0.5, 2**63])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises(ValueError, match="seed must be"):
+        ocb.learn(easy_logs(), seed=seed)

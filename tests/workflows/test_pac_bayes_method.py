@@ -42,6 +42,7 @@ def rebuilt(rows=slice(None), **changes):
     ],
     ids=lambda options: "-".join(value for value in options.values() if isinstance(value, str)),
 )
+@pytest.mark.slow
 def test_each_variant_certifies_a_true_gain(options):
     result = ocb.learn(LOGS, method=ocb.PacBayes(**options))
     true = (result.policy.probs(TEST) * click(TEST)).sum(axis=1).mean()
@@ -105,6 +106,7 @@ def test_the_choice_among_pairs_of_priors_is_paid_for(monkeypatch):
     assert value((0.0,) * 5, 0.05) == pytest.approx(value((0.0,), 0.01), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_posterior_with_room_to_overfit_is_covered():
     for seed in range(10):
         rng = np.random.default_rng(seed)

@@ -57,6 +57,7 @@ def learn(contexts=None, embeddings=None, reward=None, **options):
     ],
     ids=["default", "slate", "log", "mean", "lgp", "mlp", "own tower", "own index"],
 )
+@pytest.mark.slow
 def test_learns_far_more_than_the_identity_map(options):
     contexts, embeddings, relevant, _ = task()
     assert hit_rate(ocb.policies.TwoTower(lambda x: x, PlainIndex(embeddings)), contexts, relevant) < 0.6
@@ -65,6 +66,7 @@ def test_learns_far_more_than_the_identity_map(options):
     assert result.validation_reward > result.starting_reward
 
 
+@pytest.mark.slow
 def test_a_large_catalogue_trains_and_serves_through_a_block_index():
     contexts, embeddings, relevant, _ = task(6000)
     policy = ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN]).policy
@@ -73,6 +75,7 @@ def test_a_large_catalogue_trains_and_serves_through_a_block_index():
 
 
 @pytest.mark.parametrize(("context_scale", "item_scale"), [(1e-4, 1e-4), (1e3, 1e3)])
+@pytest.mark.slow
 def test_the_scale_of_the_data_does_not_matter_and_nothing_is_compiled_again(
     compilations, context_scale, item_scale
 ):
@@ -138,6 +141,7 @@ def test_a_dense_reward_that_is_no_sum_over_items():
         (SlateCovariance(draws=4), 3),
     ],
 )
+@pytest.mark.slow
 def test_the_estimators_of_the_thesis_learn_too(gradient, slate_size):
     assert learn(gradient=gradient, slate_size=slate_size, steps=300, batch_size=32)[1] > 0.85
 
@@ -151,6 +155,7 @@ def test_a_table_that_all_rows_share_is_no_constant_and_is_not_cut():
     assert learn(reward=ocb.Reward(liking, tastes[:TRAIN], fixed=np.tile(embeddings, 10)))[1] > 0.9
 
 
+@pytest.mark.slow
 def test_trained_items_mend_poor_embeddings_and_are_indexed_on_schedule():
     rng = np.random.default_rng(0)
     kind = rng.integers(40, size=2000)
@@ -173,6 +178,7 @@ def test_trained_items_mend_poor_embeddings_and_are_indexed_on_schedule():
     np.testing.assert_array_equal(fixed.embeddings, embeddings.astype(np.float32))
 
 
+@pytest.mark.slow
 def test_an_index_that_misses_the_top_items_is_reported():
     contexts, embeddings, _, _ = task()
     half = embeddings * (np.arange(1000) % 2)[:, None].astype(np.float32)

@@ -19,6 +19,7 @@ def test_a_lucky_rare_action_loses_and_the_choice_is_paid_for():
     assert "Chose 'good' of 3" in str(selected)
 
 
+@pytest.mark.slow
 def test_the_best_of_many_equal_policies_is_not_oversold():
     rng, failures = np.random.default_rng(0), 0
     for _ in range(10):

@@ -85,7 +85,7 @@ class RecoGym:
         if _checks.count("flips", flips, minimum=0) > n_items // 2:
             raise ValueError(f"flips counts pairs, so it must be at most {n_items // 2}, got {flips}")
         _checks.non_negative("drift", drift)
-        items = catalogue(n_items, dim, flips, _checks.count("seed", seed, minimum=0))
+        items = catalogue(n_items, dim, flips, _checks.seed(seed))
         self._world = World(*items, float(drift), bool(drift_always))
 
     def view_probs(self, taste: ArrayLike) -> Array:
@@ -114,7 +114,7 @@ class RecoGym:
         """
         n_users = _checks.count("n_users", n_users, minimum=0)
         organic_users = _checks.count("organic_users", organic_users, minimum=int(n_users == 0))
-        record = run(self._world, policy, n_users, organic_users, _checks.count("seed", seed, minimum=0))
+        record = run(self._world, policy, n_users, organic_users, _checks.seed(seed))
         return Events(
             user=record.user,
             item=record.item,
@@ -133,7 +133,7 @@ class RecoGym:
         """
         n_users = _checks.count("n_users", n_users, minimum=2)
         _checks.fraction("delta", delta)
-        record = run(self._world, policy, n_users, 0, _checks.count("seed", seed, minimum=0))
+        record = run(self._world, policy, n_users, 0, _checks.seed(seed))
         ads, clicks = (np.bincount(record.user, column) for column in (record.is_ad, record.click))
         if not ads.any():
             raise ValueError(f"all {n_users} users left before seeing an ad: test on more")

@@ -141,7 +141,7 @@ def learn_recommender(
     estimators = checked_estimators(
         gradient, users, len(vectors), slate_size, train_items=train_items is not None
     )
-    fit, validation = split_users(users, _checks.count("seed", seed, minimum=0))
+    fit, validation = split_users(users, _checks.seed(seed))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if standardise else None
     towers = starting_towers(tower, n_features, dim, encoder, seed)
