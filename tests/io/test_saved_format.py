@@ -270,8 +270,8 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     record = FOLDER / "expected.json"
     known = json.loads(record.read_text()) if record.exists() else {}
-    for case in CASES.keys() - known.keys():
-        ocb.save(FOLDER / f"{case}.safetensors", made := CASES[case]())
-        known[case] = np.asarray(outputs(case, made), np.float64).round(7).tolist()
-    lines = (f" {json.dumps(case)}: {json.dumps(known[case])}" for case in sorted(known))
+    for name in CASES.keys() - known.keys():
+        ocb.save(FOLDER / f"{name}.safetensors", made := CASES[name]())
+        known[name] = np.asarray(outputs(name, made), np.float64).round(7).tolist()
+    lines = (f" {json.dumps(name)}: {json.dumps(known[name])}" for name in sorted(known))
     record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
