@@ -126,7 +126,7 @@ class SplitTable:
         return on_each_part(own_term, self, self.mean(axis)) / self._count
 
     def _map(self, function: Callable[..., Result], whole: Any, out_specs: PartitionSpec) -> Result:
-        axes = self._mesh.axis_names
+        axes, whole = self._mesh.axis_names, jax.tree.map(_unsplit, whole)
         with jax.sharding.use_abstract_mesh(self._mesh.abstract_mesh):  # the caller's may have explicit axes
             return jax.shard_map(
                 lambda rows, whole: function(Part(rows, self._run, axes), *whole),
@@ -180,3 +180,9 @@ def on_each_part(function: Callable[..., Result], table: Table, *whole: Any) -> 
     if isinstance(table, SplitTable):
         return table._map(function, whole, PartitionSpec())
     return function(Part(table), *whole)
+
+
+def _unsplit(array: Array) -> Array:
+    """Gather what a caller's explicit axes have split: `shard_map` over automatic ones cannot."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else array

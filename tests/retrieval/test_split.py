@@ -107,6 +107,8 @@ def test_takes_a_mesh_of_two_explicit_axes_and_queries_from_anywhere(mesh):
     np.testing.assert_array_equal(search(index, by_rows(queries, explicit)), expected)
     with jax.set_mesh(explicit):
         np.testing.assert_array_equal(search(index, queries), expected)
+    ids = np.arange(8)
+    np.testing.assert_array_equal(placed(items, explicit)[by_rows(ids, explicit)], items[ids])
 
 
 @pytest.mark.parametrize("kind", [BlockIndex, ExactIndex])
