@@ -72,9 +72,7 @@ class SplitParts:
         """The sample of all processes. Their lots travel first, so that no other row has to."""
         lots = np.asarray(own.group)
         kept = lots <= _highest_sampled(np.concatenate(_devices.gathered(lots, self.mesh)), own)
-        names = [name for name in _COLUMNS if getattr(own, name) is not None]
-        shares = _devices.gathered({name: getattr(own, name)[kept] for name in names}, self.mesh)
-        return own._replace(**{name: np.concatenate([share[name] for share in shares]) for name in names})
+        return _joined(_devices.gathered(_columns(own._take(kept)), self.mesh), own)
 
     def batch(self, survey: Survey, prepare: Callable[[Logs], Logs]) -> Any:
         """This process's training rows after `prepare`, as `train` takes them."""
@@ -84,8 +82,8 @@ class SplitParts:
             return prepare(logs._take(self._lots(logs, number) < self.fraction))
 
         if not isinstance(self.logs, LogStream):
-            with _devices.failing_together(self.mesh), _devices.on_host():
-                return training_rows(0).batch()
+            with _devices.failing_together(self.mesh):
+                return training_rows(0)._host_batch()
         chunks = [functools.partial(training_rows, number) for number in survey.own_rows]
         source = Source(survey.rows, survey.groups, (0.0, 1.0))
         return Batches(chunks, list(survey.own_rows.values()), source, self.logs._checksum())
@@ -118,9 +116,15 @@ def _lowest_lots(parts: list[Logs]) -> Logs:
     """A uniform sample of whole groups, of logs whose groups are named by their lots."""
     first = parts[0]
     highest = _highest_sampled(np.concatenate([np.asarray(part.group) for part in parts]), first)
-    parts = [part._take(np.asarray(part.group) <= highest) for part in parts]
-    names = [name for name in _COLUMNS if getattr(first, name) is not None]
-    return first._replace(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+    return _joined([_columns(part._take(np.asarray(part.group) <= highest)) for part in parts], first)
+
+
+def _columns(logs: Logs) -> dict[str, NDArray[Any]]:
+    return {name: column for name in _COLUMNS if (column := getattr(logs, name)) is not None}
+
+
+def _joined(parts: list[dict[str, NDArray[Any]]], like: Logs) -> Logs:
+    return like._replace(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
 def _highest_sampled(lots: NDArray[np.float64], like: Logs) -> float:
