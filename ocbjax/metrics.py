@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__ = ["dcg", "recall"]
+__all__ = ["dcg", "ndcg", "recall"]
 
 
 def recall(slates: ArrayLike, relevant: ArrayLike) -> Array:
@@ -39,6 +39,21 @@ def dcg(slates: ArrayLike, relevant: ArrayLike) -> Array:
     """
     ranks, _ = _ranks(*_checked(slates, relevant))
     return jnp.sum(1 / jnp.log2(1 + ranks), axis=-1)
+
+
+def ndcg(slates: ArrayLike, relevant: ArrayLike) -> Array:
+    """`dcg` [...] over that of the best slate, which has hits at ranks 1 to min(L, relevant items).
+
+    It is from 0 to 1. Source: scikit-learn's `ndcg_score`, for relevances of 0 and 1.
+
+    >>> ndcg(jnp.array([[7, 1, 3], [7, 1, 3]]), jnp.array([[3, -1], [1, 7]])).tolist()
+    [0.5, 1.0]
+    """
+    slates, relevant = _checked(slates, relevant)
+    ranks, counted = _ranks(slates, relevant)
+    rank = jnp.broadcast_to(jnp.arange(1.0, slates.shape[-1] + 1), slates.shape)
+    best = jnp.sum(1 / jnp.log2(1 + rank), axis=-1, where=rank <= counted.sum(axis=-1, keepdims=True))
+    return jnp.minimum(jnp.sum(1 / jnp.log2(1 + ranks), axis=-1) / jnp.maximum(best, 1), 1)
 
 
 def _checked(slates: ArrayLike, relevant: ArrayLike) -> tuple[Array, Array]:

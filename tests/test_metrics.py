@@ -3,14 +3,17 @@ import math
 import jax
 import numpy as np
 import pytest
+from sklearn.metrics import ndcg_score
 
-from ocbjax.metrics import dcg, recall
+from ocbjax.metrics import dcg, ndcg, recall
 
 
 def by_loops(slate, relevant):
     wanted = set(relevant) - {-1}
     ranks = [slate.index(item) + 1 for item in wanted if item in slate]
-    return len(ranks) / max(len(wanted), 1), sum(1 / math.log2(1 + rank) for rank in ranks)
+    gain = sum(1 / math.log2(1 + rank) for rank in ranks)
+    best = sum(1 / math.log2(2 + place) for place in range(min(len(slate), len(wanted))))
+    return len(ranks) / max(len(wanted), 1), gain, gain / best if best else 0
 
 
 @pytest.mark.parametrize(("length", "width"), [(1, 1), (5, 3), (3, 12), (4, 0), (0, 4)])
@@ -20,7 +23,7 @@ def test_metrics_match_loops_with_padding_repeats_and_empty_rows(length, width, 
     slates, relevant = rng.integers(-1, 7, (5000, length)), rng.integers(-1, 7, (5000, width))
     relevant[::10] = -1
     expected = np.array([by_loops(*row) for row in zip(slates.tolist(), relevant.tolist(), strict=True)])
-    for metric, terms in zip((recall, dcg), expected.T, strict=True):
+    for metric, terms in zip((recall, dcg, ndcg), expected.T, strict=True):
         np.testing.assert_allclose(transform(metric)(slates, relevant), terms, rtol=1e-6)
 
 
@@ -31,14 +34,21 @@ def test_one_relevant_item_gives_the_definitions_of_the_thesis():
     np.testing.assert_allclose(dcg(slates, relevant), (rank <= 5) / np.log2(1 + rank), rtol=1e-6)
 
 
-@pytest.mark.parametrize("metric", [recall, dcg])
+def test_ndcg_is_that_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    scores, wanted = rng.random((50, 12)), rng.random((50, 12)) < 0.3
+    terms = ndcg(np.argsort(-scores)[:, :4], np.where(wanted, np.arange(12), -1))
+    np.testing.assert_allclose(terms.mean(), ndcg_score(wanted, scores, k=4), rtol=1e-5)
+
+
+@pytest.mark.parametrize("metric", [recall, dcg, ndcg])
 def test_leading_axes_are_rows(metric):
     slates, relevant = np.random.default_rng(0).integers(-1, 6, (2, 3, 4, 5))
     flat = metric(slates.reshape(12, 5), relevant.reshape(12, 5))
     np.testing.assert_allclose(metric(slates, relevant), flat.reshape(3, 4), rtol=1e-6)
 
 
-@pytest.mark.parametrize("metric", [recall, dcg])
+@pytest.mark.parametrize("metric", [recall, dcg, ndcg])
 @pytest.mark.parametrize(
     ("slates", "relevant", "cause"),
     [

@@ -1,6 +1,9 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -45,9 +48,95 @@ def task():
     return session_task(PAIRS, dim=4)
 
 
-def test_embeddings_are_the_dense_svd_of_the_training_users(task):
-    axes = np.linalg.svd(DENSE[task.train.names].astype(float))[2][:4]
-    np.testing.assert_allclose(np.abs(axes @ task.embeddings), np.eye(4), atol=1e-3)
+def test_embeddings_are_the_dense_svd_of_the_seen_items_of_the_training_users(task):
+    seen = (task.train.seen[:, :, None] == np.arange(40)).any(axis=1)
+    axes = np.linalg.svd(seen.astype(float))[2][:4]
+    np.testing.assert_allclose(np.abs(axes @ task.embeddings), np.eye(4), atol=1e-2)
+
+
+def test_hidden_items_cannot_influence_the_embeddings():
+    first = np.random.default_rng(0).random((60, 20)).argsort(axis=1)[:, :3]
+    users, time = np.repeat(np.arange(60), 6), np.tile(np.arange(6), 60)
+    tasks = [
+        session_task(np.column_stack([users, np.hstack([first, later]).ravel()]), dim=4, time=time)
+        for later in (20 + first, 39 - first)
+    ]
+    np.testing.assert_array_equal(tasks[0].embeddings, tasks[1].embeddings)
+    assert tasks[0].cold_items.tolist() == list(range(20, 40))
+
+
+def test_sessions_hold_the_seen_items_or_all(task):
+    users = task.test[[3, 1]]
+    assert users.sessions().n_items == 40
+    assert users.sessions().tolist() == list(map(ids, users.seen))
+    np.testing.assert_array_equal(users.sessions(hidden=True).counts(), DENSE[users.names])
+    assert task.new_users([[7, 3]]).sessions(hidden=True).tolist() == [[3, 7]]
+
+
+TIME = np.random.default_rng(1).permutation(len(PAIRS))
+DATES = np.datetime64("2020-01-01") + TIME
+
+
+@pytest.mark.parametrize("max_hidden", [2, 50])
+def test_by_time_the_latest_items_are_hidden_and_the_users_whose_hidden_items_begin_last_are_tested(
+    max_hidden,
+):
+    pairs, time = np.vstack([PAIRS[::3], PAIRS]), np.concatenate([TIME[::3] + 5000, TIME])
+    task = session_task(pairs, dim=4, time=time, max_hidden=max_hidden)
+    when = dict(zip(map(tuple, PAIRS.tolist()), TIME, strict=True))
+    begin = {}
+    for users in (task.train, task.test):
+        for name, seen, hidden in zip(users.names, users.seen, users.relevant, strict=True):
+            history = sorted(np.flatnonzero(DENSE[name]), key=lambda item: when[name, item])
+            cut = max(len(history) // 2, len(history) - max_hidden)
+            assert (ids(seen), ids(hidden)) == (sorted(history[:cut]), sorted(history[cut:]))
+            begin[name] = when[name, history[cut]]
+    assert set(task.test.names) == set(sorted(begin, key=begin.get)[-12:])
+
+
+def test_equal_times_are_split_as_if_there_were_none(task):
+    assert_same(session_task(PAIRS, dim=4, time=np.zeros(len(PAIRS))), task)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        TIME / 7 - 9,
+        (2**62 + TIME).tolist(),
+        DATES,
+        DATES.tolist(),
+        DATES.astype("M8[s]").tolist(),
+        pd.Series(DATES).dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"),
+        pd.Series(TIME, dtype="Int64"),
+        pl.Series(DATES),
+        pa.chunked_array([DATES]),
+    ],
+)
+def test_only_the_order_of_times_matters(time):
+    assert_same(session_task(PAIRS, dim=4, time=time), session_task(PAIRS, dim=4, time=TIME))
+
+
+@pytest.mark.parametrize(
+    ("time", "cause"),
+    [
+        ([1, 2], "row 2 is missing from time"),
+        ("day", "one time for each pair"),
+        ([1, np.nan, 2], "none missing, but row 1"),
+        ([1, None, 2], "none missing, but row 1"),
+        (np.ma.masked_equal([1, 2, 3], 2), "none missing, but row 1"),
+        (np.array(["2020", "NaT", "2021"], "M8[D]"), "none missing, but row 1"),
+        (["1/2/20", "2/1/20", "3/1/20"], "numbers or dates"),
+        ([1, 2, DATES[0].item()], "all of one kind"),
+    ],
+)
+def test_bad_times_name_their_cause(time, cause):
+    with pytest.raises(ValueError, match=cause):
+        session_task(PAIRS[:3], time=time)
+
+
+def test_a_matrix_takes_no_times():
+    with pytest.raises(ValueError, match=r"time needs interactions as \(user, item\) pairs"):
+        session_task(sparse.csr_array(DENSE), time=TIME)
 
 
 @pytest.mark.parametrize("max_hidden", [2, 50])
@@ -132,7 +221,14 @@ def test_users_who_cannot_be_split_are_reported(task):
     assert_same(other, task)
 
 
-@pytest.mark.parametrize(("copies", "dim"), [(3, 64), (3, 7), (20_000, 7)])
+def test_columns_beyond_the_rank_of_the_seen_items_are_zero():
+    pairs = [(user, item) for user in range(30) for item in (user % 2, 2 + user % 5)]
+    task = session_task(pairs, dim=4, time=[0, 1] * 30)
+    assert task.embeddings.any(axis=0).tolist() == [True, True, False, False]
+    ocb.learn_recommender(task.train.contexts, task.embeddings, task.train.relevant, steps=2)
+
+
+@pytest.mark.parametrize(("copies", "dim"), [(3, 64), (3, 19), (20_000, 41)])
 def test_a_dim_above_the_rank_raises_with_the_rank(copies, dim):
     matrix = sparse.csr_array(np.tile(DENSE[:6], (copies, 1)))
     assert np.linalg.matrix_rank(DENSE[:6]) == 6

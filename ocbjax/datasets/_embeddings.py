@@ -11,7 +11,10 @@ _RANK_TOLERANCE = 1e-4
 
 
 def svd_embeddings(matrix: Any, dim: int, seed: int) -> NDArray[np.float32]:
-    """The leading right singular vectors [items, dim] of a CSR matrix, by a randomised SVD."""
+    """The leading right singular vectors [items, dim] of a CSR matrix, by a randomised SVD.
+
+    Columns beyond the matrix's rank are 0, as are the rows of items that it lacks.
+    """
     from sklearn.utils.extmath import randomized_svd
 
     # Without the empty columns, even the random draws do not depend on items that only others have.
@@ -23,11 +26,6 @@ def svd_embeddings(matrix: Any, dim: int, seed: int) -> NDArray[np.float32]:
         random_state=seed,
     )
     rank = np.count_nonzero(values > _RANK_TOLERANCE * values[0])
-    if rank < dim:
-        raise ValueError(
-            f"dim is {dim} but the interactions of the training users ({matrix.shape[0]} users, "
-            f"{len(used)} items) have rank {rank}: pass a dim of at most {rank}"
-        )
     embeddings = np.zeros((matrix.shape[1], dim), np.float32)
-    embeddings[used] = axes.T
+    embeddings[used, :rank] = axes[:rank].T
     return embeddings

@@ -1,5 +1,6 @@
 """Reading who interacted with what into a sparse 0/1 matrix."""
 
+import datetime
 import numbers
 from typing import Any, NamedTuple
 
@@ -18,17 +19,28 @@ class Interactions(NamedTuple):
     matrix: Any  # [users, items], CSR
     user_names: NDArray[Any]
     item_names: NDArray[Any]
+    times: Any = None  # like `matrix`, but each entry is the rank from 1 of the pair's earliest time
 
 
-def read_interactions(interactions: Any) -> Interactions:
+def read_interactions(interactions: Any, time: Any = None) -> Interactions:
     """Pairs or a sparse matrix, checked. Names are sorted, so the order of the pairs does not matter."""
     if sparse.issparse(interactions):
+        if time is not None:
+            raise ValueError("time needs interactions as (user, item) pairs, not as a sparse matrix")
         return _from_matrix(interactions)
     users, items = _columns(interactions)
     (user_names, rows), (item_names, columns) = _numbered("users", users), _numbered("items", items)
     if all(len(names) <= 2 and set(names.tolist()) <= {0, 1} for names in (user_names, item_names)):
         raise ValueError(f"interactions holds only zeros and ones, not (user, item) pairs. {_DENSE_HINT}")
-    return Interactions(incidence(rows, columns, (len(user_names), len(item_names))), user_names, item_names)
+    matrix = incidence(rows, columns, (len(user_names), len(item_names)))
+    if time is None:
+        return Interactions(matrix, user_names, item_names)
+    ranks = _time_ranks(time)
+    _checks.same_rows("time", len(ranks), "interactions", len(rows))
+    earliest = np.full(matrix.nnz, len(ranks))
+    np.minimum.at(earliest, np.unique(rows * len(item_names) + columns, return_inverse=True)[1], ranks)
+    times = sparse.csr_array((earliest, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return Interactions(matrix, user_names, item_names, times)
 
 
 def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Any:
@@ -56,6 +68,24 @@ def _from_matrix(matrix: Any) -> Interactions:
         )
     ones = incidence(entries.row[values > 0], entries.col[values > 0], matrix.shape)
     return Interactions(ones, np.arange(matrix.shape[0]), np.arange(matrix.shape[1]))
+
+
+def _time_ranks(time: Any) -> NDArray[np.intp]:
+    """Each time's place from 1 among the distinct ones. Ranks, unlike floats, keep nanoseconds apart."""
+    zoned = getattr(time, "dtype", None)  # with a time zone, pandas would make an object of each row
+    times = np.asarray(time, zoned.base if zoned is not None and hasattr(zoned, "tz") else None)
+    if times.ndim != 1:
+        raise ValueError(f"time must hold one time for each pair, got shape {times.shape}")
+    if times.dtype.kind in "iufMm":
+        valid = times == times
+    else:
+        kinds = numbers.Real | datetime.date | np.datetime64
+        valid = np.array([isinstance(cell, kinds) and cell == cell for cell in times], bool)
+    _checks.require("time", times, valid & ~np.ma.getmask(time), "must be numbers or dates, none missing")
+    try:
+        return np.unique(times, return_inverse=True)[1] + 1
+    except TypeError as error:
+        raise ValueError(f"time must be all of one kind: {error}") from None
 
 
 def _columns(pairs: Any) -> list[NDArray[Any]]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax.datasets._embeddings import svd_embeddings
 from ocbjax.datasets._interactions import incidence, read_interactions
+from ocbjax.sessions import Sessions
 
 _MOST_PADDING = 2**28  # ids, which is 1 GiB
 
@@ -46,6 +47,18 @@ class Users:
             )
         return _padded(self._seen)
 
+    def sessions(self, *, hidden: bool = False) -> Sessions:
+        """The seen items in order of id, unpadded: what `learn_from_sessions` and its policy take.
+
+        With `hidden`, the hidden items are there too. That is for training, never for users to measure on.
+        """
+        items = self._seen
+        if hidden:
+            rows, places = np.nonzero(self.relevant >= 0)
+            items = items + incidence(rows, self.relevant[rows, places], items.shape)
+        spans = np.column_stack([items.indptr[:-1], items.indptr[1:]]).astype(np.intp)
+        return Sessions._over(items.indices.astype(np.int32), spans, items.shape[1])
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -62,11 +75,11 @@ class SessionTask:
     """The result of `session_task`. An item's id is its row in `embeddings`.
 
     Attributes:
-        embeddings: [items, dim], fitted on the training users alone.
+        embeddings: [items, dim], fitted on the training users' seen items alone.
         train: the users to learn from.
         test: the users to measure on.
         item_names: [items], the name that each id has in the interactions.
-        cold_items: the names of the items that no training user has. Their embeddings are 0.
+        cold_items: the names of the items that no training user has seen. Their embeddings are 0.
         skipped_users: the names of the users with fewer than two items, who are in neither group.
     """
 
@@ -118,26 +131,37 @@ class SessionTask:
 
 
 def session_task(
-    interactions: Any, *, dim: int = 64, test_fraction: float = 0.1, max_hidden: int = 50, seed: int = 0
+    interactions: Any,
+    *,
+    dim: int = 64,
+    test_fraction: float = 0.1,
+    max_hidden: int = 50,
+    time: Any = None,
+    seed: int = 0,
 ) -> SessionTask:
-    """Make interactions a task for `learn_recommender`: from a user's seen items, find the hidden ones.
+    """Make interactions a task for a recommender: from a user's seen items, find the hidden ones.
 
-    Users are split at random into train and test, and each user's items into seen and hidden. With
-    X ~ U S V' the randomised, truncated SVD of the training users' 0/1 matrix (seen and hidden items
-    alike), the embeddings are V [items, dim], and a context is the mean of V's rows over the seen items.
-    Source: Sakhi (2023), chapters 7 and 8.
+    Users are split into train and test, and each user's items into seen and hidden: at random, or by
+    `time`. With X ~ U S V' the randomised, truncated SVD of the 0/1 matrix of the training users' seen
+    items, the embeddings are V [items, dim], and a context is the mean of V's rows over the seen items.
+    No hidden pair enters X. Source: Sakhi (2023), chapters 7 and 8.
 
     Users with fewer than two items cannot be split: they go to `skipped_users`, with a warning. Items
-    that no training user has stay in the catalogue and in `relevant`, with embeddings of 0.
+    that no training user has seen stay in the catalogue and in `relevant`, with embeddings of 0.
 
     Args:
         interactions: (user, item) pairs, as an [n, 2] array, list or data frame of integers or text,
             in which repeats count once. Or a SciPy sparse matrix [users, items], in which a positive
             entry is one interaction and a stored 0 is none. Missing and negative entries raise.
-        dim: the width of the embeddings, at most the rank of X.
+        dim: the width of the embeddings, at most the rank of the training users' interactions.
+            Columns beyond the rank of X are 0.
         test_fraction: the share of the users to test on. 0 trains on all of them.
         max_hidden: half of a user's items are hidden, rounded up, but no more than this. The rest are seen.
-        seed: fixes both splits and the SVD.
+        time: [n] numbers or dates, one for each pair; a repeated pair has its earliest. Each user's latest
+            items are then the hidden ones, and the test users are those whose hidden items begin last.
+            So nothing in X is later than any hidden item of a test user. The training users' hidden
+            items may be later: there is no one date that parts all training from all testing.
+        seed: fixes both splits, or with `time` their ties, and the SVD.
 
     >>> pairs = [(user, f"film {(user + step) % 9}") for user in range(20) for step in range(4)]
     >>> session_task(pairs, dim=3)
@@ -147,7 +171,7 @@ def session_task(
     if not 0 <= test_fraction < 1:
         raise ValueError(f"test_fraction must be in [0, 1), got {test_fraction!r}")
     rng = np.random.default_rng(_checks.seed(seed))
-    matrix, user_names, item_names = read_interactions(interactions)
+    matrix, user_names, item_names, times = read_interactions(interactions, time)
 
     splittable = np.diff(matrix.indptr) >= 2
     order = rng.permutation(np.flatnonzero(splittable))
@@ -157,10 +181,13 @@ def session_task(
             f"no user is left to train on: {len(order)} of {len(user_names)} have two items or more, "
             f"and test_fraction is {test_fraction}"
         )
-    matrix = matrix[order]
-    training = matrix[:n_train]
-    embeddings = svd_embeddings(training, dim, int(rng.integers(2**32)))
-    seen, hidden = _split_items(matrix, max_hidden, rng)
+    svd_seed = int(rng.integers(2**32))
+    seen, hidden, begin = _split_items((matrix if times is None else times)[order], max_hidden, rng)
+    by_time = np.argsort(begin, kind="stable")
+    order, seen, hidden = order[by_time], seen[by_time], hidden[by_time]
+    embeddings = svd_embeddings(seen[:n_train], dim, svd_seed)
+    if not embeddings[:, -1].any():
+        _require_rank(matrix[order[:n_train]], dim, svd_seed)
     users = Users(user_names[order], _means(seen, embeddings), _padded(hidden), seen)
     if not splittable.all():
         warnings.warn(
@@ -168,23 +195,35 @@ def session_task(
             "in neither train nor test: see skipped_users",
             stacklevel=2,
         )
-    cold = np.bincount(training.indices, minlength=len(item_names)) == 0
+    cold = np.bincount(seen[:n_train].indices, minlength=len(item_names)) == 0
     return SessionTask(
         embeddings, users[:n_train], users[n_train:], item_names, item_names[cold], user_names[~splittable]
     )
 
 
-def _split_items(matrix: Any, max_hidden: int, rng: np.random.Generator) -> tuple[Any, Any]:
-    """The seen and the hidden entries of each row."""
-    counts = np.diff(matrix.indptr)
+def _split_items(times: Any, max_hidden: int, rng: np.random.Generator) -> tuple[Any, Any, NDArray[Any]]:
+    """The seen and the hidden entries of each row, and the time of its first hidden one.
+
+    The largest entries are hidden, and ties fall at random, so a 0/1 matrix is split at random.
+    """
+    counts = np.diff(times.indptr)
     rows = np.repeat(np.arange(len(counts)), counts)
-    # One sort shuffles every row: the row is in the high bits of the key, and chance in the low ones.
-    items = matrix.indices[np.argsort(rows << 32 | rng.integers(2**32, size=len(rows)), kind="stable")]
-    place = np.arange(len(rows)) - matrix.indptr[rows]
-    hide = (2 * place < counts[rows]) & (place < max_hidden)
-    return incidence(rows[~hide], items[~hide], matrix.shape), incidence(
-        rows[hide], items[hide], matrix.shape
-    )
+    latest_first = np.lexsort((rng.integers(2**32, size=len(rows)), -times.data, rows))
+    items, n_hidden = times.indices[latest_first], np.minimum((counts + 1) // 2, min(max_hidden, len(rows)))
+    ends = times.indptr[:-1] + n_hidden
+    hide = np.arange(len(rows)) < ends[rows]
+    seen, hidden = (incidence(rows[part], items[part], times.shape) for part in (~hide, hide))
+    return seen, hidden, times.data[latest_first[ends - 1]]
+
+
+def _require_rank(training: Any, dim: int, seed: int) -> None:
+    """Hiding items can lower the rank by chance, so `dim` is refused only if whole histories lack it too."""
+    rank = np.count_nonzero(svd_embeddings(training, dim, seed).any(axis=0))
+    if rank < dim:
+        raise ValueError(
+            f"dim is {dim} but the interactions of the training users ({training.shape[0]} users, "
+            f"{len(np.unique(training.indices))} items) have rank {rank}: pass a dim of at most {rank}"
+        )
 
 
 def _means(seen: Any, embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
