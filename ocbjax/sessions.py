@@ -95,6 +95,13 @@ class Sessions:
     def __repr__(self) -> str:
         return f"Sessions(rows={len(self)}, views={self.lengths.sum()}, n_items={self.n_items})"
 
+    def _distinct(self) -> Self:
+        """Each row's items once, in order of id."""
+        row, item = self._pairs()
+        row, item = np.divmod(np.unique(row.astype(np.int64) * self.n_items + item), self.n_items)
+        edges = np.searchsorted(row, np.arange(len(self) + 1))
+        return self._over(item.astype(np.int32), np.column_stack([edges[:-1], edges[1:]]), self.n_items)
+
     def _padded(self, width: int) -> NDArray[np.int32]:
         ids = np.full((len(self), width), -1, np.int32)
         ids[np.arange(width) < self.lengths[:, None]] = self._pairs()[1]

@@ -1,7 +1,7 @@
 """Everything that a file can hold, under the names that files use for good.
 
 When a class or an attribute is renamed, change only the code's side here. A new field needs a default in
-`build` under which old files act as they did. A new kind needs a file in `tests/io/format1`.
+`build` under which old files act as they did. A new kind needs a file in `tests/io/format1_later`.
 """
 
 import dataclasses
@@ -23,6 +23,7 @@ from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._scorers import QueryTower
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
+from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._graph_planning import Effort
 from ocbjax.retrieval._planning import Plan
 from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
@@ -89,6 +90,7 @@ KINDS = {
     "mixed_logit": _kind(policies.MixedLogit, "model explore encoder"),
     "shortlist": _kind(policies.Shortlist, "recommender n_actions size temperature explore"),
     "two_tower": _kind(policies.TwoTower, "tower index encoder"),
+    "session_recommender": _kind(policies.SessionRecommender, "embeddings index"),
     # Scorers and towers
     "linear": _kind(models.Linear, "kernel bias", modules.linear),
     "mlp": _kind(
@@ -125,16 +127,19 @@ KINDS = {
     "block_index": _kind(
         retrieval.BlockIndex,
         "",
-        items="_items",
-        ids="_ids",
-        slots="_slot_of",
-        mean="_mean",
-        variance="_variance",
+        indexes.block_index,
+        items="_blocks.items",
+        ids="_blocks.ids",
+        slots="_blocks.slot_of",
+        mean="_blocks.mean",
+        variance="_blocks.variance",
+        codes="_blocks.codes",
         recall="_recall",
         plans="_plans",
         target_recall="_target",
     ),
-    "block_plan": _kind(Plan, "shared probes reach"),
+    "block_plan": _kind(Plan, "shared probes reach kept depth floor"),
+    "block_codes": _kind(Codes, "step unit sizes", items="values"),
     "pynndescent_index": _graph_kind(retrieval.PyNNDescentIndex),
     "faiss_index": _graph_kind(retrieval.FaissIndex),
     "graph_effort": _kind(Effort, "scanned asked"),

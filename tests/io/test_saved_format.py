@@ -1,6 +1,7 @@
-"""Every built-in survives a file, and the files in `format1/` load for good.
+"""Every built-in survives a file, and the files in `format1/` and `format1_later/` load for good.
 
-Never rewrite those. For a new case, add it to `CASES` and run this module, which writes what is missing.
+Never rewrite those. For a new case, add it to `CASES` and run this module, which writes what is missing
+to `format1_later/`.
 """
 
 import dataclasses
@@ -32,6 +33,7 @@ from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
 from ocbjax.workflows.pac_bayes._features import Features
 
 FOLDER = Path(__file__).parent / "format1"
+LATER = FOLDER.with_name("format1_later")
 CERTIFICATE = ocb.Certificate(
     value=0.1 + 0.2,
     improvement=-0.01,
@@ -50,6 +52,7 @@ INPUTS = {
     "timestamps": [[1.7e9 + a, b] for a, b in ROWS],
     "blo": [[0, 1, 1], [], [4]],
     "blob": [[0, 1, 1], [], [4]],
+    "session_recommender": [[0, 1, 1], [], [4]],
     "thompson": [[*row, 1.0] for row in ROWS],
 }
 
@@ -164,6 +167,9 @@ CASES = {
     "no_features": lambda: shortlist(retrieval.ExactIndex.build(normal(9, 2)), tower(1), _NO_FEATURES),
     "pynndescent_index": lambda: graph(retrieval.PyNNDescentIndex),
     "faiss_index": lambda: graph(retrieval.FaissIndex),
+    "session_recommender": lambda: policies.SessionRecommender(
+        jnp.asarray(normal(9, 3)), retrieval.ExactIndex.build(normal(9, 3))
+    ),
     "blo": lambda: blo(deep=True),
     "blob": lambda: blob(matrix_normal=True),
     "thompson": lambda: blob(matrix_normal=False).thompson(jax.random.key(0), draws=8, explore=0.1),
@@ -189,6 +195,8 @@ def outputs(name, saved):
         return saved(saved.contexts(given))
     if isinstance(saved, policies.TwoTower):
         return np.hstack(saved.index.search(saved.queries(given), 2))
+    if isinstance(saved, policies.SessionRecommender):
+        return np.hstack([saved.recommend(given, 2), saved.queries(given)])
     if isinstance(saved, policies.Shortlist):
         ids = saved.recommend(given, 2)
         return np.column_stack([ids, saved.log_prob(given, ids[:, 0])])
@@ -199,6 +207,10 @@ def load(name, folder=FOLDER):
     return ocb.load(
         folder / f"{name}.safetensors", model=nnx.eval_shape(Own) if name == "own_module" else None
     )
+
+
+def expected_in(folder):
+    return json.loads((folder / "expected.json").read_text())
 
 
 def kinds_in(record):
@@ -229,7 +241,8 @@ def test_a_loaded_object_is_the_saved_one(name, tmp_path):
 
 @each_case
 def test_a_file_of_format_1_acts_as_when_it_was_written(name):
-    loaded, expected = load(name), json.loads((FOLDER / "expected.json").read_text())[name]
+    folder = FOLDER if name in expected_in(FOLDER) else LATER
+    loaded, expected = load(name, folder), expected_in(folder)[name]
     np.testing.assert_allclose(outputs(name, loaded), expected, rtol=1e-4, atol=1e-5)
     assert getattr(loaded, "certificate", None) == (CERTIFICATE if name in CERTIFIED else None)
 
@@ -251,9 +264,10 @@ def test_every_built_in_has_a_kind_and_every_kind_a_file():
     public = {getattr(module, name) for module in (policies, models, retrieval) for name in module.__all__}
     hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex}
     assert public - hooks <= {kind.source for kind in KINDS.values()}
-    assert {path.stem for path in FOLDER.glob("*.safetensors")} == set(CASES)
+    paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
+    assert sorted(path.stem for path in paths) == sorted(CASES)
     found = set()
-    for path in FOLDER.glob("*.safetensors"):
+    for path in paths:
         with safe_open(path, "np") as file:
             found |= kinds_in(json.loads(file.metadata()["contents"]))
     assert set(KINDS) <= found
@@ -267,11 +281,9 @@ def test_no_field_of_a_record_is_left_out_of_files():
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    record = FOLDER / "expected.json"
-    known = json.loads(record.read_text()) if record.exists() else {}
-    for name in CASES.keys() - known.keys():
-        ocb.save(FOLDER / f"{name}.safetensors", made := CASES[name]())
+    known = expected_in(LATER)
+    for name in CASES.keys() - known.keys() - expected_in(FOLDER).keys():
+        ocb.save(LATER / f"{name}.safetensors", made := CASES[name]())
         known[name] = np.asarray(outputs(name, made), np.float64).round(7).tolist()
     lines = (f" {json.dumps(name)}: {json.dumps(known[name])}" for name in sorted(known))
-    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (LATER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
