@@ -1,4 +1,4 @@
-"""What a file does not hold of an index: a graph on the host, which is built again, and a mesh."""
+"""What a file does not hold of an index: a graph on the host, a mesh and, in older files, the codes."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,8 +8,32 @@ from jax import Array
 
 from ocbjax.policies import Shortlist
 from ocbjax.retrieval import BlockIndex, FaissIndex, HostIndex, _faiss, _pynndescent
+from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._graph import GraphIndex, _at_unit_scale
 from ocbjax.retrieval._graph_planning import Effort
+from ocbjax.retrieval._partition import BLOCK
+from ocbjax.retrieval._planning import Plan
+from ocbjax.retrieval._probing import Blocks
+
+
+def block_index(
+    *,
+    items: Array,
+    ids: Array,
+    slots: Array,
+    mean: Array,
+    variance: Array,
+    recall: Array,
+    plans: tuple[Plan, ...],
+    target_recall: float,
+    codes: Codes | None = None,
+) -> BlockIndex:
+    """A file with no codes has a plan for each power of two. Those read no codes, but `calibrate` may."""
+    if codes is None:
+        plans = tuple(plan._replace(depth=min(2**n, len(recall))) for n, plan in enumerate(plans))
+        by_block = np.reshape(items, (len(mean), BLOCK, -1))
+        codes = Codes.of(by_block, np.asarray(mean), np.reshape(ids, (-1, BLOCK)) >= 0, np.asarray(variance))
+    return BlockIndex(Blocks(items, ids, slots, mean, variance, codes), recall, plans, target_recall)
 
 
 class GraphSettings(NamedTuple):
@@ -63,7 +87,7 @@ def change_on_loading(policy: Any) -> str | None:
             "its index's graph is built again on loading, and may then find other items. Certify the loaded "
             "policy on fresh logs, or learn with a BlockIndex or an ExactIndex"
         )
-    if isinstance(index, BlockIndex) and not isinstance(index._items, Array):
+    if isinstance(index, BlockIndex) and not isinstance(index._blocks.items, Array):
         return (
             "its index is loaded onto one device, where ties between items may fall differently. Certify "
             "the loaded policy on fresh logs, or learn with an index that has no mesh"

@@ -13,12 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax.retrieval._exact import ExactIndex, scan_items
-from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts
+from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts, plan_number
 from ocbjax.retrieval._host import HostIndex, TopK
-from ocbjax.retrieval._planning import plan_number
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
-from ocbjax.retrieval._sampling import SAMPLE_QUERIES, Vectors, directions_of, sample_of
+from ocbjax.retrieval._sampling import SAMPLE_QUERIES, Vectors, directions_of, norms_of, sample_of, without_themselves
 from ocbjax.retrieval._top_k import pick, top_k
 
 # The few items far longer than the rest win most queries, and would be hubs that trap a graph's searches.
@@ -88,7 +87,7 @@ class GraphIndex:
         _checks.count("max_k", max_k)
         beam = None if beam is None else _checks.count("beam", beam)
         sample = None if queries is None else sample_of(queries, vectors.shape[1], rng)
-        norms = np.sqrt(np.einsum("id,id->i", vectors, vectors, dtype=np.float64))
+        norms = norms_of(vectors)
         # Items that stand in for queries go first, outside the graph, where they would be too easy to find.
         drawn = _stand_ins(norms, rng) if sample is None else np.zeros(0, int)
         by_norm = np.argsort(-norms, kind="stable")
@@ -116,9 +115,8 @@ class GraphIndex:
             return self
         queries = directions_of(queries)[0]  # so that no product overflows or vanishes
         neighbours = np.asarray(ExactIndex(self._items).search(queries, depth)[0])
-        if stand_ins:  # an item would always find itself, which flatters the recall
-            itself_last = np.argsort(neighbours == np.arange(len(queries))[:, None], axis=1, kind="stable")
-            neighbours = np.take_along_axis(neighbours, itself_last, axis=1)
+        if stand_ins:
+            neighbours = without_themselves(neighbours, np.arange(len(queries)))
 
         def ask(count: int) -> NDArray[np.int32]:
             itself = stand_ins and self._start == 0  # then it is in the graph, and takes one place

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._planning import cautious_recall, plan_number
+from ocbjax.retrieval._planning import cautious_recall
 
 # Costs relative to one scanned item, roughly, on a CPU at 32 queries. They affect speed, never recall.
 GRAPH_COST = 8192
@@ -28,6 +28,11 @@ class Effort(NamedTuple):
     @property
     def cost(self) -> int:
         return self.scanned + (GRAPH_COST + _ASKED_ITEM_COST * self.asked if self.asked else 0)
+
+
+def plan_number(k: int) -> int:
+    """Effort 0 serves k = 1, effort 1 serves k = 2, effort 2 serves 3 and 4, effort 3 serves 5 to 8, ..."""
+    return (k - 1).bit_length()
 
 
 def cheapest_efforts(

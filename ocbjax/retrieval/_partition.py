@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 BLOCK = 128
 
@@ -11,9 +12,10 @@ _FIRST_BAND = 8 * BLOCK
 _BAND_NORM_RATIO = 1.3
 # A cell wastes less than one block on padding, so this holds the waste under a third.
 _ITEMS_PER_CELL = 3 * BLOCK
-_MOST_CELLS = 4096
 _SAMPLES_PER_CELL = 48
 _KMEANS_ROUNDS = 8
+_MOST_CENTRES_TO_SCAN = 2048
+_SIGNPOSTS_EACH = 8
 
 Vectors = NDArray[np.float32]
 Ids = NDArray[np.intp]
@@ -46,25 +48,62 @@ def _norm_bands(norms: NDArray[np.float64]) -> list[Ids]:
 
 
 def _cells(directions: Vectors, rng: np.random.Generator) -> list[Ids]:
-    """Spherical k-means, fitted on a sample."""
-    count = min(len(directions) // _ITEMS_PER_CELL, _MOST_CELLS)
+    count = len(directions) // _ITEMS_PER_CELL
     if count < 2:
         return [np.arange(len(directions))]
     sample = directions[rng.choice(len(directions), count * _SAMPLES_PER_CELL, replace=False)]
-    centres = sample[:count]
+    return [members for members in _members(_nearest(directions, _k_means(sample, count))) if len(members)]
+
+
+def _k_means(points: Vectors, count: int) -> Vectors:
+    """Spherical k-means, from the first points."""
+    centres, ones = points[:count], np.ones(len(points), np.float32)
     for _ in range(_KMEANS_ROUNDS):
-        sums = np.zeros_like(centres)
-        np.add.at(sums, _nearest(sample, centres), sample)
+        places = _nearest(points, centres), np.arange(len(points))
+        sums = sparse.csr_array((ones, places), shape=(count, len(points))) @ points
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         centres = np.divide(sums, lengths, out=centres.copy(), where=lengths > 0)
-    cell = _nearest(directions, centres)
-    cells = np.split(np.argsort(cell, kind="stable"), np.cumsum(np.bincount(cell))[:-1])
-    return [members for members in cells if len(members)]
+    return centres
 
 
-def _nearest(directions: Vectors, centres: Vectors) -> Ids:
-    starts = range(0, len(directions), 1024)
-    return np.concatenate([(directions[i : i + 1024] @ centres.T).argmax(axis=1) for i in starts])
+def _nearest(points: Vectors, centres: Vectors) -> Ids:
+    """Each point's nearest centre, at a cost that grows with the root of their number.
+
+    Many centres are summarised by fewer signposts. A point meets only the centres that share one of its
+    nearest signposts. Listing each centre under one alone, as a tree does, would scatter tight clusters.
+    """
+    if len(centres) <= _MOST_CENTRES_TO_SCAN:
+        return _best(points, centres, 1)[:, 0]
+    signposts = _k_means(centres, round(_SIGNPOSTS_EACH * len(centres) ** 0.5 / 2))
+    listed, visitors = (_members(_best(some, signposts, _SIGNPOSTS_EACH)) for some in (centres, points))
+    nearest, highest = np.zeros(len(points), np.intp), np.full(len(points), -np.inf, np.float32)
+    for options, everyone in zip(listed, visitors, strict=False):
+        for start in range(0, len(everyone) if len(options) else 0, 4096):
+            rows = everyone[start : start + 4096]
+            scores = points[rows] @ centres[options].T
+            choice = scores.argmax(axis=1)
+            score = scores[np.arange(len(rows)), choice]
+            better = score > highest[rows]
+            nearest[rows[better]], highest[rows[better]] = options[choice[better]], score[better]
+    return nearest
+
+
+def _best(points: Vectors, centres: Vectors, count: int) -> Ids:
+    """The nearest `count` centres of each point."""
+    best = np.empty((len(points), count), np.intp)
+    for start in range(0, len(points), 512):
+        scores = points[start : start + 512] @ centres.T
+        for column in best[start : start + 512].T:
+            column[:] = scores.argmax(axis=1)
+            scores[np.arange(len(scores)), column] = -np.inf
+    return best
+
+
+def _members(labels: Ids) -> list[Ids]:
+    """For each label, the rows of labels [n] or [n, m] that have it."""
+    flat = labels.ravel()
+    rows = np.argsort(flat.astype(np.min_scalar_type(flat.max())), kind="stable") // (flat.size // len(labels))
+    return np.split(rows, np.cumsum(np.bincount(flat))[:-1])
 
 
 def _halve(directions: Vectors, members: Ids) -> Iterator[Ids]:

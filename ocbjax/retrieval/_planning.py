@@ -1,94 +1,114 @@
 """Choosing how much of a BlockIndex to search, from where sample queries' true neighbours lie."""
 
+import bisect
+import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ocbjax.retrieval._codes import GROUP, MOST_LANES
 from ocbjax.retrieval._partition import BLOCK
 
-# Costs relative to one item of the shared scan, measured on a CPU at 32 queries.
-_PROBED_ITEM_COST = 5.0
-_SUMMARY_COST = 2.0
+# Costs relative to one item of the shared scan, measured on a CPU. They affect speed, never recall.
+_GATHERED_ITEM_COST = 12.0
+_TILE_COST = 1500.0
+_SUMMARY_COST = 1.5
+_TYPICAL_QUERIES = 256
 # The part of the allowed misses that may go to blocks of small norm that are never ranked.
 _MISSES_OUT_OF_REACH = 0.05
+# With a floor, hard queries may probe this many times the blocks that would do for all alike.
+_WIDENING = 1.3
+_FEWEST_PROBES_TO_THIN = 16
+_MOST_RANKED = 4096
+_NEVER = np.iinfo(np.int32).max
+_COMMON_K = (1, 2, 5, 10, 20, 50, 100)
+_QUERIES_FOR_LARGE_K = 256
 
 Integers = NDArray[np.integer]
 
 
 class Plan(NamedTuple):
-    """All queries scan the first `shared` blocks; each then probes its best `probes` below `reach`."""
+    """The search for any k up to `depth`.
+
+    All queries scan the first `shared` blocks, and each probes its best `probes` of those below `reach`.
+    With `kept`, a probe reads the codes, and only so many groups of items are scored exactly.
+    With `floor` too, a query skips the probes whose `standing` is lower, so that easy queries cost less.
+    """
 
     shared: int
     probes: int = 0
     reach: int = 0
+    kept: int = 0
+    depth: int = 0
+    floor: float | None = None
 
     @property
     def cost(self) -> float:
-        ranking = _SUMMARY_COST * (self.reach - self.shared) if self.probes else 0
-        return BLOCK * (self.shared + _PROBED_ITEM_COST * self.probes) + ranking
+        if not self.probes:
+            return BLOCK * self.shared
+        ranked = self.reach - self.shared
+        probing = _GATHERED_ITEM_COST * (GROUP * self.kept or BLOCK * self.probes)
+        if self.kept:  # a tile for each block that some query probes, and more for the popular ones
+            touched = -ranked * math.expm1(-self.probes * _TYPICAL_QUERIES / ranked)
+            probing += _TILE_COST * (touched / _TYPICAL_QUERIES + self.probes / MOST_LANES)
+        return BLOCK * self.shared + _SUMMARY_COST * ranked + probing
 
 
-def plan_number(k: int) -> int:
-    """Plan 0 serves k = 1, plan 1 serves k = 2, plan 2 serves 3 and 4, plan 3 serves 5 to 8, ..."""
-    return (k - 1).bit_length()
+def probing_plan(shared: int, probes: int, reach: int, depth: int) -> Plan:
+    """With the codes or without, whichever is cheaper."""
+    # The top k lie in k groups at most. The others make up for the codes' rounding.
+    kept = min(depth + 3 + depth // 16, probes * BLOCK // GROUP)
+    return min((Plan(shared, probes, reach, groups, depth) for groups in (0, kept)), key=lambda plan: plan.cost)
 
 
 def within_budget(plan: Plan, blocks: int) -> Plan:
     """`plan`, or a cut-down one if it costs more than a scan of 4,096 + 16 sqrt(items) items."""
     budget = (4096 + 16 * math.sqrt(BLOCK * blocks)) / BLOCK
-    if plan.shared + _PROBED_ITEM_COST * plan.probes <= budget:
+    if plan.shared + plan.probes <= budget:
         return plan
     shared = min(plan.shared, int(budget / 2))
-    return Plan(shared, int((budget - shared) / _PROBED_ITEM_COST), plan.reach if plan.probes else blocks)
+    return probing_plan(shared, int(budget) - shared, plan.reach if plan.probes else blocks, plan.depth)
+
+
+def standing(some: Any, promise: Any) -> Any:
+    """Where `some` [n, m] lie between the average (0) and the best (1) of each row of `promise`."""
+    average = promise.mean(axis=1, keepdims=True)
+    return (some - average) / (promise.max(axis=1, keepdims=True) - average + 1e-30)
+
+
+def sample_shapes(queries: int, max_k: int) -> list[tuple[int, int]]:
+    """How many neighbours of how many queries to find. A large k is slow to find, and its recall steady."""
+    common = queries, min(max_k, _COMMON_K[-1])
+    return [common, (min(queries, _QUERIES_FOR_LARGE_K), max_k)] if max_k > common[1] else [common]
+
+
+def depths(max_k: int) -> list[int]:
+    """The values of k that get a plan of their own, which also serves those just below."""
+    return [*(k for k in (*_COMMON_K, *(2**n for n in range(8, max_k.bit_length()))) if k < max_k), max_k]
 
 
 def cheapest_plans(
-    neighbours: Integers, promise: NDArray[np.floating], sizes: Integers, target: float
+    neighbours: Sequence[Integers], promise: NDArray[np.floating], sizes: Integers, target: float
 ) -> tuple[tuple[Plan, ...], NDArray[np.float64]]:
     """The cheapest plans that reach the `target` recall, and the recall [largest k] measured with them.
 
     Args:
-        neighbours: [queries, largest k], the block of each true neighbour, best first.
+        neighbours: arrays [first queries, k] of rising k, with the block of each true neighbour, best first.
         promise: [queries, blocks], the score by which a query ranks the blocks.
         sizes: [blocks], the number of items in each.
         target: the recall that every k must reach.
     """
-    ranking = np.argsort(-promise, axis=1, kind="stable")
-    plans, recall = [], []
-    for number in range(plan_number(neighbours.shape[1]) + 1):
-        served, first = neighbours[:, : 2**number], 2**number // 2 + 1
-        plan = _cheapest_plan(served, first, ranking, sizes, target)
-        found = _probes_needed(served, ranking, plan.shared, plan.reach) <= plan.probes
-        plans.append(plan)
-        recall.append((found.mean(axis=0).cumsum() / np.arange(1, served.shape[1] + 1))[first - 1 :])
-    return tuple(plans), np.concatenate(recall)
-
-
-def _cheapest_plan(
-    neighbours: Integers, first: int, ranking: Integers, sizes: Integers, target: float
-) -> Plan:
-    """The plan for every k from `first` to the width of `neighbours`."""
-    last = neighbours.shape[1]
-    reach = 1 + int(np.quantile(neighbours, 1 - _MISSES_OUT_OF_REACH * (1 - target), method="higher"))
-    # Leaves room for the rarer neighbours that the sample is too small to show.
-    reach = min(reach + reach // 4, len(sizes))
-    ranking = ranking[ranking < reach].reshape(len(ranking), reach)
-    best = Plan(len(sizes))
-    for shared in _steps(len(sizes)):
-        if Plan(shared).cost >= best.cost:
-            break
-        if sizes[:shared].sum() < last:  # the shared scan alone must be able to fill a result
-            continue
-        needed = _probes_needed(neighbours, ranking, shared, reach)
-        affordable = [n for n in (0, *_steps(reach - shared)) if Plan(shared, n, reach).cost < best.cost]
-        for probes in reversed(affordable):
-            if min(cautious_recall(needed[:, :k] <= probes) for k in (first, last)) < target:
-                break
-            best = Plan(shared, probes, reach)
-    return best
+    samples = [_Sample(some, promise[: len(some)], sizes, target) for some in neighbours]
+    plans, recall = [], np.zeros(0)
+    for depth in depths(neighbours[-1].shape[1]):
+        sample = next(sample for sample in samples if depth <= sample.neighbours.shape[1])
+        plans.append(sample.cheapest(len(recall) + 1, depth))
+        by_k = sample.found(plans[-1]).mean(axis=0).cumsum() / np.arange(1, depth + 1)
+        recall = np.append(recall, by_k[len(recall) :])
+    return tuple(plans), recall
 
 
 def cautious_recall(found: NDArray[np.bool_]) -> float:
@@ -97,18 +117,65 @@ def cautious_recall(found: NDArray[np.bool_]) -> float:
     return float(per_query.mean() - 2 * per_query.std() / len(per_query) ** 0.5)
 
 
-def _probes_needed(neighbours: Integers, ranking: Integers, shared: int, reach: int) -> NDArray[np.int32]:
-    """The number of probes that finds each neighbour: 0 in the shared scan, too many beyond `reach`."""
-    probed = (ranking >= shared) & (ranking < reach)
-    needed = np.full((len(ranking), ranking.shape[1] + 1), np.iinfo(np.int32).max, np.int32)
-    np.put_along_axis(needed, ranking, np.cumsum(probed, axis=1, dtype=np.int32), axis=1)
-    needed = np.take_along_axis(needed, np.where(neighbours < reach, neighbours, -1), axis=1)
-    return np.where(neighbours < shared, 0, needed)
+class _Sample:
+    """What any plan would find for the sample queries."""
 
+    def __init__(
+        self, neighbours: Integers, promise: NDArray[np.floating], sizes: Integers, target: float
+    ) -> None:
+        self.neighbours, self.promise, self.sizes, self.target = neighbours, promise, sizes, target
+        ranked = min(max(_MOST_RANKED, len(sizes) // 8), len(sizes))  # to probe more would be no gain
+        self.ranking, self.places = np.empty((len(promise), ranked), np.int32), np.empty_like(neighbours)
+        for row, doubt in enumerate(map(np.negative, promise)):
+            best, place = np.argpartition(doubt, ranked - 1)[:ranked], np.full(len(sizes), ranked)
+            self.ranking[row] = best[np.argsort(doubt[best])]
+            place[self.ranking[row]] = np.arange(ranked)
+            self.places[row] = place[neighbours[row]]
+        self.probes_needed = functools.cache(self._probes_needed)
+        self.standings = functools.cache(self._standings)
 
-def _steps(limit: int) -> Iterator[int]:
-    """1, 2, 3, ..., rising by about a quarter each time, below `limit`."""
-    step = 1
-    while step < limit:
-        yield step
-        step += max(1, step // 4)
+    def found(self, plan: Plan) -> NDArray[np.bool_]:
+        """Whether the plan finds each neighbour [queries, depth]."""
+        blocks, probed = self.neighbours[:, : plan.depth], False
+        if plan.probes:
+            probed = (blocks < plan.reach) & (self.probes_needed(plan.shared)[:, : plan.depth] <= plan.probes)
+        if plan.floor is not None:
+            probed &= self.standings(plan.shared, plan.reach)[:, : plan.depth] >= plan.floor
+        return (blocks < plan.shared) | probed
+
+    def cheapest(self, first: int, last: int) -> Plan:
+        """The plan for every k from `first` to `last`."""
+        blocks, least = len(self.sizes), functools.partial(self._least, first)
+        # The shared scan alone must be able to fill a result.
+        shared = min(int(np.searchsorted(np.cumsum(self.sizes), last)) + 1, blocks)
+        reach = 1 + int(np.quantile(self.neighbours[:, :last], 1 - _MISSES_OUT_OF_REACH * (1 - self.target)))
+        # Leaves room for the rarer neighbours that the sample is too small to show.
+        reach = min(reach + reach // 4, blocks)
+        best = least(functools.partial(Plan, depth=last), range(shared, blocks + 1))[0]
+        while shared < reach and Plan(shared).cost < best.cost:
+            probes = range(1, min(reach - shared, self.ranking.shape[1]) + 1)
+            probing = least(functools.partial(probing_plan, shared, reach=reach, depth=last), probes)
+            best, shared = min([best, *probing], key=lambda plan: plan.cost), 2 ** shared.bit_length()
+        if not best.kept or best.probes < _FEWEST_PROBES_TO_THIN:
+            return best
+        wide = best._replace(probes=min(round(_WIDENING * best.probes), reach - best.shared))
+        return (*least(lambda step: wide._replace(floor=1 - step / 256), range(1, 257)), best)[0]
+
+    def _least(self, first: int, plan_of: Callable[[int], Plan], efforts: range) -> list[Plan]:
+        """The plan of the least effort that reaches the target, if any does."""
+
+        def suffices(effort: int) -> bool:
+            found = self.found(plan_of(effort))
+            return min(cautious_recall(found), cautious_recall(found[:, :first])) >= self.target
+
+        return [plan_of(effort) for effort in efforts[bisect.bisect(efforts, False, key=suffices) :][:1]]
+
+    def _probes_needed(self, shared: int) -> Integers:
+        """To find each neighbour. It errs high, by the blocks beyond a plan's reach that rank above it."""
+        counts = np.full((len(self.ranking), self.ranking.shape[1] + 1), _NEVER, np.int32)
+        np.cumsum(self.ranking >= shared, axis=1, out=counts[:, :-1])
+        return np.take_along_axis(counts, self.places, axis=1)
+
+    def _standings(self, shared: int, reach: int) -> NDArray[np.floating]:
+        of_neighbours = np.take_along_axis(self.promise, self.neighbours, axis=1)
+        return standing(of_neighbours, self.promise[:, shared:reach])

@@ -40,19 +40,24 @@ def checked_queries(queries: Any, dim: int) -> Array:
     return array
 
 
+def in_batches(function: Callable[..., tuple[Array, Array]], at_once: int, *columns: Array) -> tuple[Array, Array]:
+    """`function` of at most `at_once` rows of each of `columns` [n, m] at a time."""
+    if (count := len(columns[0])) <= at_once:
+        return function(*columns)
+    batches = -(-count // at_once)
+    size = -(-count // (batches * QUERIES_AT_ONCE)) * QUERIES_AT_ONCE  # so that little is padding
+    padded = [jnp.pad(rows, ((0, -count % size), (0, 0))).reshape(-1, size, rows.shape[1]) for rows in columns]
+    found = jax.lax.map(lambda batch: function(*batch), padded)
+    ids, scores = (part.reshape(-1, part.shape[2])[:count] for part in found)
+    return ids, scores
+
+
 def search_in_chunks(
     search: Callable[[Array], tuple[Array, Array]], queries: Array, k: int, at_once: int = QUERIES_AT_ONCE
 ) -> tuple[Array, Array]:
     """Run `search` on at most `at_once` queries [..., d] at a time, and pad its results to [..., k]."""
     rows = queries.reshape(-1, queries.shape[-1])
-    if len(rows) <= at_once:
-        ids, scores = search(rows)
-    else:
-        chunks = -(-len(rows) // at_once)
-        size = -(-len(rows) // (chunks * QUERIES_AT_ONCE)) * QUERIES_AT_ONCE  # so that little is padding
-        padded = jnp.pad(rows, ((0, -len(rows) % size), (0, 0)))
-        found = jax.lax.map(search, padded.reshape(-1, size, rows.shape[-1]))
-        ids, scores = (part.reshape(len(padded), -1)[: len(rows)] for part in found)
+    ids, scores = in_batches(search, at_once, rows)
     real = scores > -jnp.inf  # false for a NaN query too
 
     def fill(found: Array, padding: float) -> Array:

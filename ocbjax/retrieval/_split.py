@@ -127,11 +127,15 @@ class SplitTable:
 
     def _map(self, function: Callable[..., Result], whole: Any, out_specs: PartitionSpec) -> Result:
         axes, whole = self._mesh.axis_names, jax.tree.map(_unsplit, whole)
+
+        def spec(node: Any) -> PartitionSpec:
+            return PartitionSpec(axes) if _is_split(node) else PartitionSpec()
+
         with jax.sharding.use_abstract_mesh(self._mesh.abstract_mesh):  # the caller's may have explicit axes
             return jax.shard_map(
                 lambda rows, whole: function(Part(rows, self._run, axes), *whole),
                 mesh=self._mesh,
-                in_specs=(PartitionSpec(axes), PartitionSpec()),
+                in_specs=(PartitionSpec(axes), jax.tree.map(spec, whole, is_leaf=_is_split)),
                 out_specs=out_specs,
                 check_vma=False,  # it cannot tell that all devices agree after an all-gather
             )(self._rows, whole)
@@ -140,14 +144,14 @@ class SplitTable:
 Table = Array | SplitTable
 
 
-def placed(vectors: NDArray[np.float32], mesh: Mesh | None, *, run: int | None = None) -> Table:
+def placed(vectors: NDArray[Any], mesh: Mesh | None, *, run: int | None = None) -> Table:
     """A copy of `vectors` on the default device, or dealt to a mesh: by default, one run to each device."""
     if (mesh := checked_mesh(mesh)) is None:
         return jnp.array(vectors)
     run = run or -(-len(vectors) // mesh.size)
     share = -(-len(vectors) // (run * mesh.size)) * run
 
-    def part(where: Any) -> NDArray[np.float32]:
+    def part(where: Any) -> NDArray[Any]:
         turns = np.arange(share // run) * mesh.size + (where[0].start or 0) // share
         rows = (turns[:, None] * run + np.arange(run)).ravel()
         own = vectors.take(rows, axis=0, mode="clip")
@@ -160,7 +164,7 @@ def placed(vectors: NDArray[np.float32], mesh: Mesh | None, *, run: int | None =
 
 def mesh_of(tree: Any) -> Mesh | None:
     """The mesh over which an index, or any pytree, has split a table."""
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, SplitTable))
+    nodes = jax.tree.leaves(tree, is_leaf=_is_split)
     return next((node._mesh for node in nodes if isinstance(node, SplitTable)), None)
 
 
@@ -180,6 +184,15 @@ def on_each_part(function: Callable[..., Result], table: Table, *whole: Any) -> 
     if isinstance(table, SplitTable):
         return table._map(function, whole, PartitionSpec())
     return function(Part(table), *whole)
+
+
+def own_rows(table: Table) -> Array:
+    """Inside `on_each_part`, this device's rows of another table that is split alike."""
+    return table._rows if isinstance(table, SplitTable) else table
+
+
+def _is_split(node: Any) -> bool:
+    return isinstance(node, SplitTable)
 
 
 def _unsplit(array: Array) -> Array:

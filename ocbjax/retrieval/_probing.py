@@ -1,0 +1,129 @@
+"""The compiled search of a BlockIndex: the shared scan, the ranking of blocks, and the probes."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ocbjax.retrieval._codes import GROUP, Codes
+from ocbjax.retrieval._exact import scan_items
+from ocbjax.retrieval._partition import BLOCK
+from ocbjax.retrieval._planning import Plan, standing
+from ocbjax.retrieval._platform import ITEMS_AT_ONCE, QUERIES_AT_ONCE, by_platform, queries_at_once
+from ocbjax.retrieval._protocol import in_batches, search_in_chunks
+from ocbjax.retrieval._split import Part, Table, on_each_part
+from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
+
+# About the expected maximum of BLOCK standard normal draws.
+_OPTIMISM = 2.5
+# The more queries, the more share each block, until their scores no longer fit a CPU's last cache.
+_PROBES_AT_ONCE = 2**18
+_MOST_QUERIES_AT_ONCE = 2048
+
+
+class Blocks(NamedTuple):
+    items: Table  # [blocks * BLOCK, d]
+    ids: Array  # [blocks * BLOCK], -1 in the empty slots that end a block
+    slot_of: Array  # [items]
+    mean: Array  # [blocks, d]
+    variance: Array  # [blocks, 1]; in files that have no codes, [blocks, d]
+    codes: Codes
+
+
+@functools.partial(jax.jit, static_argnames=("k", "plan", "ordered", "shared"))
+def search_blocks(
+    blocks: Blocks, queries: Array, k: int, plan: Plan, *, ordered: bool = True, shared: bool = True
+) -> tuple[Array, Array]:
+    """The best `k` of the probed blocks and, if `shared`, of the shared ones."""
+    select = top_k if ordered else unsorted_top_k
+
+    def search_part(part: Part, blocks: Blocks, queries: Array, *, gpu: bool) -> tuple[Array, Array]:
+        def score(rows: Array, *probed: Array) -> tuple[Array, Array]:
+            found = [_score_exactly(blocks, part, rows, *probed, run, gpu)] if probed else []
+            found += [_scan_shared(blocks, part, rows, k, plan, gpu)] if shared else []
+            ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*found, strict=True))
+            scores, column = select(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]), gpu=gpu)
+            return part.merged(pick(ids, column), scores, k, gpu)
+
+        def search(rows: Array) -> tuple[Array, Array]:
+            probed = [_probe(blocks, part, lax.stop_gradient(rows), plan, gpu)] if plan.probes else []
+            return in_batches(score, at_once, rows, *probed)
+
+        run = GROUP if plan.kept else BLOCK
+        at_once = queries_at_once(BLOCK * (plan.shared + plan.probes) + plan.reach, gpu)
+        sharing = min(_PROBES_AT_ONCE // plan.probes, _MOST_QUERIES_AT_ONCE) if plan.kept and not gpu else 0
+        return search_in_chunks(search, queries, k, max(at_once, sharing - sharing % QUERIES_AT_ONCE))
+
+    return by_platform(
+        lambda gpu: on_each_part(functools.partial(search_part, gpu=gpu), blocks.items, blocks, queries)
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("start", "stop"))
+def promise_of(blocks: Blocks, queries: Array, start: int = 0, stop: int | None = None) -> Array:
+    """An estimate [n, stop - start] of the best score in each block."""
+    # A GPU's default rounding would pick other blocks than a CPU, and so make another policy.
+    product = functools.partial(jnp.matmul, precision="highest")
+    mean, variance = blocks.mean[start:stop].T, blocks.variance[start:stop].T
+    if len(variance) > 1:
+        return product(queries, mean) + _OPTIMISM * jnp.sqrt(product(queries**2, variance))
+    return product(queries, mean) + _optimism(queries, variance)
+
+
+def _optimism(queries: Array, variance: Array) -> Array:
+    return _OPTIMISM * jnp.linalg.norm(queries, axis=1, keepdims=True) * jnp.sqrt(variance)
+
+
+def _probe(blocks: Blocks, part: Part, queries: Array, plan: Plan, gpu: bool) -> Array:
+    """The first slots [n, m] of the blocks, or of the groups in them, that are worth an exact score."""
+
+    def route(rows: Array) -> tuple[Array, Array]:
+        promise = promise_of(blocks, rows, plan.shared, plan.reach)
+        leading, best = (unsorted_top_k if plan.kept else top_k)(promise, plan.probes, gpu=gpu)
+        if plan.floor is not None:
+            leading = jnp.where(standing(leading, promise) >= plan.floor, leading, -jnp.inf)
+        return leading, plan.shared + best
+
+    promise, best = in_batches(route, queries_at_once(plan.reach, gpu), queries)
+    if not plan.kept:
+        return best * BLOCK
+    held, first = part.find(best * BLOCK)
+    sizes = jnp.where(held & (promise > -jnp.inf), blocks.codes.sizes[best], 0)
+    maxima = blocks.codes.group_maxima(queries, first // BLOCK, sizes, gpu)
+    of_mean = promise - _optimism(queries, blocks.variance[best, 0])
+    scores = of_mean[:, :, None] + blocks.codes.step[best][:, :, None] * maxima
+    column = top_k(scores.reshape(len(queries), plan.probes * BLOCK // GROUP), plan.kept, gpu=gpu)[1] * GROUP
+    return pick(best, column // BLOCK) * BLOCK + column % BLOCK
+
+
+def _score_exactly(
+    blocks: Blocks, part: Part, queries: Array, slots: Array, run: int, gpu: bool
+) -> tuple[Array, Array]:
+    """Ids and scores [n, m * run] of the `run` items from each of slots [n, m], if the part has them."""
+    held, first = part.find(slots)
+    runs, places = part.rows.reshape(-1, run, queries.shape[1]), first // run
+
+    def score(place: Array) -> Array:
+        return jnp.einsum("nd,nid->ni", queries, runs[place], precision="highest")
+
+    if gpu:  # the gather fuses with a sum, though not with a matrix product, so nothing is copied
+        scores = jnp.sum(queries[:, None, None] * runs[places], axis=3)
+    else:  # one run for each query at a time, so that the gathered items stay in the cache
+        scores = lax.map(score, places.T).transpose(1, 0, 2)
+    ids = jnp.where(held[:, :, None], blocks.ids.reshape(-1, run)[slots // run], -1)
+    shape = len(queries), slots.shape[1] * run
+    return ids.reshape(shape), scores.reshape(shape)
+
+
+def _scan_shared(
+    blocks: Blocks, part: Part, queries: Array, k: int, plan: Plan, gpu: bool
+) -> tuple[Array, Array]:
+    """Ids and scores of the part's shared blocks: all of them, or the best `k` if they are many."""
+    ids = part.share_of(blocks.ids[: plan.shared * BLOCK])
+    if len(ids) > ITEMS_AT_ONCE:
+        slots, scores = scan_items(queries, part.rows, k, count=len(ids), valid=ids >= 0, gpu=gpu)
+        return ids[slots], scores
+    scores = jnp.matmul(queries, part.rows[: len(ids)].T, precision="highest")
+    return jnp.broadcast_to(ids, scores.shape), scores
