@@ -94,6 +94,35 @@ def test_each_epoch_visits_every_row_in_new_batches(rows):
     assert len({frozenset(batch) for batch in epochs.reshape(15, 8)}) == 15
 
 
+def test_long_stretches_see_the_minibatches_of_single_steps():
+    single, long = (fit(batch_size=48, steps=200, check_every=every).history for every in (1, 131))
+    np.testing.assert_array_equal(long["draw"], single["draw"])
+    np.testing.assert_allclose(long["bias"], single["bias"], atol=1e-5)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator finishes its block")
+@pytest.mark.parametrize("wrap", [lambda run: run, jax.jit])
+@pytest.mark.parametrize("steps", [1, 300])
+def test_a_cpu_runs_no_spare_steps(wrap, steps):
+    calls = []
+
+    def counted(params, batch, key, fixed):
+        jax.debug.callback(lambda: calls.append(1))
+        return params**2, {}
+
+    wrap(lambda: ocb.train(counted, 0.0, X, key=KEY, batch_size=8, steps=steps, check_every=256).params)()
+    jax.effects_barrier()
+    assert len(calls) == steps
+
+
+def test_a_run_has_a_gradient():
+    def end(start):
+        options = {"key": KEY, "optimizer": optax.sgd(0.01), "batch_size": 8, "steps": 67}
+        return ocb.train(lambda x, *_: (x**2, {}), start, X, **options).params
+
+    assert jax.grad(end)(1.0) == pytest.approx(0.98**67, rel=1e-4)
+
+
 def test_a_second_call_compiles_nothing(compilations):
     fit(batch_size=32, steps=45, check_every=10)
     assert compilations.count("jit(scan_steps)") == 1

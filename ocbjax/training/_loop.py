@@ -106,6 +106,8 @@ def train(
     length = (
         -(-steps // _DEFAULT_CHECKS) if check_every is None else _checks.count("check_every", check_every)
     )
+    if traced:  # a short last stretch then costs as much as the others
+        length = min(length, steps) if refresh or validate else steps
     patience = steps if patience is None else _checks.count("patience", patience)
     settings = steps, length, patience, batch_size, bool(refresh), bool(validate)
     _devices.require_same("options", str((*settings, checkpoint is None)), mesh)
@@ -173,7 +175,7 @@ class _Stepper:
         """`advance`, for steps that are not known yet."""
         if isinstance(self.feed, Streamed):
             raise ValueError("a stream is read on the host, so it does not work under vmap or jit")
-        return self._scan(self.feed.rows, state, fixed, start, stop)
+        return self._scan(self.feed.rows, state, fixed, start, stop, static=True)
 
     def identity(self, settings: Any, state: State, fixed: Any) -> Identity:
         later, record = self.advance(state, fixed, 0, min(_STEPS_TO_RECOGNISE_A_RUN, self.length))
@@ -182,9 +184,9 @@ class _Stepper:
         own, data = (settings, key, _options_of(self.loss)), (self.feed.sample, _readable(fixed))
         return Identity.of(own, data, (moved, *record["loss"]), self.mesh)
 
-    def _scan(self, rows: Any, state: State, fixed: Any, start: Any, stop: Any) -> Any:
+    def _scan(self, rows: Any, state: State, fixed: Any, start: Any, stop: Any, **options: bool) -> Any:
         return _steps.scan_steps(
-            self.loss, self.optimizer, self.length, state, rows, fixed, self.key, start, stop
+            self.loss, self.optimizer, self.length, state, rows, fixed, self.key, start, stop, **options
         )
 
 

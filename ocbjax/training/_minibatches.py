@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ocbjax.training._sharding import Layout
 
@@ -31,27 +31,24 @@ class Rows:
     def whole(self) -> Any:
         return self.layout.without_padding(self.data) if self.layout else self.data
 
-    def turns_at(self, key: Array, step: Any) -> Array:
-        """The random numbers [batch_size + 1] of this step's epoch."""
-        count, step = self._count_and_step(step)
-        epoch = step // -(-count // self.batch_size)
-        return jax.random.randint(jax.random.fold_in(key, epoch), (self.batch_size + 1,), 0, count)
-
-    def minibatch(self, key: Array, step: Array, turn: Array) -> tuple[Any, Array]:
-        """One step's rows, and its `turns_at`, given those of the step before."""
-        assert self.order is not None
-        count, own_step = self._count_and_step(step)
+    def places(self, key: Array, first: Array, steps: int) -> Array | None:
+        """Where the rows [steps, batch_size] of the steps from `first` are; None if each takes them all."""
+        if self.order is None:
+            return None
+        count, origin = self.visit or (len(self.order), 0)
         lane_length = -(-count // self.batch_size)
-        position = own_step % lane_length
-        # Drawing at every step would take a third of a small step's time.
-        turn = lax.cond(position == 0, lambda: self.turns_at(key, step), lambda: turn)
-        slots = jnp.arange(self.batch_size) * lane_length + (position + turn[1:]) % lane_length
-        places = self.order[(slots + turn[0]) % count]
-        if self.layout:
-            return self.layout.take(self.data, places), turn
-        return jax.tree.map(lambda column: column[places], self.data), turn
+        epoch, position = divmod(first - origin + jnp.arange(steps), lane_length)
 
-    def _count_and_step(self, step: Any) -> tuple[Any, Any]:
-        assert self.order is not None
-        count, first_step = self.visit or (len(self.order), 0)
-        return count, step - first_step
+        def turns_of(epoch: Array) -> Array:
+            return jax.random.randint(jax.random.fold_in(key, epoch), (self.batch_size + 1,), 0, count)
+
+        # Drawing for every step would take a third of a small step's time. A visit lasts one epoch.
+        epochs = 1 if self.visit else 1 + -(-(steps - 1) // lane_length)
+        turns = jax.vmap(turns_of)(epoch[0] + jnp.arange(epochs))[jnp.minimum(epoch - epoch[0], epochs - 1)]
+        lanes = jnp.arange(self.batch_size)[None] * lane_length
+        return self.order[(lanes + (position[:, None] + turns[:, 1:]) % lane_length + turns[:, :1]) % count]
+
+    def take(self, places: Array) -> Any:
+        if self.layout:
+            return self.layout.take(self.data, places)
+        return jax.tree.map(lambda column: column[places], self.data)

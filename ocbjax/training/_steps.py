@@ -9,9 +9,21 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from ocbjax.training._minibatches import Rows
 from ocbjax.training._optimizers import remembers_curvature, unless_uphill
+
+_LONGEST_BLOCK = 64
+_PLACES_AT_ONCE = 2**22
+
+# The first operand on a CPU, and else the second. `lax.platform_dependent` would lower to a conditional.
+_on_cpu_else = Primitive("on_cpu_else")
+_on_cpu_else.def_impl(lambda on_cpu, _: on_cpu)
+_on_cpu_else.def_abstract_eval(lambda on_cpu, _: on_cpu)
+mlir.register_lowering(_on_cpu_else, lambda _, on_cpu, elsewhere: [elsewhere])
+mlir.register_lowering(_on_cpu_else, lambda _, on_cpu, elsewhere: [on_cpu], platform="cpu")
 
 
 class Loss(Protocol):
@@ -37,7 +49,7 @@ class State(NamedTuple):
         return State.fresh(self.params, optimizer) if remembers_curvature(self.memory) else self
 
 
-@functools.partial(jax.jit, static_argnames=("loss", "optimizer", "length"))
+@functools.partial(jax.jit, static_argnames=("loss", "optimizer", "length", "static"))
 def scan_steps(
     loss: Loss,
     optimizer: optax.GradientTransformation,
@@ -48,17 +60,26 @@ def scan_steps(
     key: Array,
     start: Any,
     stop: Any,
+    static: bool = False,
 ) -> tuple[State, dict[str, Array], Array]:
     """Steps `start` to `stop`, at most `length` of them: a short last stretch needs no second program.
+
+    A GPU waits for the host at each conditional, and at each turn of a loop of unknown length. So steps
+    go in blocks of a fixed size, and those of the last block that pass `stop` are run and discarded.
+    A CPU ends that block early. With `static`, every loop has its full length, as `jax.grad` needs.
 
     Returns the state, each step's metrics, and whether the parameters are still finite.
     """
     order_key, loss_key = jax.random.split(key)
     whole = rows.whole() if rows.order is None else None
+    longest = _LONGEST_BLOCK if rows.order is None else -(-_PLACES_AT_ONCE // rows.batch_size)
+    blocks = -(-length // min(longest, _LONGEST_BLOCK))
+    size = -(-length // blocks)
 
-    def take_step(carry: Any, step: Array) -> tuple[Any, dict[str, Array]]:
-        (params, memory), turns = carry
-        batch, turns = (whole, None) if rows.order is None else rows.minibatch(order_key, step, turns)
+    @jax.jit  # traced once, for its shapes and for the loop
+    def take_step(state: State, places: Any, first: Array, place: Any) -> tuple[State, dict[str, Array]]:
+        (params, memory), step = state, first + place
+        batch = whole if places is None else rows.take(places[place])
 
         def objective(params: Any) -> tuple[Array, Mapping[str, Any]]:
             result = loss(params, batch, jax.random.fold_in(loss_key, step), fixed)
@@ -71,16 +92,28 @@ def scan_steps(
             grad, memory, params, value=value, grad=grad, value_fn=lambda params: objective(params)[0]
         )
         updates = unless_uphill(updates, memory, value)
-        return (State(optax.apply_updates(params, updates), memory), turns), {**metrics, "loss": value}
+        return State(optax.apply_updates(params, updates), memory), {**metrics, "loss": value}
 
-    carry = state, None if rows.order is None else rows.turns_at(order_key, start)
-    take_step = jax.jit(take_step)  # traced once, for its shapes and for the scan
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(take_step, carry, start + jnp.arange(length)[0])[1])
+    def take_block(block: Array, carry: Any) -> Any:
+        first = start + block * size
+        places = rows.places(order_key, first, size)
 
-    def step_if_due(carry: Any, step: Array) -> tuple[Any, dict[str, Array]]:
-        return lax.cond(step < stop, take_step, lambda carry, _: (carry, blank), carry, step)
+        def take_if_due(place: Array, carry: Any) -> Any:
+            (old, record), step = carry, first + place
+            new, metrics = take_step(old, places, first, jnp.asarray(place, int))
+            due = step < stop if static else _on_cpu_else.bind(jnp.array(True), step < stop)
+            write = functools.partial(lax.dynamic_update_index_in_dim, index=step - start, axis=0)
+            return optax.tree.where(due, new, old), jax.tree.map(write, record, metrics)
 
-    (state, _), record = lax.scan(step_if_due, carry, start + jnp.arange(length))
+        count = size if static else _on_cpu_else.bind(jnp.minimum(stop - first, size), jnp.asarray(size))
+        return lax.fori_loop(0, count, take_if_due, carry)
+
+    start = jnp.asarray(start, int)
+    metrics = jax.eval_shape(lambda: take_step(state, rows.places(order_key, start, size), start, start)[1])
+    record = jax.tree.map(lambda value: jnp.zeros((blocks * size, *value.shape), value.dtype), metrics)
+    needed = blocks if static or blocks == 1 else -((start - stop) // size)
+    state, record = lax.fori_loop(0, needed, take_block, (state, record))
+    record = jax.tree.map(lambda column: column[:length], record)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]).all()
     if rows.layout:  # every process reads the record
         everywhere = jax.sharding.NamedSharding(rows.layout.mesh, jax.sharding.PartitionSpec())
