@@ -9,9 +9,12 @@ from scipy import special, stats
 from support import PlainIndex
 
 import ocbjax as ocb
+from ocbjax._columns import Schema, TableEncoder
+from ocbjax._columns._schema import Column
+from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.models._scorers import QueryTower
-from ocbjax.policies import Shortlist, TwoTower
-from ocbjax.retrieval import BlockIndex, ExactIndex
+from ocbjax.policies import Shortlist, TwoTower, _shortlist
+from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex
 
 RNG = np.random.default_rng(0)
 ITEMS, CONTEXTS = RNG.normal(size=(12, 4)).astype(np.float32), RNG.normal(size=(35, 4)).astype(np.float32)
@@ -97,6 +100,38 @@ def test_equal_embeddings_do_not_tie_an_action_to_its_batch():
     assert all(policy.log_prob(contexts[[row]], together[[row]]) == 0 for row in range(150))
     assert (policy.log_prob(contexts[::-1], together[::-1]) == 0).all()
     assert policy.recommend(contexts, 1)[:, 0].tolist() == together.tolist()
+
+
+@pytest.mark.parametrize("scaler", [Whitener, Standardiser])
+def test_many_rows_take_few_calls_and_round_as_blocks_of_32_do(monkeypatch, scaler):
+    rng = np.random.default_rng(0)
+    contexts = rng.normal(size=(8192 + 512 + 5, 4)) + np.array([[1e9, 0, 0, 0]])  # needs float64
+    encoder = TableEncoder(scaler.fit(contexts), Schema(tuple(map(Column, "abcd")), None))
+    recommender = TwoTower(QueryTower(rng.normal(size=(5, 4))), RECOMMENDER.index, encoder=encoder)
+    blocks = np.split(np.resize(contexts, (8192 + 512 + 32, 4)), 273)
+    expected = [recommender.index.search(recommender.queries(block), 3) for block in blocks]
+    calls, compiled = [], _shortlist._map
+    monkeypatch.setattr(_shortlist, "_map", lambda *given: calls.append(len(given[3])) or compiled(*given))
+    found = Shortlist(recommender, n_actions=12, size=3)._retrieve(contexts)
+    assert calls == [8192, 512, 32] * 2
+    for ours, theirs in zip(found, zip(*expected, strict=True), strict=True):
+        np.testing.assert_array_equal(ours, np.concatenate(theirs)[: len(contexts)])
+
+
+@pytest.mark.parametrize("role", ["tower", "encoder"])
+def test_a_plain_function_is_never_compiled(role):
+    sign, contexts = np.ones((1, 4)), np.resize(CONTEXTS, (600, 4))
+    parts = {"tower": QueryTower(np.eye(5, 4)), role: lambda rows: np.asarray(rows) * sign}
+    policy = Shortlist(TwoTower(index=RECOMMENDER.index, **parts), n_actions=12)
+    for _ in range(2):
+        sign *= -1
+        assert policy.recommend(contexts, 1)[:, 0].tolist() == (contexts * sign @ ITEMS.T).argmax(1).tolist()
+
+
+def test_a_host_index_that_fails_on_real_queries_raises():
+    index = HostIndex(lambda queries, k: (np.zeros((1, 1), int), np.ones((1, 1))))
+    with pytest.raises(ValueError, match="of one shape"):
+        Shortlist(TwoTower(QueryTower(np.eye(5, 4)), index), n_actions=12).probs(CONTEXTS)
 
 
 def test_a_broken_tower_is_not_certified():

@@ -1,6 +1,7 @@
 """A policy that draws one action from the few that an index retrieves."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,17 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax._columns import Schema, schema_of
+from ocbjax._columns import Schema, TableEncoder, schema_of
+from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
-from ocbjax.policies._serving import Named, checked_context
-from ocbjax.policies._two_tower import TwoTower, checked_exclusions, size_of
+from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
+from ocbjax.policies._two_tower import TwoTower, _without, checked_exclusions, size_of
+from ocbjax.retrieval import HostIndex, Index
 
+# Matrix products round differently for each number of rows. Between items with equal or nearly equal
+# embeddings, that alone would make a row's action depend on the size of its batch.
 _BLOCK = 32
+_BLOCKS_AT_ONCE = (256, 16, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -83,11 +89,8 @@ class Shortlist(Certifiable, Named):
         """As `TwoTower.recommend`. A certificate describes `sample`, and not this ranking."""
         contexts = checked_context(self.recommender.encoder, contexts)
         exclude = np.zeros((len(contexts), 0)) if exclude is None else exclude
-        return _in_blocks(
-            lambda rows, unwanted: self.recommender.recommend(rows, k, exclude=unwanted),
-            contexts,
-            checked_exclusions(exclude, len(contexts), self.n_actions),
-        )
+        exclude, k = checked_exclusions(exclude, len(contexts), self.n_actions), _checks.count("k", k)
+        return self._search(_best, k, self._queries(contexts), exclude)
 
     def __repr__(self) -> str:
         return (
@@ -105,14 +108,36 @@ class Shortlist(Certifiable, Named):
             raise ValueError(
                 f"the index holds {size_of(self.recommender.index)} items but n_actions is {self.n_actions}"
             )
+        queries = self._queries(checked_context(self.recommender.encoder, context))
+        return self._search(_scored, self.size, queries)
 
-        def search(rows: Any) -> tuple[Array, Array]:
-            queries = self.recommender.queries(rows)
-            with jax.default_matmul_precision("highest"):
-                ids, scores = self.recommender.index.search(queries, self.size)
-            return ids, _unless_broken(scores, queries)
+    def _queries(self, context: Any) -> Any:
+        tower, encoder = self.recommender.tower, self.recommender.encoder
+        scaler = encoder.scaler if isinstance(encoder, TableEncoder) else encoder
+        # A plain function, or a user's encoder, need not be traceable.
+        if isinstance(tower, jax.tree_util.Partial) or not isinstance(scaler, Standardiser | Whitener | None):
+            return _in_blocks(self.recommender.queries, (1,), context)
+        # Rows are encoded on the host, which sees float64. Only a product has to wait for the blocks.
+        mixing = None
+        if isinstance(scaler, Whitener):
+            mixing, scaler = scaler.mixing, dataclasses.replace(scaler, mixing=None)
+        encoder = dataclasses.replace(encoder, scaler=scaler) if isinstance(encoder, TableEncoder) else scaler
+        return _in_blocks(
+            lambda rows: _map(_query, (), (tower, mixing), features_of(encoder, rows)),
+            _BLOCKS_AT_ONCE,
+            context,
+        )
 
-        return _in_blocks(search, checked_context(self.recommender.encoder, context))
+    def _search(self, search: Callable[..., Any], k: int, *columns: Any) -> Any:
+        index = self.recommender.index
+        # Compiled code could not raise a host function's errors.
+        leaves = jax.tree.leaves(index, is_leaf=lambda node: isinstance(node, HostIndex))
+        with jax.default_matmul_precision("highest"):
+            if all(isinstance(leaf, Array | np.ndarray) for leaf in leaves):
+                found = _in_blocks(functools.partial(_map, search, (k,), (index,)), _BLOCKS_AT_ONCE, *columns)
+            else:
+                found = _in_blocks(functools.partial(search, k, index), (1,), *columns)
+        return jax.tree.map(jnp.asarray, found)
 
     def _mixture(self, context: Any) -> tuple[Array, Array, Array]:
         """Ids [n, size], the log-probability of picking each, and that of a uniform draw instead [n]."""
@@ -123,27 +148,53 @@ class Shortlist(Certifiable, Named):
 jax.tree_util.register_dataclass(Shortlist, ["recommender"], ["n_actions", "size", "temperature", "explore"])
 
 
-def _in_blocks(function: Callable[..., Any], *columns: Any) -> Any:
-    """`function` of the rows of `columns`, always 32 at a time.
-
-    Matrix products round differently for each number of rows. Between items with equal or nearly equal
-    embeddings, that alone would make a row's action depend on the size of its batch.
-    """
+def _in_blocks(function: Callable[..., Any], counts: tuple[int, ...], *columns: Any) -> Any:
+    """`function` of the rows of `columns`. Each call gets the most whole blocks that `counts` allows."""
     n = len(columns[0])
     xp: Any = jnp if any(isinstance(column, Tracer) for column in columns) else np
-    count = max(-(-n // _BLOCK), 1)
+    total = max(-(-n // _BLOCK), 1) * _BLOCK
     # Copies of a real row are sure to be valid input.
-    padding, mode = ((0, count * _BLOCK - n), (0, 0)), "edge" if n else "constant"
-    blocks = [xp.pad(column, padding, mode).reshape(count, _BLOCK, column.shape[1]) for column in columns]
+    padded = [xp.pad(column, ((0, total - n), (0, 0)), "edge" if n else "constant") for column in columns]
     if xp is jnp:
-        results = jax.lax.map(lambda block: function(*block), blocks)
-    else:  # on the host, where an encoder can still see float64 contexts
-        results = jax.tree.map(_stack, *(function(*block) for block in zip(*blocks, strict=True)))
-    return jax.tree.map(lambda part: jnp.asarray(part.reshape(count * _BLOCK, -1)[:n]), results)
+        return jax.tree.map(lambda part: part[:n], _each_block(function, *padded))
+    parts, start = [], 0
+    while start < total:
+        stop = start + _BLOCK * next(count for count in counts if start + _BLOCK * count <= total)
+        parts.append(function(*(column[start:stop] for column in padded)))
+        start = stop
+    return jax.tree.map(lambda *pieces: _joined(pieces)[:n], *parts)
 
 
-def _stack(*parts: Array) -> Any:
-    return jnp.stack(parts) if isinstance(parts[0], Tracer) else np.stack(parts)
+def _joined(parts: tuple[Array, ...]) -> Any:
+    return jnp.concatenate(parts) if isinstance(parts[0], Tracer) else np.concatenate(parts)
+
+
+def _each_block(function: Callable[..., Any], *columns: Array) -> Any:
+    blocks = [column.reshape(len(column) // _BLOCK, _BLOCK, column.shape[1]) for column in columns]
+    results = jax.lax.map(lambda block: function(*block), blocks)
+    return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), results)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _map(function: Callable[..., Any], options: tuple[int, ...], shared: Any, *columns: Array) -> Any:
+    return _each_block(functools.partial(function, *options, *shared), *columns)
+
+
+def _query(tower: Model, mixing: Array | None, features: Array) -> Array:
+    # Fused with the tower, the product might not round as it does in `TwoTower.queries`.
+    def mixed(rows: Array) -> Array:
+        return rows if mixing is None else jax.lax.optimization_barrier(rows @ mixing)
+
+    return run(tower, mixed, features)
+
+
+def _scored(k: int, index: Index, queries: Any) -> tuple[Array, Array]:
+    ids, scores = index.search(jnp.asarray(queries), k)
+    return ids, _unless_broken(scores, queries)
+
+
+def _best(k: int, index: Index, queries: Any, exclude: Any) -> Array:
+    return _without(index.search(jnp.asarray(queries), k + exclude.shape[1])[0], exclude)[:, :k]
 
 
 @jax.jit
