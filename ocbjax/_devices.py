@@ -40,7 +40,11 @@ def spans_processes(mesh: Mesh | None) -> bool:
 
 
 def on_host() -> contextlib.AbstractContextManager[Any]:
-    """New arrays go to the host's memory."""
+    """New arrays go to the host's memory, unless `JAX_PLATFORMS` leaves out the CPU."""
+    try:
+        jax.devices("cpu")
+    except RuntimeError:
+        return contextlib.nullcontext()
     return jax.default_device("cpu")
 
 
@@ -48,7 +52,7 @@ def on_host() -> contextlib.AbstractContextManager[Any]:
 def float64() -> Iterator[None]:
     """Compute in float64: on the device if it has that type, and else on the host."""
     has_it = jax.default_backend() in _BACKENDS_WITH_FLOAT64
-    with jax.enable_x64(True), contextlib.nullcontext() if has_it else on_host():
+    with jax.enable_x64(True), contextlib.nullcontext() if has_it else jax.default_device("cpu"):
         yield
 
 

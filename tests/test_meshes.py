@@ -1,5 +1,8 @@
 """Four simulated devices must give what one device gives."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -150,6 +153,21 @@ def test_a_device_without_float64_leaves_the_bound_to_the_host(monkeypatch):
         third = jnp.ones(()) / 3
     assert (third.dtype, third.device) == (np.float64, jax.devices("cpu")[0])
     assert ocb.certify(np.full(len(LOGS), 0.3), LOGS).value == pytest.approx(expected.value, rel=1e-12)
+
+
+def test_staging_works_with_no_cpu_backend():
+    """As under JAX_PLATFORMS=cuda: the only back end is the CPU's, under another name."""
+    script = """
+import jax
+from jax.extend import backend
+from jaxlib import xla_client
+backend.register_backend_factory("other", xla_client.make_cpu_client)
+jax.config.update("jax_platforms", "other")
+from ocbjax import _devices
+with _devices.on_host():
+    assert jax.device_put(3.0) == 3
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_list_of_devices_is_not_a_mesh():
