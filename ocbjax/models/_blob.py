@@ -71,7 +71,7 @@ class BLOB:
                 f"contexts must be [n, {width}], as from blob.contexts or in events.logs(blob.contexts), "
                 f"got {contexts.shape}"
             )
-        return contexts @ self.embeddings.T
+        return jnp.matmul(contexts, self.embeddings.T, precision="highest")
 
 
 @jax.jit

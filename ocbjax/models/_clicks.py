@@ -11,6 +11,7 @@ from jax import Array
 from jax.nn import softplus
 
 from ocbjax.organic import Items
+from ocbjax.organic._model import at_full_precision
 from ocbjax.pac_bayes import gaussian_kl
 
 Normal = tuple[float, float]
@@ -67,6 +68,7 @@ class Basis(NamedTuple):
     root: Array
 
     @classmethod
+    @at_full_precision
     def of(cls, items: Items) -> Self:
         gram = items.embeddings.T @ items.embeddings / len(items.embeddings)
         # Dimensions that the views do not need shrink to nothing, which leaves the matrix singular.
@@ -115,6 +117,7 @@ class ClickPosterior(nnx.Module):
         variance += (spread * jnp.exp(self.item_log_sd[ad])) ** 2
         return mean + jnp.sqrt(variance + 1e-20) * noise[5]
 
+    @at_full_precision
     def embeddings(self, basis: Basis, key: Array | None = None) -> Array:
         """beta beside kappa, [P, K + 1], at the posterior's means or, with a key, at a draw from it."""
         zeta, offset, noise = self.zeta_mean[...], self.item_mean[...], jnp.zeros((5, 1))

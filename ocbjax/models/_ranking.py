@@ -33,6 +33,7 @@ def top_items(
 
 
 @functools.partial(jax.jit, static_argnames=("draws", "k"))
+@jax.default_matmul_precision("highest")
 def _top_items(items: Items, taste: Taste, exclude: Array, key: Array | None, draws: int, k: int) -> Array:
     n_items = len(items.popularity)
 
