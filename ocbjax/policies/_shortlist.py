@@ -16,8 +16,9 @@ from ocbjax._columns import Schema, TableEncoder, schema_of
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
-from ocbjax.policies._two_tower import TwoTower, _without, checked_exclusions, size_of
+from ocbjax.policies._two_tower import TwoTower, checked_exclusions, size_of
 from ocbjax.retrieval import HostIndex, Index
+from ocbjax.retrieval._rowwise import without
 
 # Matrix products round differently for each number of rows. Between items with equal or nearly equal
 # embeddings, that alone would make a row's action depend on the size of its batch.
@@ -194,7 +195,7 @@ def _scored(k: int, index: Index, queries: Any) -> tuple[Array, Array]:
 
 
 def _best(k: int, index: Index, queries: Any, exclude: Any) -> Array:
-    return _without(index.search(jnp.asarray(queries), k + exclude.shape[1])[0], exclude)[:, :k]
+    return without(index.search(jnp.asarray(queries), k + exclude.shape[1])[0], exclude)[:, :k]
 
 
 @jax.jit

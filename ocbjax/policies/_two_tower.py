@@ -5,7 +5,6 @@ from collections.abc import Sized
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.core import Tracer
@@ -13,6 +12,7 @@ from jax.core import Tracer
 from ocbjax import _checks
 from ocbjax.policies._serving import Model, frozen, run
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._rowwise import without
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +48,7 @@ class TwoTower:
         if exclude is None:
             return self.index.search(queries, k)[0]
         exclude = checked_exclusions(exclude, len(queries), size_of(self.index))
-        return _without(self.index.search(queries, k + exclude.shape[1])[0], exclude)[:, :k]
+        return without(self.index.search(queries, k + exclude.shape[1])[0], exclude)[:, :k]
 
     def __repr__(self) -> str:
         return f"TwoTower({type(self.tower).__name__}, {type(self.index).__name__})"
@@ -66,13 +66,3 @@ def checked_exclusions(exclude: Any, rows: int, n_items: int | None) -> Any:
         raise ValueError(f"exclude must be [n, m] ids padded with -1, got shape {exclude.shape}")
     _checks.same_rows("exclude", len(exclude), "contexts", rows)
     return exclude
-
-
-@jax.jit
-def _without(ids: Array, exclude: Array) -> Array:
-    """Each row of `ids` in order, less those in its row of `exclude`, and then -1."""
-    # A binary search spares long histories the [n, k + m, m] of comparing every pair.
-    unwanted = jnp.sort(jnp.pad(exclude.astype(ids.dtype), ((0, 0), (1, 0)), constant_values=-1), axis=1)
-    nearest = jnp.take_along_axis(unwanted, jax.vmap(jnp.searchsorted)(unwanted, ids), axis=1, mode="clip")
-    dropped = nearest == ids
-    return jnp.take_along_axis(jnp.where(dropped, -1, ids), jnp.argsort(dropped, axis=1, stable=True), axis=1)

@@ -12,6 +12,7 @@ from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._head import head_of
+from ocbjax.retrieval._rowwise import excluded_by
 from ocbjax.rewards import Reward
 
 
@@ -29,7 +30,7 @@ class Covariance:
             weighted by its largest reward, or the log would cancel a factor such as 1 / propensity.
             With no support, that is the largest among the items looked at.
         head: the least number of top items to sum over.
-        draws: uniform draws for the tail.
+        draws: uniform draws for the tail, one from each of so many equal runs of ids.
     """
 
     log: bool = True
@@ -79,9 +80,16 @@ class Covariance:
 
         own, shared = head_of(index, lax.stop_gradient(queries), min(self.head, len(embeddings)))
         parts = [part(support, support >= 0), part(own, (own >= 0) & ~among(own, support))]
-        draws = jax.random.randint(key, (self.draws,), 0, len(embeddings))
-        in_tail = ~among(draws[None], jnp.concatenate([support, own], axis=1))
         if shared is not None:
             parts.append(part(shared.ids, shared.apart_from(support)))
-            in_tail &= ~shared.contain(draws[None])
-        return [*parts, part(draws, in_tail, math.log(len(embeddings) / self.draws))]
+        # One draw from each run of ids, so that an id tells which draw alone could equal it.
+        run = -(-len(embeddings) // self.draws)
+        starts = jnp.arange(0, len(embeddings), run)
+        draws = starts + jax.random.randint(key, starts.shape, 0, run)
+        in_tail = draws < len(embeddings)
+        draws = jnp.minimum(draws, len(embeddings) - 1)
+        in_tail = jnp.tile(in_tail if shared is None else in_tail & ~shared.contain(draws), (len(queries), 1))
+        counted = jnp.concatenate([support, own, excluded_by(index, len(queries))], axis=1)
+        columns = jnp.where(draws[counted // run] == counted, counted // run, len(draws))
+        in_tail = in_tail.at[jnp.arange(len(queries))[:, None], columns].set(False, mode="drop")
+        return [*parts, part(draws, in_tail, math.log(run))]

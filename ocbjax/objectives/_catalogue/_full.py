@@ -34,7 +34,7 @@ class FullSoftmax:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = all_scores(queries, embeddings), rewarding_items(reward, len(queries), len(embeddings))
+        scores, ids = all_scores(queries, embeddings, index), rewarding_items(reward, len(queries), len(embeddings))
         rewards = item_rewards(reward, ids, slate_size)
         estimate = gradients.log_covariance if self.log else gradients.covariance
         if reward.support is None:
@@ -77,7 +77,7 @@ class Reinforce:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores = all_scores(queries, embeddings)
+        scores = all_scores(queries, embeddings, index)
         slates = plackett_luce_sample(key, scores, slate_size=slate_size, draws=self.draws)
         return gradients.score_function(scores, slates, reward(slates), leave_one_out=self.leave_one_out)
 
@@ -116,7 +116,7 @@ class PLRank:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = all_scores(queries, embeddings), rewarding_items(reward, len(queries), len(embeddings))
+        scores, ids = all_scores(queries, embeddings, index), rewarding_items(reward, len(queries), len(embeddings))
         return gradients.pl_rank(
             scores,
             plackett_luce_sample(key, scores, slate_size=slate_size, draws=self.draws),

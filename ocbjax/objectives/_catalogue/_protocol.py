@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._rowwise import excluded_by
 from ocbjax.retrieval._split import SplitTable, Table
 from ocbjax.rewards import Reward
 
@@ -15,7 +16,8 @@ class Gradient(Protocol):
     """A gradient estimator for `learn_recommender`. It must be hashable, as a frozen dataclass is.
 
     If it searches for more than 16 items and the slate's size, an attribute `head` must say how many:
-    the index is sized for that, and scans everything for a larger k.
+    the index is sized for that, and scans everything for a larger k. If users have excluded items, its
+    searches leave them out, and must hold the same number of queries for each row, one row after another.
     """
 
     def surrogate(
@@ -49,9 +51,11 @@ def item_scores(queries: Array, embeddings: Table, ids: Array) -> Array:
     return score(jnp.asarray(embeddings)[ids], queries)
 
 
-def all_scores(queries: Array, embeddings: Table) -> Array:
-    """The scores [n, items] of the whole catalogue."""
-    return embeddings.products(queries) if isinstance(embeddings, SplitTable) else queries @ embeddings.T
+def all_scores(queries: Array, embeddings: Table, index: Index) -> Array:
+    """The scores [n, items] of the whole catalogue; -inf for those that the index excludes."""
+    scores = embeddings.products(queries) if isinstance(embeddings, SplitTable) else queries @ embeddings.T
+    rows, excluded = jnp.arange(len(queries))[:, None], excluded_by(index, len(queries))
+    return scores.at[rows, excluded].set(-jnp.inf, mode="drop", wrap_negative_indices=False)
 
 
 def rewarding_items(reward: Reward, n_rows: int, n_items: int) -> Array:

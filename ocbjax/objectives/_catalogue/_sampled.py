@@ -13,6 +13,7 @@ from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._head import unsorted_top
+from ocbjax.retrieval._rowwise import excluded_by
 from ocbjax.rewards import Reward
 
 _rank = functools.partial(jnp.searchsorted, method="scan_unrolled")
@@ -67,6 +68,8 @@ class SampledCovariance:
             scores = jnp.concatenate([item_scores(queries, embeddings, head), scores], axis=1)
             log_weight = self._log_weights(share_key, head, ids, lax.stop_gradient(scores), len(embeddings))
             ids = jnp.concatenate([head, ids], axis=1)
+        if (excluded := excluded_by(index, len(queries))).size:
+            log_weight = jnp.where(among(ids, excluded), -jnp.inf, log_weight)
         return gradients.covariance(scores, item_rewards(reward, ids, slate_size), log_weight=log_weight)
 
     def _log_weights(self, key: Array, head: Array, uniform: Array, scores: Array, n_items: int) -> Array:

@@ -11,6 +11,7 @@ from ocbjax.distributions import rejection_sample
 from ocbjax.distributions._plackett_luce import slates_and_rivals
 from ocbjax.objectives._catalogue._protocol import all_scores, item_scores
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._rowwise import excluded_by
 from ocbjax.rewards import Reward
 
 
@@ -49,13 +50,14 @@ class SlateCovariance:
         """See `Gradient.surrogate`."""
         frozen = lax.stop_gradient(queries)
         if self.head is None:
-            slates, rivals = slates_and_rivals(key, all_scores(frozen, embeddings), slate_size, self.draws)
+            slates, rivals = slates_and_rivals(key, all_scores(frozen, embeddings, index), slate_size, self.draws)
         else:
             _checks.count("head", self.head, minimum=slate_size)
             head = index.search(frozen, min(self.head, len(embeddings)))[0]
             keys = jax.random.split(key, (len(queries), self.draws, slate_size, 2))
-            of_row = jax.vmap(_by_rejection, (0, None, None, None))
-            slates, rivals = jax.vmap(of_row, (0, 0, None, 0))(keys, frozen, embeddings, head)
+            excluded = excluded_by(index, len(queries))
+            of_row = jax.vmap(_by_rejection, (0, None, None, None, None))
+            slates, rivals = jax.vmap(of_row, (0, 0, None, 0, 0))(keys, frozen, embeddings, head, excluded)
 
         def scores(ids: Array) -> Array:
             found = item_scores(queries, embeddings, ids.reshape(len(ids), -1)).reshape(ids.shape)
@@ -66,11 +68,12 @@ class SlateCovariance:
         )
 
 
-def _by_rejection(keys: Array, query: Array, embeddings: Array, head: Array) -> tuple[Array, Array]:
+def _by_rejection(keys: Array, query: Array, embeddings: Array, head: Array, excluded: Array) -> tuple[Array, Array]:
     """A slate [L] and its rivals, from keys [L, 2]."""
 
     def place(slate: Array, position: Array) -> tuple[Array, Array]:
-        item, rival = jax.vmap(lambda key: rejection_sample(key, query, embeddings, head, exclude=slate)[0])(
+        taken = jnp.concatenate([slate, excluded])
+        item, rival = jax.vmap(lambda key: rejection_sample(key, query, embeddings, head, exclude=taken)[0])(
             keys[position]
         )
         return slate.at[position].set(item), rival

@@ -8,6 +8,7 @@ import numpy as np
 from ocbjax import _checks
 from ocbjax.objectives import LGP, Covariance, FullSoftmax, Gradient, PLRank
 from ocbjax.objectives._catalogue import item_rewards
+from ocbjax.workflows.recommender._candidates import OnCandidates
 from ocbjax.workflows.recommender._task import Users, single_item_rewards
 
 _PROBED_USERS = 256
@@ -23,9 +24,10 @@ def checked_estimators(
 ) -> list[Gradient]:
     if gradient is None and users.reward.support is None:
         needs_softmax = train_items or users.reward._salient is not None
-        return [Covariance(log=False), LGP()] if needs_softmax else [LGP()]
+        return [OnCandidates(Covariance(log=False)), OnCandidates(LGP())] if needs_softmax else [LGP()]
     if gradient is None:
-        return [Covariance(log=bool(single_item_rewards(users, n_items, slate_size).min() >= 0)), LGP()]
+        log = bool(single_item_rewards(users, n_items, slate_size).min() >= 0)
+        return [OnCandidates(Covariance(log=log)), OnCandidates(LGP())]
     estimators = list(gradient) if isinstance(gradient, Sequence) else [gradient]
     if not estimators or any(isinstance(each, type) or not isinstance(each, Gradient) for each in estimators):
         raise ValueError(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax.objectives import Gradient
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._build import unplanned
 from ocbjax.training import Trained
 from ocbjax.workflows.recommender._task import Users, check_index
 from ocbjax.workflows.recommender._training import Catalogue, Served, TowerLoss, Training
@@ -44,7 +45,7 @@ class ItemTraining:
             raise ValueError(f"build must be a function such as BlockIndex.build, got {self.build!r}")
 
     def _index(self, embeddings: NDArray[np.float32], training: Training) -> Index:
-        index = (self.build or training.default_index)(embeddings)
+        index = self.build(embeddings) if self.build else unplanned(embeddings, training.seed)
         check_index(index, len(embeddings))
         return index
 

@@ -16,11 +16,13 @@ from ocbjax import _checks, _devices, _display
 from ocbjax._scaling import Whitener
 from ocbjax.objectives import LGP, Gradient
 from ocbjax.policies import TwoTower
-from ocbjax.retrieval import Index
+from ocbjax.retrieval import BlockIndex, Index
+from ocbjax.retrieval._build import or_exact
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.retrieval._split import mesh_of, placed
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime, Trained
+from ocbjax.workflows.recommender._candidates import OnCandidates, candidate_count, search_depth
 from ocbjax.workflows.recommender._estimators import checked_estimators
 from ocbjax.workflows.recommender._items import ItemTraining
 from ocbjax.workflows.recommender._recall import checked_recall, planned_k
@@ -34,7 +36,6 @@ from ocbjax.workflows.recommender._task import (
 )
 from ocbjax.workflows.recommender._training import Training
 
-_SMALLEST_PLANNED_K = 16
 _LARGEST_PLANNED_K = 1024
 
 
@@ -83,6 +84,7 @@ def learn_recommender(
     reward: Reward | ArrayLike,
     *,
     slate_size: int = 1,
+    exclude: ArrayLike | None = None,
     gradient: Gradient | Sequence[Gradient] | None = None,
     index: Index | None = None,
     tower: Tower = "linear",
@@ -129,7 +131,7 @@ def learn_recommender(
     runtime = Runtime(progress, training_mesh(mesh, index), checkpoint)
     runtime.require_one_process("learn_recommender")
     vectors = checked_embeddings(embeddings)
-    users = checked_users(contexts, reward, len(vectors))
+    users = checked_users(contexts, reward, exclude, len(vectors))
     if _checks.count("slate_size", slate_size) > len(vectors):
         raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
     if train_items is not None and not isinstance(train_items, ItemTraining):
@@ -144,27 +146,31 @@ def learn_recommender(
     fit, validation = split_users(users, _checks.seed(seed))
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if standardise else None
-    towers = starting_towers(tower, n_features, dim, encoder, seed)
+    fit, validation = _encoded(fit, encoder), _encoded(validation, encoder)
+    towers = starting_towers(tower, fit, vectors, encoder, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
     learning_rate = (
         default_learning_rate(tower, n_users, n_features, dim) if learning_rate is None else learning_rate
     )
     _checks.positive("learning_rate", learning_rate)
+    candidates = candidate_count(slate_size)
+    searched = [
+        max(getattr(each, "head", None) or 16, slate_size)
+        for each in estimators
+        if train_items or not isinstance(each, OnCandidates)
+    ]
     training = Training(
-        fit=_encoded(fit, encoder),
-        validation=_encoded(validation, encoder),
+        fit=fit,
+        validation=validation,
         slate_size=slate_size,
         learning_rate=learning_rate,
         steps=steps,
         batch_size=batch_size,
         seed=seed,
         runtime=runtime,
-        max_k=max(
-            slate_size,
-            _SMALLEST_PLANNED_K,
-            *(getattr(estimator, "head", None) or 1 for estimator in estimators),
-        ),
+        candidates=candidates,
+        max_k=max([search_depth(candidates, users.excluded), *(k + users.excluded.shape[1] for k in searched)]),
     )
     search = (train_items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
@@ -176,7 +182,7 @@ def learn_recommender(
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
     ):
-        if train_items is None or isinstance(estimator, LGP):
+        if train_items is None or estimator == OnCandidates(LGP()) or isinstance(estimator, LGP):
             best, trained = training.improve(best, estimator, key, first=not stages)
         else:
             best, trained = train_items._improve(training, best, estimator, key)
@@ -184,10 +190,11 @@ def learn_recommender(
     recall = checked_recall(
         best.training_index, training.queries(best.tower), best.embeddings, training.max_k
     )
-    max_k = max(planned_k(index, _LARGEST_PLANNED_K), slate_size)
-    best = training.serve(best.tower, best.embeddings, best.search, max_k=max_k)
+    search = training.sized(best.tower, best.search, max(planned_k(index, _LARGEST_PLANNED_K), slate_size))
+    if index is None and isinstance(search, BlockIndex):
+        search = or_exact(search, np.asarray(best.embeddings))
     return LearnedRecommender(
-        policy=TwoTower(best.tower, best.search, encoder=encoder),
+        policy=TwoTower(best.tower, search, encoder=encoder),
         starting_reward=start.reward,
         validation_reward=best.reward,
         recall=recall,
@@ -203,4 +210,4 @@ def _on_host(vectors: ArrayLike) -> Array:
 
 def _encoded(users: Users, encoder: Whitener | None) -> Users:
     contexts = encoder(users.contexts) if encoder else jnp.asarray(users.contexts, float)
-    return jax.device_put(users._replace(contexts=contexts))
+    return users._replace(contexts=np.asarray(contexts))

@@ -5,32 +5,66 @@ from typing import Literal
 
 import numpy as np
 from flax import nnx
+from numpy.typing import NDArray
+from scipy import sparse
 
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
 from ocbjax.models._scorers import QueryTower
+from ocbjax.workflows.recommender._task import Users
 
 _HIDDEN = (128,)
+_MOST_REGRESSED_FEATURES = 2048
+_MOST_REGRESSED_USERS = 50_000
 
 Tower = Literal["linear", "mlp"] | nnx.Module
 
 
 def starting_towers(
-    tower: Tower, n_features: int, dim: int, encoder: Whitener | None, seed: int
+    tower: Tower, users: Users, embeddings: NDArray[np.float32], encoder: Whitener | None, seed: int
 ) -> list[nnx.Module]:
-    """The user's module, or else the identity map, if there is one, and a random map."""
+    """The user's module; or else the identity map, if there is one, and a regression or a random map."""
+    n_features, dim = users.contexts.shape[1], embeddings.shape[1]
     if isinstance(tower, nnx.Module):
         _checks.maps_to("tower", tower, n_features, dim)
         return [tower]
     if tower not in ("linear", "mlp"):
         raise ValueError(f'tower must be "linear", "mlp" or an NNX module, got {tower!r}')
-    kernels = [np.random.default_rng(seed).normal(size=(n_features + 1, dim))]
+    random = np.random.default_rng(seed).normal(size=(n_features + 1, dim))
+    fitted = _regression(users, embeddings)
+    kernels = [fitted if np.any(fitted) else random]
     if n_features == dim:
         kernels.insert(0, encoder.inverse() if encoder else np.eye(dim + 1, dim))
     hidden = _HIDDEN if tower == "mlp" else ()
     # At this norm the queries have unit scale, so one learning rate suits any data.
     scaled = (kernel * math.sqrt(dim) / np.linalg.norm(kernel) for kernel in kernels)
     return [QueryTower(kernel, hidden=hidden, rngs=nnx.Rngs(seed)) for kernel in scaled]
+
+
+def _regression(users: Users, embeddings: NDArray[np.float32]) -> NDArray[np.float64]:
+    """A ridge regression from the context to the support's mean embedding, or zeros if it has none.
+
+    As in discriminant analysis, the inverse of the residuals' covariance turns a prediction into a query.
+    """
+    (_, n_features), dim = users.contexts.shape, embeddings.shape[1]
+    if users.reward.support is None or n_features > _MOST_REGRESSED_FEATURES:
+        return np.zeros((n_features + 1, dim))
+    rows = np.flatnonzero((users.reward.support >= 0).any(axis=1))[:_MOST_REGRESSED_USERS]
+    support = users.reward.support[rows]
+    user, place = np.nonzero(support >= 0)
+    shares = (1 / np.bincount(user)[user]).astype(np.float32), (user, support[user, place])
+    targets = sparse.csr_array(shares, shape=(len(rows), len(embeddings))) @ embeddings - embeddings.mean(axis=0)
+    features = np.pad(users.contexts[rows], ((0, 0), (0, 1)), constant_values=1)
+    features /= np.sqrt(np.mean(features**2, axis=1, keepdims=True))  # as the tower does
+    targets /= np.abs(targets).max(initial=0) or 1
+    kernel = _ridge_inverse(features) @ (features.T @ targets)
+    return kernel @ _ridge_inverse(targets - features @ kernel.astype(np.float32))
+
+
+def _ridge_inverse(rows: NDArray[np.floating]) -> NDArray[np.float64]:
+    """The inverse of rows' rows, as if there were one more row along each axis."""
+    gram = (rows.T @ rows).astype(np.float64)
+    return np.linalg.inv(gram + (np.trace(gram) / max(len(rows), 1) or 1) * np.eye(len(gram)))
 
 
 def default_learning_rate(tower: Tower, n_users: int, n_features: int, dim: int) -> float:

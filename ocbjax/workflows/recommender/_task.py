@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._devices import checked_mesh
 from ocbjax.objectives._catalogue import item_rewards
+from ocbjax.policies._two_tower import checked_exclusions
 from ocbjax.retrieval import Index
+from ocbjax.retrieval._rowwise import without
 from ocbjax.retrieval._split import mesh_of
 from ocbjax.rewards import Reward, distinct_ids
 
@@ -26,6 +28,8 @@ _PROBED_ITEMS = 16
 class Users(NamedTuple):
     contexts: Any
     reward: Reward
+    excluded: Any  # [n, m]
+    candidates_row: Any = None  # [n], if training keeps a table of candidates
 
     def take(self, rows: Any) -> "Users":
         return jax.tree.map(lambda column: column[rows], self.sharing(None)).sharing(self.reward.fixed)
@@ -35,12 +39,13 @@ class Users(NamedTuple):
         return self._replace(reward=dataclasses.replace(self.reward, fixed=fixed))
 
 
-def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int) -> Users:
+def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, exclude: ArrayLike | None, n_items: int) -> Users:
     contexts = _checks.finite_matrix("contexts", contexts)
     if len(contexts) < 2 or contexts.shape[1] == 0:
         raise ValueError(
             f"contexts needs two rows (one to validate on) and a feature, got shape {contexts.shape}"
         )
+    excluded = checked_exclusions(np.zeros((len(contexts), 0)) if exclude is None else exclude, len(contexts), n_items)
     if not isinstance(reward, Reward):
         relevant = _checks.ids("reward", reward, ndim=2, low=-1, count=n_items)
         if relevant.shape[1] == n_items > 2 and np.isin(relevant, (0, 1)).all():
@@ -55,10 +60,17 @@ def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, n_items: int)
     if reward.support is not None:
         support = distinct_ids("the reward's support", reward.support, count=n_items)
         _checks.same_rows("the reward's support", len(support), "contexts", len(contexts))
-        if not (support >= 0).any():
-            raise ValueError("reward names no item for any row, so there is nothing to learn")
-        reward = dataclasses.replace(reward, support=support)
-    return Users(contexts, reward)
+        reward = dataclasses.replace(reward, support=_offered(support, excluded))
+        if not (reward.support >= 0).any():
+            which = " that is not in exclude" if (support >= 0).any() else ""
+            raise ValueError(f"reward names no item{which} for any row, so there is nothing to learn")
+    if reward._salient is not None:
+        reward = dataclasses.replace(reward, _salient=_offered(reward._salient, excluded))
+    return Users(contexts, reward, excluded)
+
+
+def _offered(ids: NDArray[np.int32], excluded: NDArray[np.int32]) -> NDArray[np.int32]:
+    return np.asarray(without(ids, excluded)) if excluded.size else ids
 
 
 def split_users(users: Users, seed: int) -> tuple[Users, Users]:

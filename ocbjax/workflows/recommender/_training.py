@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,27 +13,35 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from ocbjax._chunks import in_chunks
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import BlockIndex, ExactIndex, HostIndex, Index
+from ocbjax.retrieval import BlockIndex, HostIndex, Index
 from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval._rowwise import Candidates, Excluding
 from ocbjax.retrieval._split import Table
 from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
 from ocbjax.workflows.evidence._overlap import Overlap
+from ocbjax.workflows.recommender._candidates import OnCandidates, top_items
 from ocbjax.workflows.recommender._task import Users
 
 _SAMPLE_USERS = 512
 _CHECKS = 10
 _FEWEST_EARNERS = 30
-_MOST_ITEMS_TO_SCAN = 4096
+import os
+_EPOCHS_ON_CANDIDATES = float(os.environ.get("EP", 8))
 
 
 class Served(NamedTuple):
-    """A tower, the items, their index sized for its queries, and what the validation users earn."""
+    """A tower, the items, their index sized for its queries, and what each validation user earns."""
 
     tower: Any
     embeddings: Any  # an array, or a table that is split as the index is
     search: Index
-    reward: float
+    rewards: NDArray[np.floating]
+
+    @property
+    def reward(self) -> float:
+        return float(self.rewards.mean())
 
     @property
     def training_index(self) -> Index:
@@ -45,9 +54,15 @@ class Catalogue:
     """What training reads and leaves fixed."""
 
     embeddings: Any
-    index: Index
+    index: Index | None
     inverse_temperature: Array
     reward_fixed: Any
+    candidates: Any = None  # [users, c], in place of the index
+
+    def index_for(self, users: Users) -> Index:
+        if self.index is None:
+            return Candidates(self.candidates[users.candidates_row], self.embeddings, users.excluded)
+        return Excluding(self.index, users.excluded) if users.excluded.size else self.index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,81 +77,120 @@ class Training:
     batch_size: int
     seed: int
     runtime: Runtime
+    candidates: int  # for each user
     max_k: int  # the largest k that any stage searches for
-
-    def default_index(self, embeddings: NDArray[np.float32]) -> Index:
-        if len(embeddings) <= _MOST_ITEMS_TO_SCAN:
-            return ExactIndex.build(embeddings)
-        return BlockIndex._unplanned(embeddings, np.random.default_rng(self.seed))  # `serve` sizes it
 
     def start(self, towers: Sequence[Any], embeddings: Table, index: Index) -> Served:
         """The best of `towers`; the first wins a tie."""
         first = self.serve(towers[0], embeddings, index)
-        best = max(towers, key=functools.partial(self._reward, index=first.training_index))
+        best = max(towers, key=lambda tower: self._rewards(tower, first.search).mean())
         return first if best is towers[0] else self.serve(best, embeddings, index)
 
     def improve(
         self, best: Served, gradient: Gradient, key: Array, *, first: bool
     ) -> tuple[Served, Trained[Any]]:
-        last, index = best.tower, best.training_index
+        index, checks = best.training_index, []
 
         def validate(tower: Any) -> float:
-            nonlocal last
-            last = tower
-            return self._reward(tower, index)
+            rewards = self._rewards(tower, index) if checks else best.rewards
+            checks.append(best._replace(tower=tower, rewards=rewards))
+            return checks[-1].reward
 
-        loss = TowerLoss(gradient, self.slate_size)
-        trained = self.run(loss, best.tower, key, fixed=self.catalogue(best), validate=validate)
-        if max(self._earners(tower, index) for tower in (best.tower, trained.params)) < _FEWEST_EARNERS:
+        options: dict[str, Any] = {"fixed": self.catalogue(best)}
+        if isinstance(gradient, OnCandidates):
+            gradient = gradient.gradient
+            if os.environ.get("KEEP", "1") == "1":
+                options = self._on_candidates(options["fixed"])
+        trained = self.run(TowerLoss(gradient, self.slate_size), best.tower, key, validate=validate, **options)
+        chosen = max(checks, key=lambda check: check.reward)
+        if max(_earners(best), _earners(chosen)) < _FEWEST_EARNERS:
             # A choice among so few hits is luck. Some training is a safer bet than none; more may not be.
-            return self.serve(last, best.embeddings, best.search) if first else best, trained
-        served = self.serve(trained.params, best.embeddings, best.search) if trained.step else best
-        return served if served.reward > best.reward else best, trained
+            chosen = checks[-1] if first else checks[0]
+        return best if chosen is checks[0] else self.serve(chosen.tower, best.embeddings, best.search), trained
 
     def run(
-        self, loss: Loss, params: Any, key: Array, *, check_every: int | None = None, **options: Any
+        self,
+        loss: Loss,
+        params: Any,
+        key: Array,
+        *,
+        users: Users | None = None,
+        check_every: int | None = None,
+        **options: Any,
     ) -> Trained[Any]:
         return train(
             loss,
             params,
-            self.fit.sharing(None),
+            (users or self.fit).sharing(None),
             key=key,
             optimizer=annealed_adam(self.learning_rate, self.steps),
             batch_size=self.batch_size,
             steps=self.steps,
-            check_every=check_every or -(-self.steps // _CHECKS),
+            check_every=check_every or self._check_every,
             **self.runtime.for_next_run(),
             **options,
         )
 
     def catalogue(self, served: Served) -> Catalogue:
         embeddings, index = served.embeddings, served.training_index
-        sharpness = inverse_temperature(self.queries(served.tower), embeddings, index)
-        return Catalogue(embeddings, index, sharpness, self.fit.reward.fixed)
+        queries = self.queries(served.tower)
+        best = self._top_items(served.tower, self.fit.take(slice(len(queries))), index)[:, 0]
+        return Catalogue(embeddings, index, inverse_temperature(queries, embeddings, best), self.fit.reward.fixed)
 
-    def queries(self, tower: Any) -> Array:
+    def queries(self, tower: Any) -> NDArray[np.float32]:
         """Those of some training users."""
-        return _sample_queries(tower, self.fit)
+        return _queries(tower, self.fit.contexts[:_SAMPLE_USERS])
 
-    def serve(self, tower: Any, embeddings: Table, index: Index, *, max_k: int | None = None) -> Served:
+    def serve(self, tower: Any, embeddings: Table, index: Index) -> Served:
+        index = self.sized(tower, index, self.max_k)
+        return Served(tower, embeddings, index, self._rewards(tower, index))
+
+    def sized(self, tower: Any, index: Index, max_k: int) -> Index:
         """Queries move in training, so an index that can be is sized anew for this tower's."""
         if isinstance(index, BlockIndex | GraphIndex):
-            index = index.calibrate(self.queries(tower), max_k=max_k or self.max_k, seed=self.seed)
-        return Served(tower, embeddings, index, self._reward(tower, index))
+            return index.calibrate(self.queries(tower), max_k=max_k, seed=self.seed)
+        return index
 
-    def _earners(self, tower: Any, index: Index) -> float:
-        """The effective number of validation users behind the mean reward."""
-        return Overlap.of(
-            np.abs(np.asarray(served_rewards(tower, self.validation, index, self.slate_size)))
-        ).effective_sample_size
+    @property
+    def _check_every(self) -> int:
+        return -(-self.steps // _CHECKS)
 
-    def _reward(self, tower: Any, index: Index) -> float:
-        reward = float(np.mean(np.asarray(served_rewards(tower, self.validation, index, self.slate_size))))
+    def _on_candidates(self, catalogue: Catalogue) -> dict[str, Any]:
+        """Options of `run` under which steps read each user's candidates, which are refreshed now and then."""
+        users = self.fit.take(slice(self.steps * self.batch_size))  # no step would see the others
+        index, count, checks = catalogue.index, len(users.contexts), itertools.count()
+        checks_apart = math.ceil(_EPOCHS_ON_CANDIDATES * count / (self._check_every * self.batch_size))
+        assert index is not None
+
+        def refresh(tower: Any, fixed: Catalogue) -> Catalogue:
+            if next(checks) % checks_apart:
+                return fixed
+            return dataclasses.replace(fixed, candidates=jnp.asarray(self._top_items(tower, users, index)))
+
+        return {
+            "users": users._replace(candidates_row=np.arange(count, dtype=np.int32)),
+            "fixed": dataclasses.replace(catalogue, index=None),
+            "refresh": refresh,
+        }
+
+    def _top_items(self, tower: Any, users: Users, index: Index) -> NDArray[np.int32]:
+        """Candidates, slates and the best item all come from this search, which is compiled once."""
+        found = top_items(index, _queries(tower, users.contexts), users.excluded, self.candidates)
         if isinstance(index, HostIndex | GraphIndex):
             index.check()  # compiled code could only pad the searches that failed
-        if not math.isfinite(reward):
-            raise ValueError(f"the reward function must be finite, but its mean on some slates is {reward}")
-        return reward
+        return found
+
+    def _rewards(self, tower: Any, index: Index) -> NDArray[np.floating]:
+        slates = self._top_items(tower, self.validation, _for_training(index))[:, : self.slate_size]
+        rewards = np.asarray(_earned(self.validation.reward, slates))
+        if not np.isfinite(rewards).all():
+            raise ValueError(f"the reward function must be finite, but its mean on some slates is {rewards.mean()}")
+        return rewards
+
+
+def _earners(served: Served) -> float:
+    """The effective number of validation users behind the mean reward."""
+    return Overlap.of(np.abs(served.rewards)).effective_sample_size
 
 
 def _for_training(index: Index) -> Index:
@@ -144,9 +198,11 @@ def _for_training(index: Index) -> Index:
     return index._on_a_budget() if isinstance(index, BlockIndex) else index
 
 
-@jax.jit
-def _sample_queries(tower: Any, users: Users) -> Array:
-    return tower(users.contexts[:_SAMPLE_USERS])
+def _queries(tower: Any, contexts: NDArray[np.floating]) -> NDArray[np.float32]:
+    return in_chunks(functools.partial(_apply, tower), contexts)
+
+
+_apply = _earned = jax.jit(lambda function, rows: function(rows))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,27 +220,20 @@ class TowerLoss:
             queries,
             users.sharing(fixed.reward_fixed).reward,
             embeddings=fixed.embeddings,
-            index=fixed.index,
+            index=fixed.index_for(users),
             key=key,
             slate_size=self.slate_size,
         )
         return -terms.mean(), {}
 
 
-@functools.partial(jax.jit, static_argnames="slate_size")
-def served_rewards(tower: Any, users: Users, index: Index, slate_size: int) -> Array:
-    """The rewards [n] of the slates that would be served."""
-    return users.reward(index.search(tower(users.contexts), slate_size)[0])
-
-
 @jax.jit
-def inverse_temperature(queries: Array, embeddings: Table, index: Index) -> Array:
+def inverse_temperature(queries: Array, embeddings: Table, best: Array) -> Array:
     """The factor on the queries at which the best item's logit leads the average by 0.7 ln(items).
 
     The softmax is then neither flat nor stuck on one item, whatever the scale of the embeddings.
     """
     average = embeddings.mean(axis=0)
-    best = index.search(queries, 1)[0][:, 0]
     lead = jnp.mean(jnp.sum(queries * (embeddings[best] - average[None]), axis=1))
     # A tower that starts at zero has no lead yet; suppose that it will reach unit scale.
     typical = 3 * jnp.sqrt(jnp.sum(embeddings.var(axis=0)))
