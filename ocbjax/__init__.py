@@ -46,6 +46,7 @@ from ocbjax.workflows.recommender._items import ItemTraining
 from ocbjax.workflows.recommender._learn import LearnedRecommender, learn_recommender
 from ocbjax.workflows.reward_model import fit_reward_model
 from ocbjax.workflows.select import Selected, select
+from ocbjax.workflows.sessions._learn import LearnedFromSessions, learn_from_sessions
 
 __version__ = importlib.metadata.version("ocbjax")
 
@@ -56,6 +57,7 @@ __all__ = [
     "Holdout",
     "ItemTraining",
     "Learned",
+    "LearnedFromSessions",
     "LearnedRecommender",
     "LogStream",
     "Logs",
@@ -79,6 +81,7 @@ __all__ = [
     "intervals",
     "io",
     "learn",
+    "learn_from_sessions",
     "learn_recommender",
     "load",
     "metrics",

@@ -1,0 +1,1 @@
+"""Learning item embeddings and a recommender from histories alone."""
