@@ -58,20 +58,23 @@ def draw(histories: Histories, sessions: Array, key: Array, slots: int) -> Batch
     return Batch(ids, row, shown & real, ~shown & real)
 
 
-def loss(rows: Array, scale: Array, batch: Batch, log_draws: Array) -> Array:
-    """The sampled softmax's loss, for the table's `rows` of `batch.ids` and then of the rivals.
+def loss(rows: list[Array], scale: Array, batch: Batch, corrections: list[Array]) -> Array:
+    """The sampled softmax's loss, for the table's `rows` of `batch.ids` and of the rivals.
 
-    `log_draws` is the log of how often each of those is expected among the rivals.
+    `corrections` are the logs of how often each of those is expected among the rivals.
     """
-    slots = len(batch.ids)
     by_session = functools.partial(
         jax.ops.segment_sum, segment_ids=batch.row, num_segments=BATCH_SIZE, indices_are_sorted=True
     )
-    items = jnp.column_stack([unit(rows[:, :-1]), rows[:, -1] - log_draws])
-    total = by_session(jnp.where(batch.shown[:, None], items[:slots, :-1], 0))
-    queries = jnp.pad(scale * unit(total), ((0, 0), (0, 1)), constant_values=1)
-    rivals = jnp.log(jnp.exp(queries @ items[slots:].T).sum(axis=1))
-    terms = jax.nn.softplus(rivals[batch.row] - jnp.sum(queries[batch.row] * items[:slots], axis=1))
+    is_bias = _is_bias(rows[0])
+    own, rivals = (
+        jnp.where(is_bias, part - log_draws[:, None], unit(jnp.where(is_bias, 0, part)))
+        for part, log_draws in zip(rows, corrections, strict=True)
+    )
+    total = by_session(jnp.where(batch.shown[:, None] & ~is_bias, own, 0))
+    queries = jnp.where(is_bias, 1, scale * unit(total))
+    log_total = jnp.log(jnp.exp(queries @ rivals.T).sum(axis=1))
+    terms = jax.nn.softplus(log_total[batch.row] - jnp.sum(queries[batch.row] * own, axis=1))
     # Between a vote for each session, as metrics count, and one for each pair, which wastes no data.
     weights = batch.hidden * lax.rsqrt(jnp.maximum(by_session(batch.hidden * 1.0), 1))[batch.row]
     return jnp.sum(weights * terms) / weights.sum()
@@ -91,12 +94,12 @@ def run(
         low, high = jnp.where(tuning, 0, held_out), jnp.where(tuning, held_out, len(histories.starts))
         batch = draw(histories, jax.random.randint(session_key, (BATCH_SIZE,), low, high), batch_key, slots)
         drawn = histories.pool[jax.random.randint(rival_key, (rivals,), 0, len(histories.pool))]
-        ids = jnp.concatenate([batch.ids, drawn])
-        value, (gradient, slope) = jax.value_and_grad(loss, (0, 1))(
-            state.table[ids], state.scale, batch, histories.log_chance[ids] + jnp.log(rivals)
-        )
+        rows = [state.table[ids] for ids in (batch.ids, drawn)]
+        corrections = [histories.log_chance[ids] + jnp.log(rivals) for ids in (batch.ids, drawn)]
+        value, (gradients, slope) = jax.value_and_grad(loss, (0, 1))(rows, state.scale, batch, corrections)
+        ids, gradient = jnp.concatenate([batch.ids, drawn]), jnp.concatenate(gradients) * ~tuning
         scale = state.scale * jnp.exp(-_SCALE_RATE * tuning * state.scale * slope)
-        table, squares = _adagrad(state, ids, gradient * ~tuning, jnp.maximum(1 - number / steps, 0))
+        table, squares = _adagrad(state, ids, gradient, jnp.maximum(1 - number / steps, 0))
         return State(table, squares, jnp.clip(scale, *_SCALES)), value
 
     return lax.scan(step, state, numbers)
@@ -104,9 +107,14 @@ def run(
 
 def _adagrad(state: State, ids: Array, gradient: Array, decay: Array) -> tuple[Array, Array]:
     """Both updates are additions, so repeated ids need no merging, and XLA makes them in place."""
-    squares = state.squares.at[ids].add(
-        jnp.column_stack([jnp.sum(gradient[:, :-1] ** 2, axis=1), gradient[:, -1] ** 2])
-    )
+    is_bias = _is_bias(gradient)
+    new = jnp.column_stack([jnp.where(is_bias, 0, gradient**2).sum(axis=1), gradient[:, -1] ** 2])
+    squares = state.squares.at[ids].add(new)
     rates = decay * jnp.array([_RATES], squares.dtype) * lax.rsqrt(squares[ids] + 1e-12)
-    change = jnp.column_stack([rates[:, :1] * gradient[:, :-1], rates[:, 1] * gradient[:, -1]])
+    change = jnp.where(is_bias, rates[:, 1:], rates[:, :1]) * gradient
     return state.table.at[ids].add(-change.astype(state.table.dtype)), squares
+
+
+def _is_bias(rows: Array) -> Array:
+    """A mask [1, dim] of the last column. Unlike a slice, it makes no copy of the others."""
+    return jnp.arange(rows.shape[1])[None] == rows.shape[1] - 1
