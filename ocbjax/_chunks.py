@@ -1,5 +1,6 @@
 """Running compiled code on any number of rows, in bounded memory and with few compilations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,15 +17,17 @@ def coarse_size(size: int) -> int:
     return 16 ** -(-size.bit_length() // 4)
 
 
-def in_chunks(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function` on chunks of a pytree's rows, of one of two sizes. The last is filled up with zeros."""
+def in_chunks(function: Callable[[Any], Any], rows: Any, size: int | None = None) -> Any:
+    """`function` on chunks of a pytree's rows, by default of one of two sizes. Zeros fill up the last."""
     count = len(jax.tree.leaves(rows)[0])
-    size = _FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE
-    rows = jax.tree.map(lambda column: np.pad(column, [(0, size)] + [(0, 0)] * (column.ndim - 1)), rows)
-    parts = [
-        function(jax.tree.map(lambda column, start=start: column[start : start + size], rows))
-        for start in range(0, max(count, 1), size)
-    ]
+    size = size or (_FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE)
+
+    def chunk(start: int, column: Any) -> Any:
+        rows = np.asarray(column[start : start + size])
+        return np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+    starts = range(0, max(count, 1), size)
+    parts = [function(jax.tree.map(functools.partial(chunk, start), rows)) for start in starts]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
 
 

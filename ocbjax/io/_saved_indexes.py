@@ -1,14 +1,17 @@
 """What a file does not hold of an index: a graph on the host, a mesh and, in older files, the codes."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from ocbjax.policies import Shortlist
 from ocbjax.retrieval import BlockIndex, FaissIndex, HostIndex, _faiss, _pynndescent
 from ocbjax.retrieval._codes import Codes
+from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._graph import GraphIndex, _at_unit_scale
 from ocbjax.retrieval._graph_planning import Effort
 from ocbjax.retrieval._partition import BLOCK
@@ -34,6 +37,19 @@ def block_index(
         by_block = np.reshape(items, (len(mean), BLOCK, -1))
         codes = Codes.of(by_block, np.asarray(mean), np.reshape(ids, (-1, BLOCK)) >= 0, np.asarray(variance))
     return BlockIndex(Blocks(items, ids, slots, mean, variance, codes), recall, plans, target_recall)
+
+
+def fast_scan_index(
+    *,
+    items: NDArray[np.float32],
+    seed: int,
+    target_recall: float,
+    probes: tuple[int, ...],
+    recall: tuple[float, ...],
+) -> FastScanIndex:
+    return dataclasses.replace(
+        FastScanIndex.unplanned(items, seed, target_recall), _probes=probes, _recall=recall
+    )
 
 
 class GraphSettings(NamedTuple):
@@ -82,9 +98,10 @@ def change_on_loading(policy: Any) -> str | None:
     if not isinstance(policy, Shortlist):
         return None
     index = policy.recommender.index
-    if isinstance(index, GraphIndex) and index._effort(policy.size).asked:  # a scan alone stays as it was
+    asks_graph = isinstance(index, GraphIndex) and index._effort(policy.size).asked  # a scan stays as it was
+    if asks_graph or isinstance(index, FastScanIndex):
         return (
-            "its index's graph is built again on loading, and may then find other items. Certify the loaded "
+            "its index is built again on loading, and may then find other items. Certify the loaded "
             "policy on fresh logs, or learn with a BlockIndex or an ExactIndex"
         )
     if isinstance(index, BlockIndex) and not isinstance(index._blocks.items, Array):

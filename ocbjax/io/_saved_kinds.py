@@ -24,6 +24,7 @@ from ocbjax.models._scorers import QueryTower
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
 from ocbjax.retrieval._codes import Codes
+from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._graph_planning import Effort
 from ocbjax.retrieval._planning import Plan
 from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
@@ -140,6 +141,16 @@ KINDS = {
     ),
     "block_plan": _kind(Plan, "shared probes reach kept depth floor"),
     "block_codes": _kind(Codes, "step unit sizes", items="values"),
+    "fast_scan_index": _kind(
+        FastScanIndex,
+        "",
+        indexes.fast_scan_index,
+        items="_items",
+        seed="_seed",
+        target_recall="_target",
+        probes="_probes",
+        recall="_recall",
+    ),
     "pynndescent_index": _graph_kind(retrieval.PyNNDescentIndex),
     "faiss_index": _graph_kind(retrieval.FaissIndex),
     "graph_effort": _kind(Effort, "scanned asked"),

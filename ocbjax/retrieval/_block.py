@@ -15,11 +15,11 @@ from ocbjax._devices import checked_mesh
 from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
-from ocbjax.retrieval._planning import Plan, cheapest_plans, sample_shapes, within_budget
+from ocbjax.retrieval._planning import Plan, cheapest_plans, within_budget
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._probing import Blocks, promise_of, search_blocks
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries
-from ocbjax.retrieval._sampling import RECALL, norms_of, sample_of, stand_ins, without_themselves
+from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
 from ocbjax.retrieval._split import beside, placed
 
 
@@ -70,21 +70,29 @@ class BlockIndex:
             mesh: deal the blocks to its devices, for a catalogue beyond one device's memory. The blocks,
                 the recall and the results stay those of one device.
         """
-        vectors, rng = checked_embeddings(embeddings), np.random.default_rng(seed)
-        unplanned = cls._unplanned(vectors, rng, recall, mesh=mesh)
-        if queries is not None:
-            return unplanned.calibrate(queries, max_k=max_k, seed=seed)
-        drawn = stand_ins(vectors, rng)
-        return unplanned._planned(vectors[drawn], drawn, recall, max_k)
+        return cls._measured(checked_embeddings(embeddings), queries, recall, max_k, seed, mesh)[0]
+
+    @classmethod
+    def _measured(
+        cls,
+        vectors: NDArray[np.float32],
+        queries: ArrayLike | None,
+        recall: float,
+        max_k: int,
+        seed: int,
+        mesh: Mesh | None = None,
+    ) -> tuple[Self, Sample]:
+        """The index that `build` returns, and the sample that sized it."""
+        index = cls._unplanned(vectors, rng := np.random.default_rng(seed), mesh=mesh)
+        if queries is None:
+            sample = Sample.of_items(vectors, index.search, max_k, rng)
+        else:
+            sample = Sample.of(queries, index.search, vectors.shape, max_k, np.random.default_rng(seed))
+        return index._planned(sample, recall), sample
 
     @classmethod
     def _unplanned(
-        cls,
-        vectors: NDArray[np.float32],
-        rng: np.random.Generator,
-        recall: float = RECALL,
-        *,
-        mesh: Mesh | None = None,
+        cls, vectors: NDArray[np.float32], rng: np.random.Generator, *, mesh: Mesh | None = None
     ) -> Self:
         """The blocks alone. Every search is exact until `calibrate` is given a `max_k`."""
         mesh, norms = checked_mesh(mesh), norms_of(vectors)
@@ -107,7 +115,7 @@ class BlockIndex:
         table = placed(items.reshape(ids.size, -1), mesh, run=BLOCK)
         arrays = ids.ravel(), slot_of, mean, variance.mean(axis=1, keepdims=True)
         unmeasured = beside(table, np.ones(0, np.float32))
-        return cls(Blocks(table, *(beside(table, array) for array in arrays), codes), unmeasured, (), recall)
+        return cls(Blocks(table, *(beside(table, array) for array in arrays), codes), unmeasured, (), RECALL)
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
@@ -117,9 +125,10 @@ class BlockIndex:
         The options are `build`'s, and by default stay as they were. Fewer than 100 queries say too
         little, so noisy copies of them fill the sample.
         """
-        sample = sample_of(queries, self._blocks.items.shape[1], np.random.default_rng(seed))
-        target = self._target if recall is None else recall
-        return self._planned(sample, None, target, len(self._recall) if max_k is None else max_k)
+        exact, shape = dataclasses.replace(self, _plans=()), (len(self), self._blocks.items.shape[1])
+        max_k = len(self._recall) if max_k is None else max_k
+        sample = Sample.of(queries, exact.search, shape, max_k, np.random.default_rng(seed))
+        return self._planned(sample, self._target if recall is None else recall)
 
     def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
         """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
@@ -130,21 +139,12 @@ class BlockIndex:
         """The mean share of the true top `k` that `search` found for the sample queries."""
         return float(self._recall[k - 1]) if _checks.count("k", k) <= len(self._recall) else 1.0
 
-    def _planned(
-        self, sample: NDArray[np.floating], sources: NDArray[np.integer] | None, target: float, max_k: int
-    ) -> Self:
-        """Sized for queries `sample`, which are the items `sources` if those stand in for real ones."""
+    def _planned(self, sample: Sample, target: float) -> Self:
         _checks.fraction("recall", target, closed=True)
-        queries = beside(self._blocks.items, checked_queries(sample, self._blocks.items.shape[1]))
-        exact, neighbours = dataclasses.replace(self, _plans=()), []
-        for rows, k in sample_shapes(len(sample), min(_checks.count("max_k", max_k), len(self))):
-            found = np.asarray(exact.search(sample[:rows], min(k + 1, len(self)))[0])
-            found = found if sources is None else without_themselves(found, sources[:rows])
-            neighbours.append(np.asarray(self._blocks.slot_of)[found[:, :k]] // BLOCK)
         blocks = self._blocks._replace(variance=self._blocks.variance.mean(axis=1, keepdims=True))
         plans, measured = cheapest_plans(
-            neighbours,
-            np.asarray(promise_of(blocks, queries)),
+            [np.asarray(blocks.slot_of)[ids] // BLOCK for ids in sample.neighbours],
+            np.asarray(promise_of(blocks, beside(blocks.items, sample.queries))),
             np.asarray(blocks.codes.sizes),
             target,
         )

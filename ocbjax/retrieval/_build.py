@@ -1,5 +1,7 @@
 """Choosing an index from the data."""
 
+import importlib.util
+
 import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,13 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax.retrieval._block import BlockIndex
 from ocbjax.retrieval._exact import ExactIndex
+from ocbjax.retrieval._fast_scan import FastScanIndex
+from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.retrieval._sampling import RECALL, sample_of
+
+# The indexes that size their searches on sample queries, and those that can fail on the host.
+Calibrated = BlockIndex | GraphIndex | FastScanIndex
+Hosted = HostIndex | GraphIndex | FastScanIndex
 
 _MOST_ITEMS_TO_SCAN = 4096
 # An accelerator scans this many numbers in less time than it takes to start a search's other kernels.
 _MOST_NUMBERS_FOR_AN_ACCELERATOR_TO_SCAN = 2**26
 _TYPICAL_K = 10
+# In scanned items. FAISS spreads its queries over all cores, but takes long to build and needs a callback.
+_COST_OF_A_FAST_SCAN = 25_000
 
 
 def build(
@@ -23,12 +34,17 @@ def build(
     *,
     max_k: int = 1024,
     seed: int = 0,
-) -> BlockIndex | ExactIndex:
+    host: bool = True,
+) -> BlockIndex | ExactIndex | FastScanIndex:
     """The fastest index of embeddings [items, d] that reaches `recall` for queries like `queries` [n, d].
 
-    It is an `ExactIndex` if the catalogue is small for the platform, if `recall` is 1, or if blocks would
-    not find the top 10 at a lower cost than a scan. Otherwise it is a `BlockIndex`, whose `build` explains
-    the options. Costs are counted and not timed, so a seed always gives the same index.
+    - An `ExactIndex` if the catalogue is small for the platform, if `recall` is 1, or if nothing finds the
+      top 10 at a lower cost than a scan.
+    - FAISS's fast scan if that is installed, JAX runs on a CPU, and a query would have to read many blocks.
+    - Otherwise a `BlockIndex`, whose `build` explains `queries`, `recall`, `max_k` and `seed`.
+
+    Costs are counted and not timed, so a seed always gives the same index. With `host=False` FAISS is
+    never taken, so that the index can be exported, and keeps a policy's certificate when it is saved.
 
     >>> build([[1.0, 0.0], [0.0, 1.0]])
     ExactIndex(shape=(2, 2))
@@ -40,19 +56,32 @@ def build(
         sample_of(queries, vectors.shape[1], np.random.default_rng(seed))
     if recall == 1 or _is_small(vectors):
         return ExactIndex.build(vectors)
-    return or_exact(BlockIndex.build(vectors, queries=queries, recall=recall, max_k=max_k, seed=seed), vectors)
+    blocks, sample = BlockIndex._measured(vectors, queries, recall, max_k, seed)
+    if host and _cost(blocks) > _COST_OF_A_FAST_SCAN and _can_scan_fast():
+        fast = FastScanIndex.unplanned(vectors, seed, float(recall)).planned(sample)
+        if fast._effort(min(_TYPICAL_K, max_k))[0]:
+            return fast
+    return or_exact(blocks, vectors)
 
 
 def unplanned(vectors: NDArray[np.float32], seed: int) -> BlockIndex | ExactIndex:
-    """The first half of `build`, for a learner that will `calibrate` as its queries move."""
+    """For a learner, which will `calibrate` as its queries move, and end with `or_exact`."""
     if _is_small(vectors):
         return ExactIndex.build(vectors)
     return BlockIndex._unplanned(vectors, np.random.default_rng(seed))
 
 
 def or_exact(index: BlockIndex, vectors: NDArray[np.float32]) -> BlockIndex | ExactIndex:
-    """The second half: `index`, unless a scan of its `vectors` costs less."""
-    return index if index._plan(min(_TYPICAL_K, len(index._recall))).cost < len(vectors) else ExactIndex.build(vectors)
+    """`index`, unless a scan of its `vectors` costs less."""
+    return index if _cost(index) < len(vectors) else ExactIndex.build(vectors)
+
+
+def _cost(index: BlockIndex) -> float:
+    return index._plan(min(_TYPICAL_K, len(index._recall))).cost
+
+
+def _can_scan_fast() -> bool:
+    return jax.default_backend() == "cpu" and importlib.util.find_spec("faiss") is not None
 
 
 def _is_small(vectors: NDArray[np.float32]) -> bool:

@@ -17,7 +17,14 @@ from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_effort
 from ocbjax.retrieval._host import HostIndex, TopK
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
-from ocbjax.retrieval._sampling import SAMPLE_QUERIES, Vectors, directions_of, norms_of, sample_of, without_themselves
+from ocbjax.retrieval._sampling import (
+    SAMPLE_QUERIES,
+    Vectors,
+    directions_of,
+    norms_of,
+    sample_of,
+    without_themselves,
+)
 from ocbjax.retrieval._top_k import pick, top_k
 
 # The few items far longer than the rest win most queries, and would be hubs that trap a graph's searches.

@@ -25,7 +25,7 @@ def partition(embeddings: Vectors, norms: NDArray[np.float64], rng: np.random.Ge
     """Item ids [blocks, BLOCK], padded with -1. Bands of larger norm come first."""
     blocks = []
     for band in _norm_bands(norms):
-        directions = embeddings[band]
+        directions = embeddings.take(band, axis=0)
         directions /= np.where(norms[band] > 0, norms[band], 1).astype(np.float32)[:, None]
         for cell in _cells(directions, rng):
             blocks += [band[block] for block in _halve(directions, cell)]
@@ -102,7 +102,9 @@ def _best(points: Vectors, centres: Vectors, count: int) -> Ids:
 def _members(labels: Ids) -> list[Ids]:
     """For each label, the rows of labels [n] or [n, m] that have it."""
     flat = labels.ravel()
-    rows = np.argsort(flat.astype(np.min_scalar_type(flat.max())), kind="stable") // (flat.size // len(labels))
+    rows = np.argsort(flat.astype(np.min_scalar_type(flat.max())), kind="stable") // (
+        flat.size // len(labels)
+    )
     return np.split(rows, np.cumsum(np.bincount(flat))[:-1])
 
 

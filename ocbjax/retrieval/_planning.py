@@ -25,7 +25,6 @@ _FEWEST_PROBES_TO_THIN = 16
 _MOST_RANKED = 4096
 _NEVER = np.iinfo(np.int32).max
 _COMMON_K = (1, 2, 5, 10, 20, 50, 100)
-_QUERIES_FOR_LARGE_K = 256
 
 Integers = NDArray[np.integer]
 
@@ -61,28 +60,24 @@ def probing_plan(shared: int, probes: int, reach: int, depth: int) -> Plan:
     """With the codes or without, whichever is cheaper."""
     # The top k lie in k groups at most. The others make up for the codes' rounding.
     kept = min(depth + 3 + depth // 16, probes * BLOCK // GROUP)
-    return min((Plan(shared, probes, reach, groups, depth) for groups in (0, kept)), key=lambda plan: plan.cost)
+    return min(
+        (Plan(shared, probes, reach, groups, depth) for groups in (0, kept)), key=lambda plan: plan.cost
+    )
 
 
 def within_budget(plan: Plan, blocks: int) -> Plan:
-    """`plan`, or a cut-down one if it costs more than a scan of 4,096 + 16 sqrt(items) items."""
+    """`plan`, or a cut-down one if it reads over 4,096 + 16 sqrt(items) items; a probed one counts twice."""
     budget = (4096 + 16 * math.sqrt(BLOCK * blocks)) / BLOCK
-    if plan.shared + plan.probes <= budget:
+    if plan.shared + 2 * plan.probes <= budget:
         return plan
     shared = min(plan.shared, int(budget / 2))
-    return probing_plan(shared, int(budget) - shared, plan.reach if plan.probes else blocks, plan.depth)
+    return probing_plan(shared, int(budget - shared) // 2, plan.reach if plan.probes else blocks, plan.depth)
 
 
 def standing(some: Any, promise: Any) -> Any:
     """Where `some` [n, m] lie between the average (0) and the best (1) of each row of `promise`."""
     average = promise.mean(axis=1, keepdims=True)
     return (some - average) / (promise.max(axis=1, keepdims=True) - average + 1e-30)
-
-
-def sample_shapes(queries: int, max_k: int) -> list[tuple[int, int]]:
-    """How many neighbours of how many queries to find. A large k is slow to find, and its recall steady."""
-    common = queries, min(max_k, _COMMON_K[-1])
-    return [common, (min(queries, _QUERIES_FOR_LARGE_K), max_k)] if max_k > common[1] else [common]
 
 
 def depths(max_k: int) -> list[int]:
@@ -101,14 +96,23 @@ def cheapest_plans(
         sizes: [blocks], the number of items in each.
         target: the recall that every k must reach.
     """
-    samples = [_Sample(some, promise[: len(some)], sizes, target) for some in neighbours]
+    planners = [_Planner(some, promise[: len(some)], sizes, target) for some in neighbours]
     plans, recall = [], np.zeros(0)
     for depth in depths(neighbours[-1].shape[1]):
-        sample = next(sample for sample in samples if depth <= sample.neighbours.shape[1])
-        plans.append(sample.cheapest(len(recall) + 1, depth))
-        by_k = sample.found(plans[-1]).mean(axis=0).cumsum() / np.arange(1, depth + 1)
-        recall = np.append(recall, by_k[len(recall) :])
+        planner = next(planner for planner in planners if depth <= planner.neighbours.shape[1])
+        plans.append(planner.cheapest(len(recall) + 1, depth))
+        recall = np.append(recall, recall_by_k(planner.found(plans[-1]))[len(recall) :])
     return tuple(plans), recall
+
+
+def recall_by_k(found: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """From whether each true neighbour [queries, depth] was found."""
+    return found.mean(axis=0).cumsum() / np.arange(1, found.shape[1] + 1)
+
+
+def reaches(found: NDArray[np.bool_], first: int, target: float) -> bool:
+    """At both ends of the range of k that starts at `first`."""
+    return min(cautious_recall(found), cautious_recall(found[:, :first])) >= target
 
 
 def cautious_recall(found: NDArray[np.bool_]) -> float:
@@ -117,7 +121,7 @@ def cautious_recall(found: NDArray[np.bool_]) -> float:
     return float(per_query.mean() - 2 * per_query.std() / len(per_query) ** 0.5)
 
 
-class _Sample:
+class _Planner:
     """What any plan would find for the sample queries."""
 
     def __init__(
@@ -165,8 +169,7 @@ class _Sample:
         """The plan of the least effort that reaches the target, if any does."""
 
         def suffices(effort: int) -> bool:
-            found = self.found(plan_of(effort))
-            return min(cautious_recall(found), cautious_recall(found[:, :first])) >= self.target
+            return reaches(self.found(plan_of(effort)), first, self.target)
 
         return [plan_of(effort) for effort in efforts[bisect.bisect(efforts, False, key=suffices) :][:1]]
 

@@ -40,13 +40,17 @@ def checked_queries(queries: Any, dim: int) -> Array:
     return array
 
 
-def in_batches(function: Callable[..., tuple[Array, Array]], at_once: int, *columns: Array) -> tuple[Array, Array]:
+def in_batches(
+    function: Callable[..., tuple[Array, Array]], at_once: int, *columns: Array
+) -> tuple[Array, Array]:
     """`function` of at most `at_once` rows of each of `columns` [n, m] at a time."""
     if (count := len(columns[0])) <= at_once:
         return function(*columns)
     batches = -(-count // at_once)
     size = -(-count // (batches * QUERIES_AT_ONCE)) * QUERIES_AT_ONCE  # so that little is padding
-    padded = [jnp.pad(rows, ((0, -count % size), (0, 0))).reshape(-1, size, rows.shape[1]) for rows in columns]
+    padded = [
+        jnp.pad(rows, ((0, -count % size), (0, 0))).reshape(-1, size, rows.shape[1]) for rows in columns
+    ]
     found = jax.lax.map(lambda batch: function(*batch), padded)
     ids, scores = (part.reshape(-1, part.shape[2])[:count] for part in found)
     return ids, scores

@@ -25,8 +25,12 @@ class Excluding:
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         ids, scores = self.index.search(queries, k + self.excluded.shape[1])
-        places = places_without(ids, jnp.repeat(self.excluded, len(queries) // len(self.excluded), axis=0))[:, :k]
-        return jnp.where(places >= 0, pick(ids, places), -1), jnp.where(places >= 0, pick(scores, places), -jnp.inf)
+        places = places_without(ids, jnp.repeat(self.excluded, len(queries) // len(self.excluded), axis=0))[
+            :, :k
+        ]
+        return jnp.where(places >= 0, pick(ids, places), -1), jnp.where(
+            places >= 0, pick(scores, places), -jnp.inf
+        )
 
 
 @jax.tree_util.register_dataclass

@@ -1,5 +1,8 @@
 """The queries on which an index measures its recall."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,12 +10,55 @@ from ocbjax import _checks
 from ocbjax.retrieval._protocol import checked_queries
 
 SAMPLE_QUERIES = 384
-MOST_QUERIES = 1024
 RECALL = 0.97
+_MOST_QUERIES = 1024
+_LARGE_K, _QUERIES_FOR_LARGE_K = 100, 256
 _FEWEST_QUERIES = 100
 _JITTER = 0.5
 
 Vectors = NDArray[np.float32]
+Search = Callable[[Vectors, int], tuple[Any, Any]]
+
+
+class Sample(NamedTuple):
+    """Queries [n, d], and the ids of their true neighbours, best first."""
+
+    queries: Vectors
+    # Of all queries up to a common k; then, as a large k is slow to find and its recall steady, of the first.
+    neighbours: list[NDArray[np.integer]]
+
+    @classmethod
+    def of(
+        cls, queries: ArrayLike, exact: Search, shape: tuple[int, int], max_k: int, rng: np.random.Generator
+    ) -> "Sample":
+        """From `queries`, for a catalogue of this `shape` that `exact` searches."""
+        return cls._searched(sample_of(queries, shape[1], rng), None, exact, shape[0], max_k)
+
+    @classmethod
+    def of_items(cls, vectors: Vectors, exact: Search, max_k: int, rng: np.random.Generator) -> "Sample":
+        """Items stand in for queries, drawn in proportion to their norms."""
+        norms = norms_of(vectors)
+        drawn = rng.choice(len(vectors), _MOST_QUERIES, p=norms / norms.sum() if norms.any() else None)
+        return cls._searched(directions_of(vectors[drawn])[0], drawn, exact, len(vectors), max_k)
+
+    @classmethod
+    def _searched(
+        cls, queries: Vectors, sources: NDArray[np.integer] | None, exact: Search, items: int, max_k: int
+    ) -> "Sample":
+        def neighbours(rows: int, k: int) -> NDArray[np.integer]:
+            found = np.asarray(exact(queries[:rows], min(k + 1, items))[0])
+            return (found if sources is None else without_themselves(found, sources[:rows]))[:, :k]
+
+        max_k = min(_checks.count("max_k", max_k), items)
+        deep = [neighbours(_QUERIES_FOR_LARGE_K, max_k)] if max_k > _LARGE_K else []
+        return cls(queries, [neighbours(len(queries), min(max_k, _LARGE_K)), *deep])
+
+    @property
+    def max_k(self) -> int:
+        return self.neighbours[-1].shape[1]
+
+    def neighbours_to(self, depth: int) -> NDArray[np.integer]:
+        return self.neighbours[depth > _LARGE_K][:, :depth]
 
 
 def sample_of(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors:
@@ -20,18 +66,12 @@ def sample_of(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors
     given = _checks.finite_matrix("queries", queries)
     if len(given) == 0:
         raise ValueError("queries has no rows, so recall cannot be measured")
-    rows = checked_queries(given[rng.permutation(len(given))[:MOST_QUERIES]], dim)
+    rows = checked_queries(given[rng.permutation(len(given))[:_MOST_QUERIES]], dim)
     sample = directions_of(np.asarray(rows))[0]
     if len(sample) >= _FEWEST_QUERIES:
         return sample
     copies = sample[rng.integers(len(sample), size=SAMPLE_QUERIES - len(sample))]
     return np.vstack([sample, copies + _JITTER / dim**0.5 * rng.normal(size=copies.shape)], dtype=np.float32)
-
-
-def stand_ins(vectors: Vectors, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Items to use as queries when none are given, drawn in proportion to their norms."""
-    norms = norms_of(vectors)
-    return rng.choice(len(vectors), MOST_QUERIES, p=norms / norms.sum() if norms.any() else None)
 
 
 def without_themselves(found: NDArray[np.integer], sources: NDArray[np.integer]) -> NDArray[np.integer]:

@@ -17,6 +17,8 @@ from ocbjax.retrieval._top_k import pick, top_k
 
 Result = TypeVar("Result")
 
+_ALIGNMENT = 64
+
 
 class Part(NamedTuple):
     """One device's rows. Runs of `run` rows go to the devices in turn; with no axes, it has them all."""
@@ -147,7 +149,7 @@ Table = Array | SplitTable
 def placed(vectors: NDArray[Any], mesh: Mesh | None, *, run: int | None = None) -> Table:
     """A copy of `vectors` on the default device, or dealt to a mesh: by default, one run to each device."""
     if (mesh := checked_mesh(mesh)) is None:
-        return jnp.array(vectors)
+        return jax.device_put(_aligned_copy(vectors))
     run = run or -(-len(vectors) // mesh.size)
     share = -(-len(vectors) // (run * mesh.size)) * run
 
@@ -189,6 +191,14 @@ def on_each_part(function: Callable[..., Result], table: Table, *whole: Any) -> 
 def own_rows(table: Table) -> Array:
     """Inside `on_each_part`, this device's rows of another table that is split alike."""
     return table._rows if isinstance(table, SplitTable) else table
+
+
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """On a CPU JAX adopts such memory, which NumPy gives huge pages: a large table fills far sooner."""
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy = memory[-memory.ctypes.data % _ALIGNMENT :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _is_split(node: Any) -> bool:

@@ -6,7 +6,7 @@ from jax import Array, lax
 _CPU_GROUP = 8
 _GPU_WIDEST_SORT = 4096
 _WORD = 32
-_WORTH_BISECTING = 128
+_WORTH_BISECTING = 64
 
 
 def top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, Array]:

@@ -28,7 +28,9 @@ from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._scorers import QueryTower
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
+from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._planning import Plan
+from ocbjax.retrieval._probing import Blocks
 from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
 from ocbjax.workflows.pac_bayes._features import Features
 
@@ -122,7 +124,16 @@ def shortlist(index, model=None, encoder=None):
 def block_index():
     """So few items would all be scanned, so it is given plans that probe."""
     index = retrieval.BlockIndex.build(normal(260, 2), max_k=4)
-    return dataclasses.replace(index, _plans=(Plan(1, 1, 3),) * 3)
+    return dataclasses.replace(index, _plans=(Plan(1, 1, 3, depth=4),))
+
+
+def coded_index():
+    index = retrieval.BlockIndex.build(normal(700, 2), max_k=4)
+    return dataclasses.replace(index, _plans=(Plan(1, 3, 6, kept=3, depth=4, floor=0.5),))
+
+
+def fast_scan_index():
+    return FastScanIndex.unplanned(normal(700, 2), 3, 0.9).calibrate(normal(100, 2), max_k=2)
 
 
 def graph(kind):
@@ -164,6 +175,8 @@ CASES = {
         tower(hidden=(2,)), retrieval.ExactIndex.build(normal(9, 2)), encoder=Whitener.fit(normal(50, 2))
     ),
     "block_index": lambda: shortlist(block_index())._certified(CERTIFICATE),
+    "coded_index": lambda: shortlist(coded_index())._certified(CERTIFICATE),
+    "fast_scan_index": lambda: policies.TwoTower(tower(), fast_scan_index()),
     "no_features": lambda: shortlist(retrieval.ExactIndex.build(normal(9, 2)), tower(1), _NO_FEATURES),
     "pynndescent_index": lambda: graph(retrieval.PyNNDescentIndex),
     "faiss_index": lambda: graph(retrieval.FaissIndex),
@@ -183,7 +196,7 @@ CASES = {
         False,
     ),
 }
-CERTIFIED = {"softmax", "lig", "table", "own_module", "block_index"}
+CERTIFIED = {"softmax", "lig", "table", "own_module", "block_index", "coded_index"}
 each_case = pytest.mark.parametrize("name", [case(name, name) for name in CASES])
 
 
@@ -231,6 +244,7 @@ def test_a_loaded_object_is_the_saved_one(name, tmp_path):
     if name not in (
         "pynndescent_index",
         "faiss_index",
+        "fast_scan_index",
         "own_module",
     ):  # a graph or a skeleton is another object
         assert jax.tree.structure(loaded) == jax.tree.structure(saved)
@@ -262,7 +276,7 @@ def test_a_file_of_format_1_keeps_its_names_and_knows_its_logs():
 
 def test_every_built_in_has_a_kind_and_every_kind_a_file():
     public = {getattr(module, name) for module in (policies, models, retrieval) for name in module.__all__}
-    hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex}
+    hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex, retrieval.build}
     assert public - hooks <= {kind.source for kind in KINDS.values()}
     paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
     assert sorted(path.stem for path in paths) == sorted(CASES)
@@ -277,6 +291,10 @@ def test_no_field_of_a_record_is_left_out_of_files():
     for name, kind in KINDS.items():
         fields = dataclasses.fields(kind.source) if dataclasses.is_dataclass(kind.source) else ()
         fields = fields or getattr(kind.source, "_fields", ())
+        if kind.source is retrieval.BlockIndex:
+            fields = *Blocks._fields, *fields[1:]
+        if kind.source is FastScanIndex:  # its items stand for the library's object and their width
+            fields = fields[1:]
         assert not fields or len(fields) == len(kind.fields), name
 
 

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from ocbjax.retrieval import BlockIndex, _block
+from ocbjax.retrieval import BlockIndex, _partition, _probing
+from ocbjax.retrieval._planning import Plan
 
 ITEMS, DIM = 40_000, 16
 
@@ -60,18 +61,60 @@ def test_results_are_distinct_sorted_and_independent_of_the_batch():
     np.testing.assert_array_equal(alone, index.search(queries[:400], 5)[0][:3])
 
 
-@pytest.mark.parametrize("k", [5, 1500])
+@pytest.mark.parametrize("k", [5, 300, 1500])
 def test_the_forms_for_a_cpu_and_for_a_gpu_find_the_same(monkeypatch, k):
     _, queries, index = catalogue("clustered")
     queries = np.tile(queries, (5, 1)) if k == 5 else queries[:3]  # enough for two chunks on a GPU
 
     def search(gpu):
-        monkeypatch.setattr(_block, "by_platform", lambda function: function(gpu))
-        return jax.jit(lambda index, queries: _block._search.__wrapped__(index, queries, k))(index, queries)
+        monkeypatch.setattr(_probing, "by_platform", lambda function: function(gpu))
+        search = functools.partial(_probing.search_blocks.__wrapped__, k=k, plan=index._plan(k))
+        return jax.jit(search)(index._blocks, queries)
 
     (ids, scores), (gpu_ids, gpu_scores) = search(False), search(True)
     np.testing.assert_allclose(gpu_scores, scores, atol=1e-6)
     assert np.mean(gpu_ids == ids) > 0.99  # rounding may swap neighbours
+
+
+def awkward(name):
+    rng = np.random.default_rng(1)
+    items, queries = rng.normal(size=(6000, DIM)), rng.normal(size=(200, DIM))
+    if name == "an offset":
+        items += 300
+    if name == "one large column":
+        items[:, 0], queries[:, 0] = items[:, 0] * 1000, queries[:, 0] / 1000
+    if name == "near duplicates":
+        items = items[rng.integers(30, size=6000)] + 0.003 * items
+    if name == "negative scores":  # which an empty slot would beat
+        items, queries = -np.abs(items), np.abs(queries)
+    return items.astype(np.float32), queries.astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ["an offset", "one large column", "near duplicates", "negative scores"])
+def test_the_codes_lose_next_to_nothing_of_the_blocks_that_are_probed(name):
+    items, queries = awkward(name)
+    blocks = BlockIndex.build(items, max_k=1)._blocks
+    exact, coded = (
+        np.asarray(_probing.search_blocks(blocks, queries, 10, Plan(1, 20, 47, kept))[0]) for kept in (0, 13)
+    )
+    assert np.mean([np.isin(want, got).mean() for want, got in zip(exact, coded, strict=True)]) > 0.99
+
+
+def test_no_probe_is_dropped_when_all_queries_want_the_same_blocks():
+    _, queries, index = catalogue("isotropic")
+    assert index._plan(5).kept
+    alone = np.asarray(index.search(queries[:1], 5)[0])
+    np.testing.assert_array_equal(
+        index.search(np.repeat(queries[:1], 700, axis=0), 5)[0], alone.repeat(700, 0)
+    )
+
+
+def test_signposts_lead_to_the_nearest_of_many_centres():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(5000, 32)).astype(np.float32)
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    points = centres[rng.integers(5000, size=3000)] + rng.normal(0, 0.12, (3000, 32)).astype(np.float32)
+    assert np.mean(_partition._nearest(points, centres) == (points @ centres.T).argmax(axis=1)) > 0.98
 
 
 def test_calibrating_follows_the_target_and_the_queries():

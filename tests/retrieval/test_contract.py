@@ -10,6 +10,8 @@ import pytest
 from support import case
 
 from ocbjax.retrieval import BlockIndex, ExactIndex, FaissIndex, HostIndex, Index, PyNNDescentIndex
+from ocbjax.retrieval._fast_scan import FastScanIndex
+from ocbjax.retrieval._protocol import checked_embeddings
 
 
 def every_item(items, queries, k):
@@ -21,11 +23,22 @@ def host_index(embeddings):
     return HostIndex(functools.partial(every_item, items), shape=items.shape)
 
 
+def fast_scan(embeddings):
+    """With a target of 1 it finds the true top items of the sample, which holds the tests' queries."""
+    items = checked_embeddings(embeddings)
+    if len(items) < 100:  # too few to fit its codes
+        return ExactIndex.build(items)
+    return FastScanIndex.unplanned(items, 0, 1.0).calibrate(
+        np.vstack([QUERIES, abs(QUERIES), ITEMS]), max_k=3
+    )
+
+
 # By default a catalogue this small is only scanned; a beam sends the search through the graph.
 BUILDERS = {
     "exact": ExactIndex.build,
     "block": BlockIndex.build,
     "host": host_index,
+    "fast scan": fast_scan,
     "faiss": functools.partial(FaissIndex.build, beam=300, max_k=4),
     "pynndescent": functools.partial(PyNNDescentIndex.build, beam=300, max_k=4),
     "graph index with no graph": PyNNDescentIndex.build,

@@ -56,10 +56,10 @@ def test_finds_what_one_device_finds(mesh, kind, k, n):
 
 def test_has_the_blocks_and_the_recall_of_one_device(mesh):
     split, whole = built(BlockIndex, mesh), built(BlockIndex, None)
-    assert split._plan(5).probes > 0
+    assert split._plan(5).kept > 0
     assert (len(split), split._plans, repr(split)) == (ITEMS, whole._plans, repr(whole))
     assert split.recall(5) == pytest.approx(whole.recall(5), abs=1e-3)
-    np.testing.assert_array_equal(np.asarray(split._items), whole._items)
+    np.testing.assert_array_equal(np.asarray(split._blocks.items), whole._blocks.items)
 
 
 @pytest.mark.parametrize("kind", [BlockIndex, ExactIndex])

@@ -1,10 +1,11 @@
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import PlainIndex
+from support import PlainIndex, query_gradient
 
 import ocbjax as ocb
 from ocbjax.objectives import (
@@ -16,6 +17,7 @@ from ocbjax.objectives import (
     SampledCovariance,
     SlateCovariance,
 )
+from ocbjax.retrieval._rowwise import Candidates, Excluding
 
 TRAIN, DIM = 1500, 8
 
@@ -226,6 +228,89 @@ def test_a_few_lucky_validation_clicks_do_not_choose_the_parameters(seed):
     assert liked[np.arange(2000), result.policy.recommend(contexts, 1)[:, 0]].mean() > 0.95
 
 
+@functools.cache
+def unit_task():
+    """Too many items to search at every step, and contexts that a regression cannot read at once."""
+    rng = np.random.default_rng(3)
+    embeddings, tastes = rng.normal(size=(30_000, 24)).astype(np.float32), rng.normal(size=(2000, 24))
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    return tastes @ rng.normal(size=(24, 24)), embeddings, np.argpartition(-tastes @ embeddings.T, 3)[:, :3]
+
+
+def test_the_default_searches_between_steps_and_renews_stale_candidates():
+    contexts, embeddings, relevant = unit_task()
+    searched = []
+
+    def top_k(queries, k):
+        searched.append(np.count_nonzero(queries.any(axis=1)))
+        return tuple(map(np.asarray, exact.search(queries, k)))
+
+    exact, index = ocb.retrieval.ExactIndex.build(embeddings), ocb.retrieval.HostIndex(top_k)
+    tower = nnx.Linear(24, 24, rngs=nnx.Rngs(0))  # its first candidates are of no use
+    result = ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN], index=index, tower=tower)
+    assert hit_rate(result.policy, contexts, relevant) > 0.85
+    visits = 128 * sum(len(stage.history["loss"]) for stage in result.stages)
+    assert 2 * TRAIN < sum(searched) < visits / 4
+
+
+@pytest.mark.parametrize("gradient", [None, Covariance()], ids=["candidates", "index"])
+def test_excluded_items_are_neither_offered_nor_rivals(gradient):
+    """Users have seen their 60 best items, so the true tower is right only if those are left out."""
+    _, embeddings, _, tastes = task()
+    ranked = np.argsort(-tastes @ embeddings.T)
+    seen, wanted = ranked[:, :60], ranked[:, 60:63]
+    result = ocb.learn_recommender(
+        tastes[:TRAIN], embeddings, ranked[:TRAIN, 58:63], exclude=seen[:TRAIN], gradient=gradient, steps=100
+    )
+    assert result.starting_reward == 1
+    np.testing.assert_array_equal(result.policy.recommend(tastes, 1, exclude=seen), wanted[:, :1])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "slate_size", "tolerance"),
+    [
+        (Covariance(), 1, 1e-3),
+        (FullSoftmax(), 1, 1e-3),
+        (SampledCovariance(head=8, draws=40_000), 1, 0.1),
+        (Reinforce(draws=40_000), 1, 0.1),
+        (PLRank(draws=20_000), 2, 0.1),
+        (SlateCovariance(draws=40_000), 2, 0.15),
+        (SlateCovariance(draws=40_000, head=8), 2, 0.15),
+        (LGP(draws=64), 2, 1e-3),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_gradient_with_exclusions_is_that_of_a_catalogue_without_those_items(
+    estimator, slate_size, tolerance
+):
+    items, query, key = task()[1][:30], task()[3][:1].astype(np.float32) / 2, jax.random.key(0)
+    order = np.argsort(-items @ query[0])
+    items = items[np.r_[order[4:], order[:4]]]  # the four best go last
+    reward, excluded = ocb.Reward.from_relevant([[0, 3]]), jnp.array([[26, -1, 27, 28, 29]])
+    index = Excluding(PlainIndex(items), excluded)
+    expected = query_gradient(estimator, query, reward, items[:26], PlainIndex(items[:26]), key, slate_size)
+    got = query_gradient(estimator, query, reward, items, index, key, slate_size)
+    assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_lgp_on_candidates_that_hold_its_slates_is_lgp():
+    _, items, relevant, tastes = task()
+    queries, reward, key = (
+        tastes[:8].astype(np.float32),
+        ocb.Reward.from_relevant(relevant[:8, 1:]),
+        jax.random.key(0),
+    )
+    candidates = Candidates(
+        jnp.argsort(-queries @ items.T)[:, :200], jnp.asarray(items), jnp.zeros((8, 0), int)
+    )
+    got, expected = (
+        query_gradient(LGP(), queries, reward, items, index, key, 3)
+        for index in (candidates, PlainIndex(items))
+    )
+    assert np.abs(expected).max() > 0
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
 def ips_reward(slates, logged):
     return (slates[:, 0] == logged["action"]) * logged["weight"]
 
@@ -256,6 +341,8 @@ NEGATIVE = ocb.Reward(
         ({"reward": np.eye(TRAIN, 1000)}, "looks like a 0/1 matrix"),
         ({"reward": ocb.Reward(lambda slates, _: slates[:, 0] * jnp.nan, None)}, "must be finite"),
         ({"reward": ocb.Reward(ips_reward, NEGATIVE.data), "gradient": Covariance()}, "must not be negative"),
+        ({"exclude": task()[2][:TRAIN]}, "no item that is not in exclude"),
+        ({"exclude": np.zeros((5, 2))}, "exclude has 5 rows"),
         ({"slate_size": 1001}, "only 1000 items"),
         ({"gradient": "lgp"}, "gradient must be"),
         ({"gradient": PLRank(position_weights=(1, 1)), "slate_size": 2}, "a sum over the slate's items"),

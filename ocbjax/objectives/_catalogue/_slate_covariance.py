@@ -50,7 +50,9 @@ class SlateCovariance:
         """See `Gradient.surrogate`."""
         frozen = lax.stop_gradient(queries)
         if self.head is None:
-            slates, rivals = slates_and_rivals(key, all_scores(frozen, embeddings, index), slate_size, self.draws)
+            slates, rivals = slates_and_rivals(
+                key, all_scores(frozen, embeddings, index), slate_size, self.draws
+            )
         else:
             _checks.count("head", self.head, minimum=slate_size)
             head = index.search(frozen, min(self.head, len(embeddings)))[0]
@@ -68,7 +70,9 @@ class SlateCovariance:
         )
 
 
-def _by_rejection(keys: Array, query: Array, embeddings: Array, head: Array, excluded: Array) -> tuple[Array, Array]:
+def _by_rejection(
+    keys: Array, query: Array, embeddings: Array, head: Array, excluded: Array
+) -> tuple[Array, Array]:
     """A slate [L] and its rivals, from keys [L, 2]."""
 
     def place(slate: Array, position: Array) -> tuple[Array, Array]:

@@ -37,6 +37,8 @@ from ocbjax.workflows.recommender._task import (
 from ocbjax.workflows.recommender._training import Training
 
 _LARGEST_PLANNED_K = 1024
+# Full steps would throw away what a tower that starts at a regression already knows.
+_FROM_A_FIT = 0.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -150,11 +152,12 @@ def learn_recommender(
     towers = starting_towers(tower, fit, vectors, encoder, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
-    learning_rate = (
-        default_learning_rate(tower, n_users, n_features, dim) if learning_rate is None else learning_rate
-    )
+    if learning_rate is None:
+        near = isinstance(tower, str) and fit.reward.support is not None
+        learning_rate = default_learning_rate(tower, n_users, n_features, dim) * (_FROM_A_FIT if near else 1)
     _checks.positive("learning_rate", learning_rate)
     candidates = candidate_count(slate_size)
+    depth = search_depth(candidates, users.excluded)
     searched = [
         max(getattr(each, "head", None) or 16, slate_size)
         for each in estimators
@@ -170,14 +173,14 @@ def learn_recommender(
         seed=seed,
         runtime=runtime,
         candidates=candidates,
-        max_k=max([search_depth(candidates, users.excluded), *(k + users.excluded.shape[1] for k in searched)]),
+        max_k=max([depth, *(k + users.excluded.shape[1] for k in searched)]),
     )
     search = (train_items or ItemTraining())._index(vectors, training) if index is None else index
     check_index(search, len(vectors))
 
     best = start = training.start(towers, placed(vectors, mesh_of(index)), search)
     if index is not None:  # a wrong index should not cost a whole run
-        checked_recall(start.search, training.queries(start.tower), start.embeddings, training.max_k)
+        checked_recall(start.search, training.queries(start.tower), start.embeddings, depth)
     stages = []
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
@@ -187,9 +190,7 @@ def learn_recommender(
         else:
             best, trained = train_items._improve(training, best, estimator, key)
         stages.append(trained)
-    recall = checked_recall(
-        best.training_index, training.queries(best.tower), best.embeddings, training.max_k
-    )
+    recall = checked_recall(best.training_index, training.queries(best.tower), best.embeddings, depth)
     search = training.sized(best.tower, best.search, max(planned_k(index, _LARGEST_PLANNED_K), slate_size))
     if index is None and isinstance(search, BlockIndex):
         search = or_exact(search, np.asarray(best.embeddings))

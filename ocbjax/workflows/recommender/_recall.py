@@ -1,28 +1,33 @@
 """Whether an index finds the top items for the queries that training asks it."""
 
-import functools
 import warnings
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
+from ocbjax._chunks import in_chunks
 from ocbjax.retrieval import BlockIndex, ExactIndex, Index
-from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval._build import Calibrated
 from ocbjax.retrieval._split import Table
+from ocbjax.workflows.recommender._candidates import USERS_AT_ONCE
 
 _QUERIES = 64
 _POOR = 0.7
 
 
 def planned_k(index: Index | None, otherwise: int) -> int:
-    """The largest k that a block or graph index was sized for. Above it, they scan every item."""
-    return len(index._recall) if isinstance(index, BlockIndex | GraphIndex) else otherwise
+    """The largest k that an index was sized for. Above it, it scans every item."""
+    return len(index._recall) if isinstance(index, Calibrated) else otherwise
 
 
-def checked_recall(index: Index, queries: Array, embeddings: Table, k: int) -> float:
+def checked_recall(index: Index, queries: NDArray[np.float32], embeddings: Table, k: int) -> float:
     """The share of the true top `k` that `index` finds for some of `queries`; it warns if that is poor."""
-    recall, same_scores = _recall(index, queries[:_QUERIES], embeddings, min(k, len(embeddings)))
+    queries, k = queries[:_QUERIES], min(k, len(embeddings))
+    found = in_chunks(lambda rows: index.search(rows, k), queries, USERS_AT_ONCE)  # as training compiled it
+    recall, same_scores = _recall(queries, *found, embeddings)
     if recall < _POOR:
         if same_scores and isinstance(index, BlockIndex):
             remedy = (
@@ -38,12 +43,11 @@ def checked_recall(index: Index, queries: Array, embeddings: Table, k: int) -> f
     return float(recall)
 
 
-@functools.partial(jax.jit, static_argnames="k")
-def _recall(index: Index, queries: Array, embeddings: Table, k: int) -> tuple[Array, Array]:
+@jax.jit
+def _recall(queries: Array, ids: Array, reported: Array, embeddings: Table) -> tuple[Array, Array]:
     """The recall, and whether the index's scores are those of `embeddings`."""
     # Scores are compared, not ids, so that any of several equal items counts.
-    true = ExactIndex(embeddings).search(queries, k)[1]
-    ids, reported = index.search(queries, k)
+    true = ExactIndex(embeddings).search(queries, ids.shape[1])[1]
     found = jnp.einsum("nd,nkd->nk", queries, embeddings[ids], precision="highest")
     rounding = 1e-5 * jnp.abs(true).max(axis=1, keepdims=True)
     same_scores = jnp.all((ids < 0) | (jnp.abs(found - reported) <= 100 * rounding))

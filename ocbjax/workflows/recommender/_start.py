@@ -53,7 +53,9 @@ def _regression(users: Users, embeddings: NDArray[np.float32]) -> NDArray[np.flo
     support = users.reward.support[rows]
     user, place = np.nonzero(support >= 0)
     shares = (1 / np.bincount(user)[user]).astype(np.float32), (user, support[user, place])
-    targets = sparse.csr_array(shares, shape=(len(rows), len(embeddings))) @ embeddings - embeddings.mean(axis=0)
+    targets = sparse.csr_array(shares, shape=(len(rows), len(embeddings))) @ embeddings - embeddings.mean(
+        axis=0
+    )
     features = np.pad(users.contexts[rows], ((0, 0), (0, 1)), constant_values=1)
     features /= np.sqrt(np.mean(features**2, axis=1, keepdims=True))  # as the tower does
     targets /= np.abs(targets).max(initial=0) or 1

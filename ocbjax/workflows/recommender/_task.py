@@ -39,13 +39,17 @@ class Users(NamedTuple):
         return self._replace(reward=dataclasses.replace(self.reward, fixed=fixed))
 
 
-def checked_users(contexts: ArrayLike, reward: Reward | ArrayLike, exclude: ArrayLike | None, n_items: int) -> Users:
+def checked_users(
+    contexts: ArrayLike, reward: Reward | ArrayLike, exclude: ArrayLike | None, n_items: int
+) -> Users:
     contexts = _checks.finite_matrix("contexts", contexts)
     if len(contexts) < 2 or contexts.shape[1] == 0:
         raise ValueError(
             f"contexts needs two rows (one to validate on) and a feature, got shape {contexts.shape}"
         )
-    excluded = checked_exclusions(np.zeros((len(contexts), 0)) if exclude is None else exclude, len(contexts), n_items)
+    excluded = checked_exclusions(
+        np.zeros((len(contexts), 0)) if exclude is None else exclude, len(contexts), n_items
+    )
     if not isinstance(reward, Reward):
         relevant = _checks.ids("reward", reward, ndim=2, low=-1, count=n_items)
         if relevant.shape[1] == n_items > 2 and np.isin(relevant, (0, 1)).all():

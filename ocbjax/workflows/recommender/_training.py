@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,28 +14,34 @@ from numpy.typing import NDArray
 
 from ocbjax._chunks import in_chunks
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import BlockIndex, HostIndex, Index
-from ocbjax.retrieval._graph import GraphIndex
+from ocbjax.retrieval import BlockIndex, Index
+from ocbjax.retrieval._build import Calibrated, Hosted
 from ocbjax.retrieval._rowwise import Candidates, Excluding
 from ocbjax.retrieval._split import Table
 from ocbjax.training import Loss, Runtime, Trained, annealed_adam, train
 from ocbjax.workflows.evidence._overlap import Overlap
-from ocbjax.workflows.recommender._candidates import OnCandidates, top_items
+from ocbjax.workflows.recommender._candidates import (
+    USERS_AT_ONCE,
+    Keeper,
+    OnCandidates,
+    is_cheap_to_search,
+    top_items,
+)
 from ocbjax.workflows.recommender._task import Users
 
-_SAMPLE_USERS = 512
+_SAMPLE_USERS = 256
 _CHECKS = 10
 _FEWEST_EARNERS = 30
-import os
-_EPOCHS_ON_CANDIDATES = float(os.environ.get("EP", 8))
+_PATIENCE = 2
 
 
 class Served(NamedTuple):
-    """A tower, the items, their index sized for its queries, and what each validation user earns."""
+    """A tower, the items, their index sized for its queries, and the validation users' items and rewards."""
 
     tower: Any
     embeddings: Any  # an array, or a table that is split as the index is
     search: Index
+    top: NDArray[np.int32]
     rewards: NDArray[np.floating]
 
     @property
@@ -79,34 +84,42 @@ class Training:
     runtime: Runtime
     candidates: int  # for each user
     max_k: int  # the largest k that any stage searches for
+    keeper: Keeper = dataclasses.field(default_factory=Keeper)
 
     def start(self, towers: Sequence[Any], embeddings: Table, index: Index) -> Served:
         """The best of `towers`; the first wins a tie."""
         first = self.serve(towers[0], embeddings, index)
-        best = max(towers, key=lambda tower: self._rewards(tower, first.search).mean())
-        return first if best is towers[0] else self.serve(best, embeddings, index)
+        others = [self._validated(tower, embeddings, first.search) for tower in towers[1:]]
+        best = max(first, *others, key=lambda served: served.reward) if others else first
+        return first if best is first else self.serve(best.tower, embeddings, index)
 
     def improve(
         self, best: Served, gradient: Gradient, key: Array, *, first: bool
     ) -> tuple[Served, Trained[Any]]:
-        index, checks = best.training_index, []
+        index, checks, catalogue = best.training_index, [], self.catalogue(best)
+        options: dict[str, Any] = {}
+        if isinstance(gradient, OnCandidates):
+            gradient, options["patience"] = (
+                gradient.gradient,
+                _PATIENCE if _earners(best) >= _FEWEST_EARNERS else None,
+            )
+            if self.fit.excluded.size or not is_cheap_to_search(index, self.candidates):
+                options |= self._on_candidates(index, lambda: checks[-1].top)
+                catalogue = dataclasses.replace(catalogue, index=None)
 
         def validate(tower: Any) -> float:
-            rewards = self._rewards(tower, index) if checks else best.rewards
-            checks.append(best._replace(tower=tower, rewards=rewards))
+            checks.append(self._validated(tower, best.embeddings, best.search) if checks else best)
             return checks[-1].reward
 
-        options: dict[str, Any] = {"fixed": self.catalogue(best)}
-        if isinstance(gradient, OnCandidates):
-            gradient = gradient.gradient
-            if os.environ.get("KEEP", "1") == "1":
-                options = self._on_candidates(options["fixed"])
-        trained = self.run(TowerLoss(gradient, self.slate_size), best.tower, key, validate=validate, **options)
+        loss = TowerLoss(gradient, self.slate_size)
+        trained = self.run(loss, best.tower, key, fixed=catalogue, validate=validate, **options)
         chosen = max(checks, key=lambda check: check.reward)
         if max(_earners(best), _earners(chosen)) < _FEWEST_EARNERS:
             # A choice among so few hits is luck. Some training is a safer bet than none; more may not be.
             chosen = checks[-1] if first else checks[0]
-        return best if chosen is checks[0] else self.serve(chosen.tower, best.embeddings, best.search), trained
+        # The first stage moves the queries most, and the policy's index is sized again at the end.
+        resize = first and chosen is not best
+        return self.serve(chosen.tower, best.embeddings, best.search) if resize else chosen, trained
 
     def run(
         self,
@@ -135,57 +148,56 @@ class Training:
         embeddings, index = served.embeddings, served.training_index
         queries = self.queries(served.tower)
         best = self._top_items(served.tower, self.fit.take(slice(len(queries))), index)[:, 0]
-        return Catalogue(embeddings, index, inverse_temperature(queries, embeddings, best), self.fit.reward.fixed)
+        return Catalogue(
+            embeddings, index, inverse_temperature(queries, embeddings, best), self.fit.reward.fixed
+        )
 
-    def queries(self, tower: Any) -> NDArray[np.float32]:
+    def queries(self, tower: Any, users: int = _SAMPLE_USERS) -> NDArray[np.float32]:
         """Those of some training users."""
-        return _queries(tower, self.fit.contexts[:_SAMPLE_USERS])
+        return _queries(tower, self.fit.contexts[:users])
 
     def serve(self, tower: Any, embeddings: Table, index: Index) -> Served:
-        index = self.sized(tower, index, self.max_k)
-        return Served(tower, embeddings, index, self._rewards(tower, index))
+        return self._validated(tower, embeddings, self.sized(tower, index, self.max_k, _SAMPLE_USERS))
 
-    def sized(self, tower: Any, index: Index, max_k: int) -> Index:
+    def sized(self, tower: Any, index: Index, max_k: int, users: int = 2 * _SAMPLE_USERS) -> Index:
         """Queries move in training, so an index that can be is sized anew for this tower's."""
-        if isinstance(index, BlockIndex | GraphIndex):
-            return index.calibrate(self.queries(tower), max_k=max_k, seed=self.seed)
+        if isinstance(index, Calibrated):
+            return index.calibrate(self.queries(tower, users), max_k=max_k, seed=self.seed)
         return index
 
     @property
     def _check_every(self) -> int:
         return -(-self.steps // _CHECKS)
 
-    def _on_candidates(self, catalogue: Catalogue) -> dict[str, Any]:
-        """Options of `run` under which steps read each user's candidates, which are refreshed now and then."""
+    def _on_candidates(self, index: Index, latest_top: Callable[[], NDArray[np.int32]]) -> dict[str, Any]:
+        """Options of `run` under which steps read the users' candidates, which are renewed when stale."""
         users = self.fit.take(slice(self.steps * self.batch_size))  # no step would see the others
-        index, count, checks = catalogue.index, len(users.contexts), itertools.count()
-        checks_apart = math.ceil(_EPOCHS_ON_CANDIDATES * count / (self._check_every * self.batch_size))
-        assert index is not None
+        rows = np.arange(len(users.contexts), dtype=np.int32)
 
         def refresh(tower: Any, fixed: Catalogue) -> Catalogue:
-            if next(checks) % checks_apart:
-                return fixed
-            return dataclasses.replace(fixed, candidates=jnp.asarray(self._top_items(tower, users, index)))
+            def search() -> Array:
+                return jnp.asarray(self._top_items(tower, users, index))
 
-        return {
-            "users": users._replace(candidates_row=np.arange(count, dtype=np.int32)),
-            "fixed": dataclasses.replace(catalogue, index=None),
-            "refresh": refresh,
-        }
+            epochs = self._check_every * self.batch_size / len(rows)
+            return dataclasses.replace(fixed, candidates=self.keeper.candidates(latest_top(), epochs, search))
+
+        return {"users": users._replace(candidates_row=rows), "refresh": refresh}
 
     def _top_items(self, tower: Any, users: Users, index: Index) -> NDArray[np.int32]:
         """Candidates, slates and the best item all come from this search, which is compiled once."""
         found = top_items(index, _queries(tower, users.contexts), users.excluded, self.candidates)
-        if isinstance(index, HostIndex | GraphIndex):
+        if isinstance(index, Hosted):
             index.check()  # compiled code could only pad the searches that failed
         return found
 
-    def _rewards(self, tower: Any, index: Index) -> NDArray[np.floating]:
-        slates = self._top_items(tower, self.validation, _for_training(index))[:, : self.slate_size]
-        rewards = np.asarray(_earned(self.validation.reward, slates))
+    def _validated(self, tower: Any, embeddings: Table, index: Index) -> Served:
+        top = self._top_items(tower, self.validation, _for_training(index))
+        rewards = np.asarray(_earned(self.validation.reward, top[:, : self.slate_size]))
         if not np.isfinite(rewards).all():
-            raise ValueError(f"the reward function must be finite, but its mean on some slates is {rewards.mean()}")
-        return rewards
+            raise ValueError(
+                f"the reward function must be finite, but its mean on some slates is {rewards.mean()}"
+            )
+        return Served(tower, embeddings, index, top, rewards)
 
 
 def _earners(served: Served) -> float:
@@ -199,7 +211,7 @@ def _for_training(index: Index) -> Index:
 
 
 def _queries(tower: Any, contexts: NDArray[np.floating]) -> NDArray[np.float32]:
-    return in_chunks(functools.partial(_apply, tower), contexts)
+    return in_chunks(functools.partial(_apply, tower), contexts, USERS_AT_ONCE)
 
 
 _apply = _earned = jax.jit(lambda function, rows: function(rows))

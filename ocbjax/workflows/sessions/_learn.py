@@ -90,7 +90,7 @@ def learn_from_sessions(
     embeddings = _embeddings(state, counts > 0)
     unindexed = SessionRecommender(embeddings, retrieval.ExactIndex(embeddings))
     queries = unindexed.queries(sessions[:_PLANNING_QUERIES])
-    index = retrieval.build(embeddings, queries=queries, max_k=512, seed=seed)
+    index = retrieval.build(embeddings, queries=queries, max_k=512, seed=seed, host=False)
     policy = SessionRecommender(embeddings, index)
     return LearnedFromSessions(policy, float(state.scale), np.array(losses, np.float32))
 

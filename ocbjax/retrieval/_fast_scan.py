@@ -1,0 +1,136 @@
+"""FAISS's fast scan of 4-bit codes, which `build` takes where a CPU would have many blocks to probe."""
+
+import bisect
+import dataclasses
+import functools
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.retrieval._host import HostIndex
+from ocbjax.retrieval._planning import depths, reaches, recall_by_k
+from ocbjax.retrieval._sampling import Sample, Vectors
+
+_SAMPLES_PER_LIST = 64
+_RESCORED_EACH, _RESCORED_MORE = 6, 32
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FastScanIndex:
+    """Inverted lists on the host, with 4 bits for two coordinates, and exact rescoring.
+
+    Source: Andre, Kermarrec and Le Scouarnec (2015), as FAISS implements it.
+    """
+
+    _faiss: Any
+    _dim: int
+    _seed: int
+    _target: float
+    _probes: tuple[int, ...] = ()  # for each of `depths`; 0 scans every item
+    _recall: tuple[float, ...] = ()
+
+    @classmethod
+    def unplanned(cls, vectors: Vectors, seed: int, target: float) -> Self:
+        import faiss
+
+        padded, lists = _even(vectors), round(3.5 * len(vectors) ** 0.5)
+        width = padded.shape[1]
+        index = faiss.index_factory(
+            width, f"IVF{lists},PQ{width // 2}x4fsr,RFlat", faiss.METRIC_INNER_PRODUCT
+        )
+        clustering = faiss.extract_index_ivf(index).cp
+        clustering.seed, clustering.min_points_per_centroid = seed % 2**31, 1
+        clustering.max_points_per_centroid = _SAMPLES_PER_LIST
+        index.train(padded)
+        index.add(padded)
+        return cls(index, vectors.shape[1], seed, target)
+
+    def planned(self, sample: Sample) -> Self:
+        """With the fewest probes for each k that reach the target on `sample`, if a third of the lists do."""
+        ladder = [int(n) for n in np.unique(np.geomspace(1, self._lists / 3 + 1, 64).round())]
+        probes, recall = [], ()
+        for depth in depths(sample.max_k):
+            true = sample.neighbours_to(depth)
+
+            @functools.cache
+            def found(lists: int, true: NDArray[np.integer] = true) -> NDArray[np.bool_]:
+                ids = self._top_k(sample.queries[: len(true)], true.shape[1] + 1, lists, true.shape[1])[0]
+                return (true[:, :, None] == ids[:, None]).any(axis=2)
+
+            first = len(recall) + 1
+            step = bisect.bisect(
+                ladder, False, key=lambda n, first=first: reaches(found(n), first, self._target)
+            )
+            probes.append(ladder[step] if step < len(ladder) else 0)
+            recall += tuple(recall_by_k(found(probes[-1]))[len(recall) :].tolist())
+        return dataclasses.replace(self, _probes=tuple(probes), _recall=recall)
+
+    def calibrate(
+        self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
+    ) -> Self:
+        """As `BlockIndex.calibrate`."""
+        target = self._target if recall is None else float(recall)
+        _checks.fraction("recall", target, closed=True)
+        exact = dataclasses.replace(self, _probes=(), _recall=())
+        depth = len(self._recall) if max_k is None else max_k
+        sample = Sample.of(queries, exact.search, (len(self), self._dim), depth, np.random.default_rng(seed))
+        return dataclasses.replace(self, _target=target).planned(sample)
+
+    def search(self, queries: ArrayLike, k: int) -> tuple[Array, Array]:
+        """The top `k` ids and scores [..., k] for queries [..., d]; see `Index.search`."""
+        return self._host.search(queries, k)
+
+    def recall(self, k: int) -> float:
+        """The mean share of the true top `k` that `search` found for the sample queries."""
+        return self._recall[k - 1] if _checks.count("k", k) <= len(self._recall) else 1.0
+
+    def check(self) -> None:
+        """As `HostIndex.check`."""
+        self._host.check()
+
+    def __len__(self) -> int:
+        return self._faiss.ntotal
+
+    def __repr__(self) -> str:
+        return f"FastScanIndex(shape={len(self), self._dim})"
+
+    @property
+    def _items(self) -> Vectors:
+        return self._faiss.reconstruct_n()[:, : self._dim]
+
+    @property
+    def _lists(self) -> int:
+        import faiss
+
+        return faiss.extract_index_ivf(self._faiss).nlist
+
+    @functools.cached_property
+    def _host(self) -> HostIndex:
+        return HostIndex(self._planned_top_k, (len(self), self._dim))
+
+    def _effort(self, k: int) -> tuple[int, int]:
+        """The lists to probe, and the largest k that is searched for alike."""
+        plans = zip(self._probes, depths(len(self._recall)), strict=False)
+        return next((plan for plan in plans if k <= plan[1]), (0, k))
+
+    def _planned_top_k(self, queries: Vectors, k: int) -> tuple[Any, Any]:
+        return self._top_k(queries, k, *self._effort(k))
+
+    def _top_k(self, queries: Vectors, k: int, lists: int, depth: int) -> tuple[Any, Any]:
+        import faiss
+
+        if not lists:
+            return self._faiss.refine_index.search(_even(queries), k)[::-1]
+        probing = faiss.SearchParametersIVF(nprobe=lists)
+        rescored = _RESCORED_EACH * depth + _RESCORED_MORE + 0.5  # FAISS rounds k times its factor down
+        options = faiss.IndexRefineSearchParameters(k_factor=rescored / k, base_index_params=probing)
+        return self._faiss.search(_even(queries), k, params=options)[::-1]
+
+
+def _even(vectors: Vectors) -> Vectors:
+    return np.pad(vectors, ((0, 0), (0, 1))) if vectors.shape[1] % 2 else np.ascontiguousarray(vectors)
