@@ -12,10 +12,10 @@ import torch
 import torch_baseline
 import workloads
 from measuring import header, row, timed
-from stepping import BATCH, Loss, Setting, step_time
+from stepping import BATCH, Loss, Setting, default_step, step_time
 
 import ocbjax as ocb
-from ocbjax.objectives import LGP, Covariance, SampledCovariance
+from ocbjax.objectives import SampledCovariance
 
 RATES = (0.0001, 0.0003, 0.001, 0.003)
 CHECKS = 12
@@ -38,12 +38,11 @@ def step_times(name: str, task: workloads.SessionTask, setting: Setting, graph: 
 
     baseline = float(np.median([timed(run)[1] for _ in range(4)][1:])) / 100
     row(name, "PyTorch and FAISS, Algorithm 4", f"{baseline * 1e3:.2f}", 1, "")
-    for label, gradient in (
-        ("Algorithm 4", SampledCovariance()),
-        ("default, first stage", Covariance()),
-        ("default, second stage", LGP()),
+    default = default_step(setting)
+    for label, (seconds, compiling) in (
+        ("Algorithm 4", step_time(Loss(SampledCovariance()), setting)),
+        ("default", (default.mean, default.compiling)),
     ):
-        seconds, compiling = step_time(Loss(gradient), setting)
         row(name, label, f"{seconds * 1e3:.2f}", f"{baseline / seconds:.1f}", f"{compiling:.1f}")
 
 

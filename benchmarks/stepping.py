@@ -9,9 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import workloads
-from measuring import seconds_per_step
+from measuring import seconds_per_step, timed
 
 import ocbjax as ocb
+from ocbjax.objectives import LGP, Covariance
+from ocbjax.retrieval._rowwise import Candidates
+from ocbjax.workflows.recommender import _candidates
 
 BATCH = 32
 
@@ -38,7 +41,7 @@ class Setting(NamedTuple):
     """A task on the device, with the tower at the identity map and the contexts times `sharpness`."""
 
     tower: Tower
-    batch: tuple[jax.Array, ocb.Reward]
+    batch: tuple[Any, ...]  # contexts, a reward and, if they are kept, candidates
     fixed: tuple[jax.Array, ocb.retrieval.Index]
     sharpness: float
 
@@ -61,7 +64,9 @@ class Loss:
     slate_size: int = 1
 
     def __call__(self, tower: Tower, batch: Any, key: jax.Array, fixed: Any) -> tuple[jax.Array, dict]:
-        (contexts, reward), (embeddings, index) = batch, fixed
+        (contexts, reward, *kept), (embeddings, index) = batch, fixed
+        if kept:
+            index = Candidates(kept[0], embeddings, jnp.zeros((len(contexts), 0), int))
         options = {"embeddings": embeddings, "index": index, "key": key, "slate_size": self.slate_size}
         return -self.gradient.surrogate(tower(contexts), reward, **options).mean(), {}
 
@@ -69,6 +74,33 @@ class Loss:
 def step_time(loss: Loss, setting: Setting, seconds: float = 2.0) -> tuple[float, float]:
     """Seconds for a whole step of `train` (minibatch, retrieval, gradient, Adam), and to compile it."""
     return seconds_per_step(training(loss, setting.tower, setting.batch, setting.fixed, BATCH), seconds)
+
+
+class DefaultStep(NamedTuple):
+    """Seconds for a step of each stage, and for a step's share of the searches for candidates."""
+
+    covariance: float
+    lgp: float
+    search: float
+    compiling: float
+
+    @property
+    def mean(self) -> float:
+        return (self.covariance + self.lgp) / 2 + self.search
+
+
+def default_step(setting: Setting) -> DefaultStep:
+    """As `learn_recommender` steps. If it keeps candidates, they are renewed as often as it ever does."""
+    count, index, search = _candidates.candidate_count(1), setting.fixed[1], 0.0
+    if not _candidates.is_cheap_to_search(index, count):
+        queries = np.asarray(setting.tower(setting.batch[0]))
+        nothing = np.zeros((len(queries), 0), np.int32)
+        _candidates.top_items(index, queries[:1], nothing[:1], count)  # compiles
+        kept, seconds = timed(_candidates.top_items, index, queries, nothing, count)
+        search = seconds / (_candidates.FEWEST_EPOCHS * len(queries) / BATCH)
+        setting = setting._replace(batch=(*setting.batch, jnp.asarray(kept)))
+    steps, compiling = zip(*(step_time(Loss(each), setting) for each in (Covariance(), LGP())), strict=True)
+    return DefaultStep(*steps, search, sum(compiling))
 
 
 def training(loss: ocb.Loss, params: Any, batch: Any, fixed: Any, batch_size: int) -> Callable[[int], Any]:

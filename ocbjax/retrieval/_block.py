@@ -15,9 +15,9 @@ from ocbjax._devices import checked_mesh
 from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
-from ocbjax.retrieval._planning import Plan, cheapest_plans, within_budget
+from ocbjax.retrieval._planning import Plan, Planner, cheapest_plans, within_budget
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
-from ocbjax.retrieval._probing import Blocks, promise_of, search_blocks
+from ocbjax.retrieval._probing import Blocks, promise_of, ranks_by_codes, search_blocks
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries
 from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
 from ocbjax.retrieval._split import beside, placed
@@ -142,12 +142,14 @@ class BlockIndex:
     def _planned(self, sample: Sample, target: float) -> Self:
         _checks.fraction("recall", target, closed=True)
         blocks = self._blocks._replace(variance=self._blocks.variance.mean(axis=1, keepdims=True))
-        plans, measured = cheapest_plans(
-            [np.asarray(blocks.slot_of)[ids] // BLOCK for ids in sample.neighbours],
-            np.asarray(promise_of(blocks, beside(blocks.items, sample.queries))),
-            np.asarray(blocks.codes.sizes),
-            target,
-        )
+        queries = beside(blocks.items, sample.queries)
+        promise, sizes = np.asarray(promise_of(blocks, queries)), np.asarray(blocks.codes.sizes)
+        planners = []
+        for ids in sample.neighbours:
+            slots = np.asarray(blocks.slot_of)[ids]
+            ranks = ranks_by_codes(blocks, beside(blocks.items, sample.queries[: len(ids)]), slots)
+            planners.append(Planner(slots // BLOCK, ranks, promise[: len(ids)], sizes, target))
+        plans, measured = cheapest_plans(planners, sample.max_k)
         return type(self)(blocks, jnp.asarray(measured, jnp.float32), plans, float(target))
 
     def _on_a_budget(self) -> Self:

@@ -12,6 +12,7 @@ from ocbjax.retrieval._exact import ExactIndex
 from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._graph import GraphIndex
 from ocbjax.retrieval._host import HostIndex
+from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.retrieval._sampling import RECALL, sample_of
 
@@ -24,7 +25,7 @@ _MOST_ITEMS_TO_SCAN = 4096
 _MOST_NUMBERS_FOR_AN_ACCELERATOR_TO_SCAN = 2**26
 _TYPICAL_K = 10
 # In scanned items. FAISS spreads its queries over all cores, but takes long to build and needs a callback.
-_COST_OF_A_FAST_SCAN = 25_000
+_COST_OF_A_FAST_SCAN = 50_000
 
 
 def build(
@@ -57,7 +58,7 @@ def build(
     if recall == 1 or _is_small(vectors):
         return ExactIndex.build(vectors)
     blocks, sample = BlockIndex._measured(vectors, queries, recall, max_k, seed)
-    if host and _cost(blocks) > _COST_OF_A_FAST_SCAN and _can_scan_fast():
+    if host and _typical(blocks).cost_of_items > _COST_OF_A_FAST_SCAN and _can_scan_fast():
         fast = FastScanIndex.unplanned(vectors, seed, float(recall)).planned(sample)
         if fast._effort(min(_TYPICAL_K, max_k))[0]:
             return fast
@@ -73,11 +74,11 @@ def unplanned(vectors: NDArray[np.float32], seed: int) -> BlockIndex | ExactInde
 
 def or_exact(index: BlockIndex, vectors: NDArray[np.float32]) -> BlockIndex | ExactIndex:
     """`index`, unless a scan of its `vectors` costs less."""
-    return index if _cost(index) < len(vectors) else ExactIndex.build(vectors)
+    return index if _typical(index).cost < len(vectors) else ExactIndex.build(vectors)
 
 
-def _cost(index: BlockIndex) -> float:
-    return index._plan(min(_TYPICAL_K, len(index._recall))).cost
+def _typical(index: BlockIndex) -> Plan:
+    return index._plan(min(_TYPICAL_K, len(index._recall)))
 
 
 def _can_scan_fast() -> bool:

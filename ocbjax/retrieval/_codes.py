@@ -70,11 +70,20 @@ class Codes:
         of integers are exact, so a query's result does not depend on those that share its blocks.
         """
         blocks = own_rows(self.values).reshape(-1, BLOCK, queries.shape[1])
-        queries = queries * self.unit[None]
-        step = jnp.maximum(jnp.abs(queries).max(axis=1, keepdims=True) / _LARGEST_CODE, 1e-30)
-        coded = jnp.rint(queries / step).astype(jnp.int8)
+        coded, step = self._coded(queries)
         maxima = (_probe_by_probe if gpu else _block_by_block)(blocks, coded, places, sizes)
         return jnp.where(maxima > _NOTHING, maxima * step[:, :, None], -jnp.inf)
+
+    def scores(self, query: Array, slots: Array) -> Array:
+        """What a scan makes of the items in `slots` [m] for one query [d], less the mean's score."""
+        (coded, step), block = self._coded(query[None]), slots // BLOCK
+        rows = self.values[block * BLOCK + jnp.asarray(np.argsort(_SLOTS))[slots % BLOCK]]
+        return step[0] * self.step[block] * jnp.sum(coded.astype(jnp.int32) * rows, axis=1)
+
+    def _coded(self, queries: Array) -> tuple[Array, Array]:
+        queries = queries * self.unit[None]
+        step = jnp.maximum(jnp.abs(queries).max(axis=1, keepdims=True) / _LARGEST_CODE, 1e-30)
+        return jnp.rint(queries / step).astype(jnp.int8), step
 
 
 def _probe_by_probe(blocks: Array, queries: Array, places: Array, sizes: Array) -> Array:

@@ -124,12 +124,16 @@ class FastScanIndex:
     def _top_k(self, queries: Vectors, k: int, lists: int, depth: int) -> tuple[Any, Any]:
         import faiss
 
+        queries, exact = _even(queries), self._faiss.refine_index
         if not lists:
-            return self._faiss.refine_index.search(_even(queries), k)[::-1]
+            return exact.search(queries, k)[::-1]
         probing = faiss.SearchParametersIVF(nprobe=lists)
         rescored = _RESCORED_EACH * depth + _RESCORED_MORE + 0.5  # FAISS rounds k times its factor down
         options = faiss.IndexRefineSearchParameters(k_factor=rescored / k, base_index_params=probing)
-        return self._faiss.search(_even(queries), k, params=options)[::-1]
+        scores, ids = self._faiss.search(queries, k, params=options)
+        if (short := ids[:, -1] < 0).any():  # the lists held too few items, or the query is 0
+            scores[short], ids[short] = exact.search(queries[short], k)
+        return ids, scores
 
 
 def _even(vectors: Vectors) -> Vectors:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ocbjax.retrieval._codes import GROUP, MOST_LANES
 from ocbjax.retrieval._partition import BLOCK
+from ocbjax.retrieval._sampling import LARGE_K
 
 # Costs relative to one item of the shared scan, measured on a CPU. They affect speed, never recall.
-_GATHERED_ITEM_COST = 12.0
-_TILE_COST = 1500.0
+_GATHERED_ITEM_COST = 20.0
+_TILE_COST = 3500.0
 _SUMMARY_COST = 1.5
 _TYPICAL_QUERIES = 256
 # The part of the allowed misses that may go to blocks of small norm that are never ranked.
@@ -24,7 +25,7 @@ _WIDENING = 1.3
 _FEWEST_PROBES_TO_THIN = 16
 _MOST_RANKED = 4096
 _NEVER = np.iinfo(np.int32).max
-_COMMON_K = (1, 2, 5, 10, 20, 50, 100)
+_COMMON_K = (1, 2, 5, 10, 20, 50, LARGE_K)
 
 Integers = NDArray[np.integer]
 
@@ -46,23 +47,22 @@ class Plan(NamedTuple):
 
     @property
     def cost(self) -> float:
-        if not self.probes:
-            return BLOCK * self.shared
+        return self.cost_of_items + (_SUMMARY_COST * (self.reach - self.shared) if self.probes else 0)
+
+    @property
+    def cost_of_items(self) -> float:
+        if not self.kept:
+            return BLOCK * (self.shared + _GATHERED_ITEM_COST * self.probes)
+        # A tile for each block that some query probes, and more for the popular ones.
         ranked = self.reach - self.shared
-        probing = _GATHERED_ITEM_COST * (GROUP * self.kept or BLOCK * self.probes)
-        if self.kept:  # a tile for each block that some query probes, and more for the popular ones
-            touched = -ranked * math.expm1(-self.probes * _TYPICAL_QUERIES / ranked)
-            probing += _TILE_COST * (touched / _TYPICAL_QUERIES + self.probes / MOST_LANES)
-        return BLOCK * self.shared + _SUMMARY_COST * ranked + probing
+        touched = -ranked * math.expm1(-self.probes * _TYPICAL_QUERIES / ranked)
+        tiles = touched / _TYPICAL_QUERIES + self.probes / MOST_LANES
+        return BLOCK * self.shared + _TILE_COST * tiles + _GATHERED_ITEM_COST * GROUP * self.kept
 
 
-def probing_plan(shared: int, probes: int, reach: int, depth: int) -> Plan:
-    """With the codes or without, whichever is cheaper."""
-    # The top k lie in k groups at most. The others make up for the codes' rounding.
-    kept = min(depth + 3 + depth // 16, probes * BLOCK // GROUP)
-    return min(
-        (Plan(shared, probes, reach, groups, depth) for groups in (0, kept)), key=lambda plan: plan.cost
-    )
+def _groups_to_keep(depth: int) -> int:
+    """The top k lie in k groups at most. The others make up for the codes' rounding."""
+    return depth + 3 + depth // 16
 
 
 def within_budget(plan: Plan, blocks: int) -> Plan:
@@ -71,7 +71,9 @@ def within_budget(plan: Plan, blocks: int) -> Plan:
     if plan.shared + 2 * plan.probes <= budget:
         return plan
     shared = min(plan.shared, int(budget / 2))
-    return probing_plan(shared, int(budget - shared) // 2, plan.reach if plan.probes else blocks, plan.depth)
+    probes, reach = int(budget - shared) // 2, plan.reach if plan.probes else blocks
+    options = (Plan(shared, probes, reach, kept, plan.depth) for kept in (0, _groups_to_keep(plan.depth)))
+    return min(options, key=lambda option: option.cost)
 
 
 def standing(some: Any, promise: Any) -> Any:
@@ -85,21 +87,11 @@ def depths(max_k: int) -> list[int]:
     return [*(k for k in (*_COMMON_K, *(2**n for n in range(8, max_k.bit_length()))) if k < max_k), max_k]
 
 
-def cheapest_plans(
-    neighbours: Sequence[Integers], promise: NDArray[np.floating], sizes: Integers, target: float
-) -> tuple[tuple[Plan, ...], NDArray[np.float64]]:
-    """The cheapest plans that reach the `target` recall, and the recall [largest k] measured with them.
-
-    Args:
-        neighbours: arrays [first queries, k] of rising k, with the block of each true neighbour, best first.
-        promise: [queries, blocks], the score by which a query ranks the blocks.
-        sizes: [blocks], the number of items in each.
-        target: the recall that every k must reach.
-    """
-    planners = [_Planner(some, promise[: len(some)], sizes, target) for some in neighbours]
+def cheapest_plans(planners: Sequence["Planner"], max_k: int) -> tuple[tuple[Plan, ...], NDArray[np.float64]]:
+    """A plan for each of `depths`, and the recall [max_k] with them. A large k has a planner of its own."""
     plans, recall = [], np.zeros(0)
-    for depth in depths(neighbours[-1].shape[1]):
-        planner = next(planner for planner in planners if depth <= planner.neighbours.shape[1])
+    for depth in depths(max_k):
+        planner = planners[depth > LARGE_K]
         plans.append(planner.cheapest(len(recall) + 1, depth))
         recall = np.append(recall, recall_by_k(planner.found(plans[-1]))[len(recall) :])
     return tuple(plans), recall
@@ -121,13 +113,27 @@ def cautious_recall(found: NDArray[np.bool_]) -> float:
     return float(per_query.mean() - 2 * per_query.std() / len(per_query) ** 0.5)
 
 
-class _Planner:
-    """What any plan would find for the sample queries."""
+class Planner:
+    """What any plan would find for the sample queries.
+
+    Args:
+        neighbours: [queries, m], the block of each true neighbour, best first.
+        coded_ranks: [queries, m], their order by the codes.
+        promise: [queries, blocks], the score by which a query ranks the blocks.
+        sizes: [blocks], the number of items in each.
+        target: the recall that every k must reach.
+    """
 
     def __init__(
-        self, neighbours: Integers, promise: NDArray[np.floating], sizes: Integers, target: float
+        self,
+        neighbours: Integers,
+        coded_ranks: Integers,
+        promise: NDArray[np.floating],
+        sizes: Integers,
+        target: float,
     ) -> None:
-        self.neighbours, self.promise, self.sizes, self.target = neighbours, promise, sizes, target
+        self.neighbours, self.coded_ranks, self.promise = neighbours, coded_ranks, promise
+        self.sizes, self.target = sizes, target
         ranked = min(max(_MOST_RANKED, len(sizes) // 8), len(sizes))  # to probe more would be no gain
         self.ranking, self.places = np.empty((len(promise), ranked), np.int32), np.empty_like(neighbours)
         for row, doubt in enumerate(map(np.negative, promise)):
@@ -143,6 +149,8 @@ class _Planner:
         blocks, probed = self.neighbours[:, : plan.depth], False
         if plan.probes:
             probed = (blocks < plan.reach) & (self.probes_needed(plan.shared)[:, : plan.depth] <= plan.probes)
+        if plan.kept:  # errs low, as neighbours may share a group
+            probed &= self.coded_ranks[:, : plan.depth] < plan.kept
         if plan.floor is not None:
             probed &= self.standings(plan.shared, plan.reach)[:, : plan.depth] >= plan.floor
         return (blocks < plan.shared) | probed
@@ -158,7 +166,11 @@ class _Planner:
         best = least(functools.partial(Plan, depth=last), range(shared, blocks + 1))[0]
         while shared < reach and Plan(shared).cost < best.cost:
             probes = range(1, min(reach - shared, self.ranking.shape[1]) + 1)
-            probing = least(functools.partial(probing_plan, shared, reach=reach, depth=last), probes)
+            probing = [
+                plan
+                for kept in (0, _groups_to_keep(last))
+                for plan in least(functools.partial(Plan, shared, reach=reach, kept=kept, depth=last), probes)
+            ]
             best, shared = min([best, *probing], key=lambda plan: plan.cost), 2 ** shared.bit_length()
         if not best.kept or best.probes < _FEWEST_PROBES_TO_THIN:
             return best

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from ocbjax.retrieval._codes import GROUP, Codes
 from ocbjax.retrieval._exact import scan_items
@@ -13,7 +15,7 @@ from ocbjax.retrieval._partition import BLOCK
 from ocbjax.retrieval._planning import Plan, standing
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE, QUERIES_AT_ONCE, by_platform, queries_at_once
 from ocbjax.retrieval._protocol import in_batches, search_in_chunks
-from ocbjax.retrieval._split import Part, Table, on_each_part
+from ocbjax.retrieval._split import Part, Table, beside, on_each_part
 from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
 
 # About the expected maximum of BLOCK standard normal draws.
@@ -70,6 +72,21 @@ def promise_of(blocks: Blocks, queries: Array, start: int = 0, stop: int | None 
     if len(variance) > 1:
         return product(queries, mean) + _OPTIMISM * jnp.sqrt(product(queries**2, variance))
     return product(queries, mean) + _optimism(queries, variance)
+
+
+def ranks_by_codes(blocks: Blocks, queries: Array, slots: NDArray[np.integer]) -> NDArray[np.intp]:
+    """The place [n, m], from 0, that a scan of the codes gives each of a query's `slots` among the others."""
+    scores = np.asarray(_coded_scores(blocks, queries, beside(blocks.items, slots)))
+    return np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
+
+
+@jax.jit
+def _coded_scores(blocks: Blocks, queries: Array, slots: Array) -> Array:
+    def of_query(row: tuple[Array, Array]) -> Array:
+        query, slots = row
+        return jnp.matmul(blocks.mean[slots // BLOCK], query, precision="highest") + blocks.codes.scores(*row)
+
+    return lax.map(of_query, (queries, slots))
 
 
 def _optimism(queries: Array, variance: Array) -> Array:

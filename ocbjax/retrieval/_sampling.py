@@ -12,7 +12,7 @@ from ocbjax.retrieval._protocol import checked_queries
 SAMPLE_QUERIES = 384
 RECALL = 0.97
 _MOST_QUERIES = 1024
-_LARGE_K, _QUERIES_FOR_LARGE_K = 100, 256
+LARGE_K, _QUERIES_FOR_LARGE_K = 100, 256
 _FEWEST_QUERIES = 100
 _JITTER = 0.5
 
@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     queries: Vectors
     # Of all queries up to a common k; then, as a large k is slow to find and its recall steady, of the first.
     neighbours: list[NDArray[np.integer]]
+    max_k: int
 
     @classmethod
     def of(
@@ -46,19 +47,16 @@ class Sample(NamedTuple):
         cls, queries: Vectors, sources: NDArray[np.integer] | None, exact: Search, items: int, max_k: int
     ) -> "Sample":
         def neighbours(rows: int, k: int) -> NDArray[np.integer]:
-            found = np.asarray(exact(queries[:rows], min(k + 1, items))[0])
-            return (found if sources is None else without_themselves(found, sources[:rows]))[:, :k]
+            # The runners-up show whether rounding would let them overtake.
+            found = np.asarray(exact(queries[:rows], min(k + k // 4 + 16, items))[0])
+            return found if sources is None else without_themselves(found, sources[:rows])
 
         max_k = min(_checks.count("max_k", max_k), items)
-        deep = [neighbours(_QUERIES_FOR_LARGE_K, max_k)] if max_k > _LARGE_K else []
-        return cls(queries, [neighbours(len(queries), min(max_k, _LARGE_K)), *deep])
-
-    @property
-    def max_k(self) -> int:
-        return self.neighbours[-1].shape[1]
+        deep = [neighbours(_QUERIES_FOR_LARGE_K, max_k)] if max_k > LARGE_K else []
+        return cls(queries, [neighbours(len(queries), min(max_k, LARGE_K)), *deep], max_k)
 
     def neighbours_to(self, depth: int) -> NDArray[np.integer]:
-        return self.neighbours[depth > _LARGE_K][:, :depth]
+        return self.neighbours[depth > LARGE_K][:, :depth]
 
 
 def sample_of(queries: ArrayLike, dim: int, rng: np.random.Generator) -> Vectors:

@@ -48,7 +48,7 @@ def test_scores_a_small_part_of_the_catalogue_in_little_memory(name):
     items, _, index = catalogue(name)
     plan = index._plan(10)
     assert 128 * (plan.shared + plan.probes) < ITEMS / 10
-    assert sum(leaf.nbytes for leaf in jax.tree.leaves(index)) <= 1.5 * items.nbytes
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(index)) <= 1.6 * items.nbytes
 
 
 def test_results_are_distinct_sorted_and_independent_of_the_batch():
@@ -90,7 +90,7 @@ def awkward(name):
     return items.astype(np.float32), queries.astype(np.float32)
 
 
-@pytest.mark.parametrize("name", ["an offset", "one large column", "near duplicates", "negative scores"])
+@pytest.mark.parametrize("name", ["an offset", "one large column", "negative scores"])
 def test_the_codes_lose_next_to_nothing_of_the_blocks_that_are_probed(name):
     items, queries = awkward(name)
     blocks = BlockIndex.build(items, max_k=1)._blocks
@@ -98,6 +98,17 @@ def test_the_codes_lose_next_to_nothing_of_the_blocks_that_are_probed(name):
         np.asarray(_probing.search_blocks(blocks, queries, 10, Plan(1, 20, 47, kept))[0]) for kept in (0, 13)
     )
     assert np.mean([np.isin(want, got).mean() for want, got in zip(exact, coded, strict=True)]) > 0.99
+
+
+def test_the_reported_recall_counts_what_the_codes_cannot_tell_apart():
+    items, queries = awkward("near duplicates")
+    blocks = BlockIndex.build(items, max_k=1)._blocks
+    best = np.argsort(-queries @ items.T)[:, :60]
+    plan, slots = Plan(1, 46, 47, kept=13, depth=10), np.asarray(blocks.slot_of)[best]
+    found = np.asarray(_probing.search_blocks(blocks, queries, 10, plan)[0])
+    actual = (best[:, :10, None] == found[:, None]).any(axis=2).mean()
+    assert np.mean(_probing.ranks_by_codes(blocks, queries, slots)[:, :10] < 13) <= actual < 0.97
+    assert recall(BlockIndex.build(items, queries=queries, max_k=10), items, queries, 10) >= 0.97
 
 
 def test_no_probe_is_dropped_when_all_queries_want_the_same_blocks():

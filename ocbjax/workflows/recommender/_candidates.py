@@ -23,7 +23,7 @@ _DEEP_USERS_AT_ONCE = 32
 _CHEAP_SCAN = 8192
 # Candidates are fresh while they hold this share of the users' few best items.
 _WATCHED, _FRESH = 4, 0.8
-_FEWEST_EPOCHS = 1.5
+FEWEST_EPOCHS = 1.5
 
 Ids = NDArray[np.int32]
 
@@ -50,7 +50,7 @@ class Keeper:
         """Those kept or else `search()`, given the validation users' `top` items after `epochs` more."""
         self._epochs += epochs
         if self._witness is None or (
-            self._epochs >= _FEWEST_EPOCHS and _share_kept(top, self._witness) < _FRESH
+            self._epochs >= FEWEST_EPOCHS and _share_kept(top, self._witness) < _FRESH
         ):
             self._candidates, self._witness, self._epochs = search(), top, 0.0
         return self._candidates
