@@ -44,11 +44,12 @@ def fast_scan_index(
     items: NDArray[np.float32],
     seed: int,
     target_recall: float,
+    spare: int,
     probes: tuple[int, ...],
     recall: tuple[float, ...],
 ) -> FastScanIndex:
     return dataclasses.replace(
-        FastScanIndex.unplanned(items, seed, target_recall), _probes=probes, _recall=recall
+        FastScanIndex.unplanned(items, seed, target_recall), _spare=spare, _probes=probes, _recall=recall
     )
 
 

@@ -148,6 +148,7 @@ KINDS = {
         items="_items",
         seed="_seed",
         target_recall="_target",
+        spare="_spare",
         probes="_probes",
         recall="_recall",
     ),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax.retrieval._block import BlockIndex
 from ocbjax.retrieval._exact import ExactIndex
-from ocbjax.retrieval._fast_scan import FastScanIndex
+from ocbjax.retrieval._fast_scan import TYPICAL_K, FastScanIndex
 from ocbjax.retrieval._graph import GraphIndex
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import Plan
@@ -23,7 +23,6 @@ Hosted = HostIndex | GraphIndex | FastScanIndex
 _MOST_ITEMS_TO_SCAN = 4096
 # An accelerator scans this many numbers in less time than it takes to start a search's other kernels.
 _MOST_NUMBERS_FOR_AN_ACCELERATOR_TO_SCAN = 2**26
-_TYPICAL_K = 10
 # In scanned items. FAISS spreads its queries over all cores, but takes long to build and needs a callback.
 _COST_OF_A_FAST_SCAN = 50_000
 
@@ -60,7 +59,7 @@ def build(
     blocks, sample = BlockIndex._measured(vectors, queries, recall, max_k, seed)
     if host and _typical(blocks).cost_of_items > _COST_OF_A_FAST_SCAN and _can_scan_fast():
         fast = FastScanIndex.unplanned(vectors, seed, float(recall)).planned(sample)
-        if fast._effort(min(_TYPICAL_K, max_k))[0]:
+        if fast._effort(min(TYPICAL_K, max_k))[0]:
             return fast
     return or_exact(blocks, vectors)
 
@@ -78,7 +77,7 @@ def or_exact(index: BlockIndex, vectors: NDArray[np.float32]) -> BlockIndex | Ex
 
 
 def _typical(index: BlockIndex) -> Plan:
-    return index._plan(min(_TYPICAL_K, len(index._recall)))
+    return index._plan(min(TYPICAL_K, len(index._recall)))
 
 
 def _can_scan_fast() -> bool:

@@ -17,8 +17,8 @@ from ocbjax.retrieval._split import Table, beside, own_rows, placed
 # Neighbours in a block, which survive the scan or fall together.
 GROUP = 8
 # Queries in a tile. XLA's int8 kernel for a CPU takes five rows at a time.
-MOST_LANES = 25
-_LANE_STEP = 5
+_WIDTHS = (5, 10, 20, 30, 40)
+MOST_LANES = _WIDTHS[-1]
 
 _LARGEST_CODE = 127
 _BLOCKS_AT_ONCE = 32
@@ -102,17 +102,23 @@ def _fold(scores: Array, sizes: Array) -> Array:
 
 def _block_by_block(blocks: Array, queries: Array, places: Array, sizes: Array) -> Array:
     """A loop over tiles, in each of which one block meets several queries in a matrix product."""
-    lanes = min(_LANE_STEP * (1 + places.size // (2 * len(blocks))), MOST_LANES)
+    widths = _WIDTHS[: 2 + int(np.searchsorted(_WIDTHS, places.size / len(blocks)))]
+    lanes = widths[-1]
     tiles, count = _tiles(places, sizes > 0, len(blocks), lanes)
     askers = jnp.minimum(tiles // places.shape[1], len(queries) - 1)
     place, size = (array.ravel().at[tiles[:, 0]].get(mode="clip") for array in (places, sizes))
     row = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
-    def scan_tile(tile: Array, maxima: Array) -> Array:
-        asking = queries.at[row(askers, tile)].get(mode="clip", wrap_negative_indices=False)
+    fitting = sum((tiles[:, width] < places.size).astype(jnp.int32) for width in widths[:-1])
+
+    def product(width: int, tile: Array) -> Array:
+        asking = queries.at[row(askers, tile)[:width]].get(mode="clip", wrap_negative_indices=False)
         block = row(blocks, row(place, tile))
         scores = jnp.einsum("qd,id->qi", asking, block, precision="highest", preferred_element_type=jnp.int32)
-        best = _fold(scores, row(size, tile)[None, None])
+        return jnp.pad(_fold(scores, row(size, tile)[None, None]), ((0, lanes - width), (0, 0)))
+
+    def scan_tile(tile: Array, maxima: Array) -> Array:
+        best = lax.switch(row(fitting, tile), [functools.partial(product, width) for width in widths], tile)
         return maxima.at[row(tiles, tile)].set(best, mode="drop", wrap_negative_indices=False)
 
     nothing = jnp.full((places.size, BLOCK // GROUP), _NOTHING, jnp.int32)

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+import math
 from typing import Any, Self
 
 import jax
@@ -15,8 +16,10 @@ from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import depths, reaches, recall_by_k
 from ocbjax.retrieval._sampling import Sample, Vectors
 
-_SAMPLES_PER_LIST = 64
-_RESCORED_EACH, _RESCORED_MORE = 6, 32
+# A search rescores so many items for each that it returns, and a spare number that suits the codes.
+_RESCORED_EACH, _SPARES = 4, (40, 80, 160, 320)
+_RESCORING_COST = 100  # in scanned codes
+TYPICAL_K = 10
 
 
 @jax.tree_util.register_static
@@ -31,6 +34,7 @@ class FastScanIndex:
     _dim: int
     _seed: int
     _target: float
+    _spare: int = 0
     _probes: tuple[int, ...] = ()  # for each of `depths`; 0 scans every item
     _recall: tuple[float, ...] = ()
 
@@ -38,37 +42,29 @@ class FastScanIndex:
     def unplanned(cls, vectors: Vectors, seed: int, target: float) -> Self:
         import faiss
 
-        padded, lists = _even(vectors), round(3.5 * len(vectors) ** 0.5)
+        padded, lists = _even(vectors), round(2 * len(vectors) ** 0.5)
         width = padded.shape[1]
-        index = faiss.index_factory(
-            width, f"IVF{lists},PQ{width // 2}x4fsr,RFlat", faiss.METRIC_INNER_PRODUCT
-        )
+        index = faiss.index_factory(width, f"IVF{lists},PQ{width // 2}x4fs,RFlat", faiss.METRIC_INNER_PRODUCT)
         clustering = faiss.extract_index_ivf(index).cp
         clustering.seed, clustering.min_points_per_centroid = seed % 2**31, 1
-        clustering.max_points_per_centroid = _SAMPLES_PER_LIST
         index.train(padded)
         index.add(padded)
         return cls(index, vectors.shape[1], seed, target)
 
     def planned(self, sample: Sample) -> Self:
-        """With the fewest probes for each k that reach the target on `sample`, if a third of the lists do."""
-        ladder = [int(n) for n in np.unique(np.geomspace(1, self._lists / 3 + 1, 64).round())]
+        """With the least work for each k that reaches the target on `sample`."""
+
+        def cost(index: Self) -> float:
+            probes = index._least_probes(sample, depth := min(TYPICAL_K, sample.max_k), depth)[0] or math.inf
+            return probes * len(self) / self._lists + _RESCORING_COST * index._spare
+
+        index = min((dataclasses.replace(self, _spare=spare) for spare in _SPARES), key=cost)
         probes, recall = [], ()
         for depth in depths(sample.max_k):
-            true = sample.neighbours_to(depth)
-
-            @functools.cache
-            def found(lists: int, true: NDArray[np.integer] = true) -> NDArray[np.bool_]:
-                ids = self._top_k(sample.queries[: len(true)], true.shape[1] + 1, lists, true.shape[1])[0]
-                return (true[:, :, None] == ids[:, None]).any(axis=2)
-
-            first = len(recall) + 1
-            step = bisect.bisect(
-                ladder, False, key=lambda n, first=first: reaches(found(n), first, self._target)
-            )
-            probes.append(ladder[step] if step < len(ladder) else 0)
-            recall += tuple(recall_by_k(found(probes[-1]))[len(recall) :].tolist())
-        return dataclasses.replace(self, _probes=tuple(probes), _recall=recall)
+            lists, found = index._least_probes(sample, len(recall) + 1, depth)
+            probes.append(lists)
+            recall += tuple(recall_by_k(found)[len(recall) :].tolist())
+        return dataclasses.replace(index, _probes=tuple(probes), _recall=recall)
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
@@ -118,6 +114,19 @@ class FastScanIndex:
         plans = zip(self._probes, depths(len(self._recall)), strict=False)
         return next((plan for plan in plans if k <= plan[1]), (0, k))
 
+    def _least_probes(self, sample: Sample, first: int, depth: int) -> tuple[int, NDArray[np.bool_]]:
+        """For each k from `first` to `depth`, or 0 if half of the lists are too few; and what they find."""
+        true = sample.neighbours_to(depth)
+
+        def found(lists: int) -> NDArray[np.bool_]:
+            # One more, since an item that stands in for a query finds itself.
+            ids = self._top_k(sample.queries[: len(true)], depth + 1, lists, depth)[0]
+            return np.array([np.isin(*pair) for pair in zip(true, ids, strict=True)])
+
+        ladder = [*map(int, np.unique(np.geomspace(1, self._lists / 2 + 1, 200).round())), 0]
+        step = bisect.bisect(ladder[:-1], False, key=lambda lists: reaches(found(lists), first, self._target))
+        return ladder[step], found(ladder[step])
+
     def _planned_top_k(self, queries: Vectors, k: int) -> tuple[Any, Any]:
         return self._top_k(queries, k, *self._effort(k))
 
@@ -128,7 +137,7 @@ class FastScanIndex:
         if not lists:
             return exact.search(queries, k)[::-1]
         probing = faiss.SearchParametersIVF(nprobe=lists)
-        rescored = _RESCORED_EACH * depth + _RESCORED_MORE + 0.5  # FAISS rounds k times its factor down
+        rescored = _RESCORED_EACH * depth + self._spare + 0.5  # FAISS rounds k times its factor down
         options = faiss.IndexRefineSearchParameters(k_factor=rescored / k, base_index_params=probing)
         scores, ids = self._faiss.search(queries, k, params=options)
         if (short := ids[:, -1] < 0).any():  # the lists held too few items, or the query is 0

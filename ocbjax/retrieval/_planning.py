@@ -73,7 +73,8 @@ def within_budget(plan: Plan, blocks: int) -> Plan:
     shared = min(plan.shared, int(budget / 2))
     probes, reach = int(budget - shared) // 2, plan.reach if plan.probes else blocks
     options = (Plan(shared, probes, reach, kept, plan.depth) for kept in (0, _groups_to_keep(plan.depth)))
-    return min(options, key=lambda option: option.cost)
+    best = min(options, key=lambda option: option.cost)
+    return best._replace(floor=0.0) if best.kept else best  # no floor of its own, which would compile anew
 
 
 def standing(some: Any, promise: Any) -> Any:

@@ -16,13 +16,14 @@ from ocbjax.retrieval._planning import Plan, standing
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE, QUERIES_AT_ONCE, by_platform, queries_at_once
 from ocbjax.retrieval._protocol import in_batches, search_in_chunks
 from ocbjax.retrieval._split import Part, Table, beside, on_each_part
-from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
+from ocbjax.retrieval._top_k import highest_keys, pick, top_k, unsorted_top_k
 
 # About the expected maximum of BLOCK standard normal draws.
 _OPTIMISM = 2.5
 # The more queries, the more share each block, until their scores no longer fit a CPU's last cache.
 _PROBES_AT_ONCE = 2**18
 _MOST_QUERIES_AT_ONCE = 2048
+_LEVELS = 256
 
 
 class Blocks(NamedTuple):
@@ -82,11 +83,8 @@ def ranks_by_codes(blocks: Blocks, queries: Array, slots: NDArray[np.integer]) -
 
 @jax.jit
 def _coded_scores(blocks: Blocks, queries: Array, slots: Array) -> Array:
-    def of_query(row: tuple[Array, Array]) -> Array:
-        query, slots = row
-        return jnp.matmul(blocks.mean[slots // BLOCK], query, precision="highest") + blocks.codes.scores(*row)
-
-    return lax.map(of_query, (queries, slots))
+    of_mean = pick(jnp.matmul(queries, blocks.mean.T, precision="highest"), slots // BLOCK)
+    return of_mean + lax.map(lambda row: blocks.codes.scores(*row), (queries, slots))
 
 
 def _optimism(queries: Array, variance: Array) -> Array:
@@ -98,10 +96,14 @@ def _probe(blocks: Blocks, part: Part, queries: Array, plan: Plan, gpu: bool) ->
 
     def route(rows: Array) -> tuple[Array, Array]:
         promise = promise_of(blocks, rows, plan.shared, plan.reach)
-        leading, best = (unsorted_top_k if plan.kept else top_k)(promise, plan.probes, gpu=gpu)
-        if plan.floor is not None:
-            leading = jnp.where(standing(leading, promise) >= plan.floor, leading, -jnp.inf)
-        return leading, plan.shared + best
+        if plan.floor is None:
+            leading, best = top_k(promise, plan.probes, gpu=gpu)
+            return leading, plan.shared + best
+        # Only the order of the last few probes rests on these levels, and a byte is soon selected on.
+        above = standing(promise, promise) - plan.floor
+        levels = jnp.clip(jnp.floor(_LEVELS * above) - 127, -128, 127).astype(jnp.int8)
+        best = top_k(levels, plan.probes, gpu=gpu)[1] if gpu else highest_keys(levels, plan.probes)
+        return jnp.where(pick(above, best) >= 0, pick(promise, best), -jnp.inf), plan.shared + best
 
     promise, best = in_batches(route, queries_at_once(plan.reach, gpu), queries)
     if not plan.kept:

@@ -6,6 +6,7 @@ from jax import Array, lax
 _CPU_GROUP = 8
 _GPU_WIDEST_SORT = 4096
 _WORD = 32
+_PARTS = 4
 _WORTH_BISECTING = 64
 
 
@@ -45,21 +46,24 @@ def unsorted_top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, 
     if gpu or k < _WORTH_BISECTING or scores.dtype != jnp.float32:
         return top_k(scores, k, gpu=gpu)
     bits = lax.bitcast_convert_type(scores, jnp.int32)
-    least = jnp.iinfo(jnp.int32).min
     # These integers are in the order of the floats.
-    keys = jnp.pad(
-        bits ^ ((bits >> 31) & ~least), ((0, 0), (0, -bits.shape[1] % _WORD)), constant_values=least
-    )
-    parts = jnp.split(keys, _WORD, axis=1)
+    columns = highest_keys(bits ^ ((bits >> 31) & jnp.iinfo(jnp.int32).max), k)
+    return pick(scores, columns), columns
+
+
+def highest_keys(keys: Array, k: int) -> Array:
+    """The columns [n, k] of each row's largest signed integers, in any order. It makes a pass for each bit."""
+    kind, least = keys.dtype.type, jnp.iinfo(keys.dtype).min
+    keys = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % _WORD)), constant_values=least)
+    parts, bits = jnp.split(keys, _PARTS, axis=1), jnp.iinfo(keys.dtype).bits
 
     def set_bit(step: Array, low: Array) -> Array:
-        trial = low + (jnp.int32(1) << (31 - step).astype(jnp.int32))
+        trial = low + (kind(1) << (bits - 1 - step).astype(kind))
         reach = jnp.sum(sum((part >= trial).astype(jnp.int32) for part in parts), axis=1, keepdims=True)
         return jnp.where(reach >= k, trial, low)
 
-    kth = lax.fori_loop(0, 32, set_bit, jnp.full((len(keys), 1), least, jnp.int32))
-    columns = _first_true(jnp.concatenate([keys > kth, keys == kth], axis=1), k) % keys.shape[1]
-    return pick(scores, columns), columns
+    kth = lax.fori_loop(0, bits, set_bit, jnp.full((len(keys), 1), least, kind))
+    return _first_true(jnp.concatenate([keys > kth, keys == kth], axis=1), k) % keys.shape[1]
 
 
 def _first_true(mask: Array, k: int) -> Array:

@@ -247,7 +247,9 @@ def test_the_default_searches_between_steps_and_renews_stale_candidates():
 
     exact, index = ocb.retrieval.ExactIndex.build(embeddings), ocb.retrieval.HostIndex(top_k)
     tower = nnx.Linear(24, 24, rngs=nnx.Rngs(0))  # its first candidates are of no use
-    result = ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN], index=index, tower=tower)
+    result = ocb.learn_recommender(
+        contexts[:TRAIN], embeddings, relevant[:TRAIN], index=index, tower=tower, learning_rate=0.02
+    )
     assert hit_rate(result.policy, contexts, relevant) > 0.85
     visits = 128 * sum(len(stage.history["loss"]) for stage in result.stages)
     assert 2 * TRAIN < sum(searched) < visits / 4
