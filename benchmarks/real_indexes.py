@@ -1,4 +1,4 @@
-"""`BlockIndex` and `retrieval.build` on real embeddings, beside FAISS's fast scan and ScaNN. Needs the peers."""
+"""`BlockIndex` and `retrieval.build` on real embeddings, beside FAISS and ScaNN. Needs the peers."""
 
 import argparse
 import bisect

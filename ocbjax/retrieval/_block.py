@@ -17,8 +17,9 @@ from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
 from ocbjax.retrieval._planning import Plan, Planner, cheapest_plans, within_budget
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
-from ocbjax.retrieval._probing import Blocks, promise_of, ranks_by_codes, search_blocks
+from ocbjax.retrieval._probing import Blocks, ranks_by_codes, search_blocks
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries
+from ocbjax.retrieval._routing import promise_of
 from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
 from ocbjax.retrieval._split import beside, placed
 
@@ -143,7 +144,10 @@ class BlockIndex:
         _checks.fraction("recall", target, closed=True)
         blocks = self._blocks._replace(variance=self._blocks.variance.mean(axis=1, keepdims=True))
         queries = beside(blocks.items, sample.queries)
-        promise, sizes = np.asarray(promise_of(blocks, queries)), np.asarray(blocks.codes.sizes)
+        promise, sizes = (
+            np.asarray(promise_of(queries, blocks.mean, blocks.variance)),
+            np.asarray(blocks.codes.sizes),
+        )
         planners = []
         for ids in sample.neighbours:
             slots = np.asarray(blocks.slot_of)[ids]

@@ -1,4 +1,4 @@
-"""The compiled search of a BlockIndex: the shared scan, the ranking of blocks, and the probes."""
+"""The compiled search of a BlockIndex: the shared scan, the probes, and exact scores."""
 
 import functools
 from typing import NamedTuple
@@ -12,18 +12,16 @@ from numpy.typing import NDArray
 from ocbjax.retrieval._codes import GROUP, Codes
 from ocbjax.retrieval._exact import scan_items
 from ocbjax.retrieval._partition import BLOCK
-from ocbjax.retrieval._planning import Plan, standing
+from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE, QUERIES_AT_ONCE, by_platform, queries_at_once
 from ocbjax.retrieval._protocol import in_batches, search_in_chunks
+from ocbjax.retrieval._routing import optimism, route
 from ocbjax.retrieval._split import Part, Table, beside, on_each_part
-from ocbjax.retrieval._top_k import highest_keys, pick, top_k, unsorted_top_k
+from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
 
-# About the expected maximum of BLOCK standard normal draws.
-_OPTIMISM = 2.5
 # The more queries, the more share each block, until their scores no longer fit a CPU's last cache.
 _PROBES_AT_ONCE = 2**18
 _MOST_QUERIES_AT_ONCE = 2048
-_LEVELS = 256
 
 
 class Blocks(NamedTuple):
@@ -64,17 +62,6 @@ def search_blocks(
     )
 
 
-@functools.partial(jax.jit, static_argnames=("start", "stop"))
-def promise_of(blocks: Blocks, queries: Array, start: int = 0, stop: int | None = None) -> Array:
-    """An estimate [n, stop - start] of the best score in each block."""
-    # A GPU's default rounding would pick other blocks than a CPU, and so make another policy.
-    product = functools.partial(jnp.matmul, precision="highest")
-    mean, variance = blocks.mean[start:stop].T, blocks.variance[start:stop].T
-    if len(variance) > 1:
-        return product(queries, mean) + _OPTIMISM * jnp.sqrt(product(queries**2, variance))
-    return product(queries, mean) + _optimism(queries, variance)
-
-
 def ranks_by_codes(blocks: Blocks, queries: Array, slots: NDArray[np.integer]) -> NDArray[np.intp]:
     """The place [n, m], from 0, that a scan of the codes gives each of a query's `slots` among the others."""
     scores = np.asarray(_coded_scores(blocks, queries, beside(blocks.items, slots)))
@@ -87,33 +74,18 @@ def _coded_scores(blocks: Blocks, queries: Array, slots: Array) -> Array:
     return of_mean + lax.map(lambda row: blocks.codes.scores(*row), (queries, slots))
 
 
-def _optimism(queries: Array, variance: Array) -> Array:
-    return _OPTIMISM * jnp.linalg.norm(queries, axis=1, keepdims=True) * jnp.sqrt(variance)
-
-
 def _probe(blocks: Blocks, part: Part, queries: Array, plan: Plan, gpu: bool) -> Array:
     """The first slots [n, m] of the blocks, or of the groups in them, that are worth an exact score."""
-
-    def route(rows: Array) -> tuple[Array, Array]:
-        promise = promise_of(blocks, rows, plan.shared, plan.reach)
-        if plan.floor is None:
-            leading, best = top_k(promise, plan.probes, gpu=gpu)
-            return leading, plan.shared + best
-        # Only the order of the last few probes rests on these levels, and a byte is soon selected on.
-        above = standing(promise, promise) - plan.floor
-        levels = jnp.clip(jnp.floor(_LEVELS * above) - 127, -128, 127).astype(jnp.int8)
-        best = top_k(levels, plan.probes, gpu=gpu)[1] if gpu else highest_keys(levels, plan.probes)
-        return jnp.where(pick(above, best) >= 0, pick(promise, best), -jnp.inf), plan.shared + best
-
-    promise, best = in_batches(route, queries_at_once(plan.reach, gpu), queries)
+    routing = functools.partial(route, mean=blocks.mean, variance=blocks.variance, plan=plan, gpu=gpu)
+    promise, best = in_batches(routing, queries_at_once(plan.reach, gpu), queries)
     if not plan.kept:
         return best * BLOCK
     held, first = part.find(best * BLOCK)
     sizes = jnp.where(held & (promise > -jnp.inf), blocks.codes.sizes[best], 0)
     maxima = blocks.codes.group_maxima(queries, first // BLOCK, sizes, gpu)
-    of_mean = promise - _optimism(queries, blocks.variance[best, 0])
-    scores = of_mean[:, :, None] + blocks.codes.step[best][:, :, None] * maxima
-    column = top_k(scores.reshape(len(queries), plan.probes * BLOCK // GROUP), plan.kept, gpu=gpu)[1] * GROUP
+    of_mean = promise - optimism(queries, blocks.variance[best, 0])
+    scores = lax.collapse(of_mean[:, :, None] + blocks.codes.step[best][:, :, None] * maxima, 1, 3)
+    column = top_k(scores, min(plan.kept, scores.shape[1]), gpu=gpu)[1] * GROUP
     return pick(best, column // BLOCK) * BLOCK + column % BLOCK
 
 

@@ -52,7 +52,7 @@ def unsorted_top_k(scores: Array, k: int, *, gpu: bool = False) -> tuple[Array, 
 
 
 def highest_keys(keys: Array, k: int) -> Array:
-    """The columns [n, k] of each row's largest signed integers, in any order. It makes a pass for each bit."""
+    """The columns [n, k] of each row's largest signed integers, in any order, by a pass for each bit."""
     kind, least = keys.dtype.type, jnp.iinfo(keys.dtype).min
     keys = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % _WORD)), constant_values=least)
     parts, bits = jnp.split(keys, _PARTS, axis=1), jnp.iinfo(keys.dtype).bits

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from ocbjax.retrieval import BlockIndex, _partition, _probing
+from ocbjax.retrieval import BlockIndex, _partition, _probing, _routing
 from ocbjax.retrieval._planning import Plan
 
 ITEMS, DIM = 40_000, 16
@@ -117,6 +117,17 @@ def test_no_probe_is_dropped_when_all_queries_want_the_same_blocks():
     alone = np.asarray(index.search(queries[:1], 5)[0])
     np.testing.assert_array_equal(
         index.search(np.repeat(queries[:1], 700, axis=0), 5)[0], alone.repeat(700, 0)
+    )
+
+
+def test_the_few_best_of_many_blocks_are_those_of_a_full_ranking():
+    rng = np.random.default_rng(0)
+    mean, variance, queries = rng.normal(size=(9001, 4)), rng.random((9001, 1)), rng.normal(size=(300, 4))
+    mean[8990:] *= 3  # the blocks that fill no run must often win
+    promise = queries @ mean.T + 2.5 * np.linalg.norm(queries, axis=1)[:, None] * np.sqrt(variance.T)
+    route = jax.jit(functools.partial(_routing.route, plan=Plan(7, 5, 8999), gpu=False))
+    np.testing.assert_array_equal(
+        route(queries, mean, variance)[1], 7 + np.argsort(-promise[:, 7:8999])[:, :5]
     )
 
 
