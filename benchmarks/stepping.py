@@ -95,8 +95,8 @@ def default_step(setting: Setting) -> DefaultStep:
     if not _candidates.is_cheap_to_search(index, count):
         queries = np.asarray(setting.tower(setting.batch[0]))
         nothing = np.zeros((len(queries), 0), np.int32)
-        _candidates.top_items(index, queries[:1], nothing[:1], count)  # compiles
-        kept, seconds = timed(_candidates.top_items, index, queries, nothing, count)
+        _candidates.top_items(index, queries[:1], nothing[:1], count, len(index))  # compiles
+        kept, seconds = timed(_candidates.top_items, index, queries, nothing, count, len(index))
         search = seconds / (_candidates.FEWEST_EPOCHS * len(queries) / BATCH)
         setting = setting._replace(batch=(*setting.batch, jnp.asarray(kept)))
     steps, compiling = zip(*(step_time(Loss(each), setting) for each in (Covariance(), LGP())), strict=True)

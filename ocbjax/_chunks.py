@@ -18,13 +18,15 @@ def coarse_size(size: int) -> int:
 
 
 def in_chunks(function: Callable[[Any], Any], rows: Any, size: int | None = None) -> Any:
-    """`function` on chunks of a pytree's rows, by default of one of two sizes. Zeros fill up the last."""
+    """`function` on chunks of a pytree's rows, by default of one of two sizes, padded by the last row."""
     count = len(jax.tree.leaves(rows)[0])
     size = size or (_FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE)
 
     def chunk(start: int, column: Any) -> Any:
         rows = np.asarray(column[start : start + size])
-        return np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+        return np.pad(
+            rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1), "edge" if count else "constant"
+        )
 
     starts = range(0, max(count, 1), size)
     parts = [function(jax.tree.map(functools.partial(chunk, start), rows)) for start in starts]

@@ -34,8 +34,11 @@ def block_index(
     """A file with no codes has a plan for each power of two. Those read no codes, but `calibrate` may."""
     if codes is None:
         plans = tuple(plan._replace(depth=min(2**n, len(recall))) for n, plan in enumerate(plans))
-        by_block = np.reshape(items, (len(mean), BLOCK, -1))
-        codes = Codes.of(by_block, np.asarray(mean), np.reshape(ids, (-1, BLOCK)) >= 0, np.asarray(variance))
+        by_block, real = (
+            np.asarray(items).reshape(len(mean), BLOCK, -1),
+            np.asarray(ids).reshape(-1, BLOCK) >= 0,
+        )
+        codes = Codes.of(by_block, np.asarray(mean), real, np.asarray(variance))
     return BlockIndex(Blocks(items, ids, slots, mean, variance, codes), recall, plans, target_recall)
 
 

@@ -134,7 +134,7 @@ class Shortlist(Certifiable, Named):
         # Compiled code could not raise a host function's errors.
         leaves = jax.tree.leaves(index, is_leaf=lambda node: isinstance(node, HostIndex))
         with jax.default_matmul_precision("highest"):
-            if all(isinstance(leaf, Array | np.ndarray) for leaf in leaves):
+            if leaves and all(isinstance(leaf, Array | np.ndarray) for leaf in leaves):
                 found = _in_blocks(functools.partial(_map, search, (k,), (index,)), _BLOCKS_AT_ONCE, *columns)
             else:
                 found = _in_blocks(functools.partial(search, k, index), (1,), *columns)

@@ -116,7 +116,8 @@ class BlockIndex:
         table = placed(items.reshape(ids.size, -1), mesh, run=BLOCK)
         arrays = ids.ravel(), slot_of, mean, variance.mean(axis=1, keepdims=True)
         unmeasured = beside(table, np.ones(0, np.float32))
-        return cls(Blocks(table, *(beside(table, array) for array in arrays), codes), unmeasured, (), RECALL)
+        ids, slot_of, mean, variance = (beside(table, array) for array in arrays)
+        return cls(Blocks(table, ids, slot_of, mean, variance, codes), unmeasured, (), RECALL)
 
     def calibrate(
         self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0

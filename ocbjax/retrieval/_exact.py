@@ -42,6 +42,17 @@ class ExactIndex:
         queries = beside(self._items, checked_queries(queries, self._items.shape[1]))
         return _search(self._items, queries, _checks.count("k", k))
 
+    def recall(self, k: int) -> float:
+        """Always 1. With `calibrate`, it lets this index stand wherever an approximate one does."""
+        _checks.count("k", k)
+        return 1.0
+
+    def calibrate(
+        self, queries: ArrayLike, *, recall: float | None = None, max_k: int | None = None, seed: int = 0
+    ) -> Self:
+        """The index itself, which suits any queries."""
+        return self
+
     def __len__(self) -> int:
         return len(self._items)
 

@@ -40,7 +40,7 @@ class FaissIndex(GraphIndex):
             beam: search the graph alone, over all items, with this efSearch; recall is then measured
                 but not aimed at. The thesis's index (chapter 7) is `beam=16`.
         """
-        _faiss()  # even if this catalogue is too small for a graph
+        library()  # even if this catalogue is too small for a graph
         neighbours = _checks.count("neighbours", neighbours, minimum=2)
         connect = functools.partial(_connect, neighbours=neighbours, beam=beam, seed=seed)
         return cls._build(
@@ -48,16 +48,16 @@ class FaissIndex(GraphIndex):
         )
 
 
-def _faiss() -> Any:
+def library() -> Any:
     try:
         import faiss
     except ImportError as error:
-        raise ImportError(f"FaissIndex needs FAISS: pip install faiss-cpu ({error})") from error
+        raise ImportError(f"this index needs FAISS: pip install faiss-cpu ({error})") from error
     return faiss
 
 
 def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
-    faiss = _faiss()
+    faiss = library()
     graph = faiss.IndexHNSWFlat(vectors.shape[1], neighbours, faiss.METRIC_INNER_PRODUCT)
     graph.hnsw.rng = faiss.RandomGenerator(int(seed) % 2**32)
     graph.add(vectors)

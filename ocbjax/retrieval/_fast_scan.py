@@ -12,6 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax.retrieval._faiss import library
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import depths, reaches, recall_by_k
 from ocbjax.retrieval._sampling import Sample, Vectors
@@ -40,12 +41,12 @@ class FastScanIndex:
 
     @classmethod
     def unplanned(cls, vectors: Vectors, seed: int, target: float) -> Self:
-        import faiss
-
         padded, lists = _even(vectors), round(2 * len(vectors) ** 0.5)
         width = padded.shape[1]
-        index = faiss.index_factory(width, f"IVF{lists},PQ{width // 2}x4fs,RFlat", faiss.METRIC_INNER_PRODUCT)
-        clustering = faiss.extract_index_ivf(index).cp
+        index = library().index_factory(
+            width, f"IVF{lists},PQ{width // 2}x4fs,RFlat", library().METRIC_INNER_PRODUCT
+        )
+        clustering = library().extract_index_ivf(index).cp
         clustering.seed, clustering.min_points_per_centroid = seed % 2**31, 1
         index.train(padded)
         index.add(padded)
@@ -101,9 +102,7 @@ class FastScanIndex:
 
     @property
     def _lists(self) -> int:
-        import faiss
-
-        return faiss.extract_index_ivf(self._faiss).nlist
+        return library().extract_index_ivf(self._faiss).nlist
 
     @functools.cached_property
     def _host(self) -> HostIndex:
@@ -131,14 +130,12 @@ class FastScanIndex:
         return self._top_k(queries, k, *self._effort(k))
 
     def _top_k(self, queries: Vectors, k: int, lists: int, depth: int) -> tuple[Any, Any]:
-        import faiss
-
         queries, exact = _even(queries), self._faiss.refine_index
         if not lists:
             return exact.search(queries, k)[::-1]
-        probing = faiss.SearchParametersIVF(nprobe=lists)
+        probing = library().SearchParametersIVF(nprobe=lists)
         rescored = _RESCORED_EACH * depth + self._spare + 0.5  # FAISS rounds k times its factor down
-        options = faiss.IndexRefineSearchParameters(k_factor=rescored / k, base_index_params=probing)
+        options = library().IndexRefineSearchParameters(k_factor=rescored / k, base_index_params=probing)
         scores, ids = self._faiss.search(queries, k, params=options)
         if (short := ids[:, -1] < 0).any():  # the lists held too few items, or the query is 0
             scores[short], ids[short] = exact.search(queries[short], k)

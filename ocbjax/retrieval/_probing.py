@@ -41,8 +41,8 @@ def search_blocks(
     select = top_k if ordered else unsorted_top_k
 
     def search_part(part: Part, blocks: Blocks, queries: Array, *, gpu: bool) -> tuple[Array, Array]:
-        def score(rows: Array, *probed: Array) -> tuple[Array, Array]:
-            found = [_score_exactly(blocks, part, rows, *probed, run, gpu)] if probed else []
+        def score(rows: Array, slots: Array | None = None) -> tuple[Array, Array]:
+            found = [] if slots is None else [_score_exactly(blocks, part, rows, slots, run, gpu)]
             found += [_scan_shared(blocks, part, rows, k, plan, gpu)] if shared else []
             ids, scores = (jnp.concatenate(side, axis=1) for side in zip(*found, strict=True))
             scores, column = select(jnp.where(ids >= 0, scores, -jnp.inf), min(k, ids.shape[1]), gpu=gpu)

@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     """Queries [n, d], and the ids of their true neighbours, best first."""
 
     queries: Vectors
-    # Of all queries up to a common k; then, as a large k is slow to find and its recall steady, of the first.
+    # One array for k up to LARGE_K. Another for larger k has fewer rows: it is slow to find, and steadier.
     neighbours: list[NDArray[np.integer]]
     max_k: int
 

@@ -1,4 +1,5 @@
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -242,7 +243,7 @@ def test_the_default_searches_between_steps_and_renews_stale_candidates():
     searched = []
 
     def top_k(queries, k):
-        searched.append(np.count_nonzero(queries.any(axis=1)))
+        searched.append(len(queries))
         return tuple(map(np.asarray, exact.search(queries, k)))
 
     exact, index = ocb.retrieval.ExactIndex.build(embeddings), ocb.retrieval.HostIndex(top_k)
@@ -293,6 +294,41 @@ def test_a_gradient_with_exclusions_is_that_of_a_catalogue_without_those_items(
     expected = query_gradient(estimator, query, reward, items[:26], PlainIndex(items[:26]), key, slate_size)
     got = query_gradient(estimator, query, reward, items, index, key, slate_size)
     assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_the_reported_reward_is_that_of_the_policys_search_and_not_of_the_capped_one():
+    rng = np.random.default_rng(4)
+    embeddings, tastes = rng.normal(size=(60_000, 32)).astype(np.float32), rng.normal(size=(1000, 32))
+    relevant = (tastes @ embeddings.T).argmax(axis=1)[:, None]
+    with warnings.catch_warnings(action="ignore"):  # of the capped search's recall
+        result = ocb.learn_recommender(tastes, embeddings, relevant, gradient=LGP(), steps=2)
+    assert result.recall < 0.8 < 0.95 < result.validation_reward
+
+
+def test_an_own_index_is_never_asked_for_more_items_than_there_are():
+    contexts, embeddings = task()[0], task()[1][:20]
+    relevant = (task()[3] @ embeddings.T).argmax(axis=1)[:, None]
+    result = ocb.learn_recommender(contexts, embeddings, relevant, index=PlainIndex(embeddings), steps=50)
+    assert result.validation_reward > 0.6
+
+
+def test_the_start_follows_the_reward_and_not_the_support():
+    # Every support holds both items, and the context tells which one pays.
+    kind = np.arange(400) % 2
+    reward = ocb.Reward(
+        lambda slates, kind: 2.0 * (slates[:, 0] == kind) - 1, kind, np.tile([0, 1], (400, 1))
+    )
+    assert ocb.learn_recommender(np.eye(3)[kind], np.eye(2), reward, steps=1).starting_reward == 1
+
+
+def test_a_user_who_excludes_everything_has_no_gradient():
+    items, query = task()[1][:6], task()[3][:1].astype(np.float32)
+    index, reward = (
+        Excluding(ocb.retrieval.ExactIndex.build(items), jnp.arange(6)[None]),
+        ocb.Reward.from_relevant([[-1]]),
+    )
+    for estimator in (Covariance(), SampledCovariance(draws=8), LGP()):
+        assert not query_gradient(estimator, query, reward, items, index, jax.random.key(0)).any()
 
 
 def test_lgp_on_candidates_that_hold_its_slates_is_lgp():

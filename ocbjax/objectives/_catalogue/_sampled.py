@@ -70,6 +70,8 @@ class SampledCovariance:
             ids = jnp.concatenate([head, ids], axis=1)
         if (excluded := excluded_by(index, len(queries))).size:
             log_weight = jnp.where(among(ids, excluded), -jnp.inf, log_weight)
+            nothing = jnp.isneginf(log_weight).all(axis=1, keepdims=True)  # then the row earns 0
+            ids, log_weight = jnp.where(nothing, -1, ids), jnp.where(nothing, 0, log_weight)
         return gradients.covariance(scores, item_rewards(reward, ids, slate_size), log_weight=log_weight)
 
     def _log_weights(self, key: Array, head: Array, uniform: Array, scores: Array, n_items: int) -> Array:

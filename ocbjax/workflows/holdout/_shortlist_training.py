@@ -15,6 +15,7 @@ from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime
+from ocbjax.workflows.recommender._candidates import OnCandidates
 from ocbjax.workflows.recommender._learn import learn_recommender
 from ocbjax.workflows.recommender._start import Tower, default_learning_rate
 
@@ -105,7 +106,7 @@ class ShortlistTraining:
             self.embeddings,
             Reward(_earned, logged, action[:, None]),
             slate_size=min(_RANKS_WATCHED, len(self.embeddings)),
-            gradient=stages,
+            gradient=[OnCandidates(stage) for stage in stages],
             index=start.index if start else self.index,
             tower=start.tower if start else self.tower,  # pyright: ignore[reportArgumentType]
             standardise=self.whiten and encoder is None,

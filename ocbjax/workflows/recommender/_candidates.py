@@ -38,6 +38,10 @@ class OnCandidates:
         return self.gradient.surrogate(queries, reward, **options)
 
 
+def bare(gradient: Gradient) -> Gradient:
+    return gradient.gradient if isinstance(gradient, OnCandidates) else gradient
+
+
 @dataclasses.dataclass
 class Keeper:
     """The training users' candidates. Each check's search for the validation users shows their age."""
@@ -72,7 +76,12 @@ def search_depth(k: int, excluded: Ids) -> int:
     return k + min(excluded.shape[1], _SPARE)
 
 
-def top_items(index: Index, queries: NDArray[np.float32], excluded: Ids, k: int) -> Ids:
+def chunk_size(index: Index, users: int) -> int:
+    """A `BlockIndex` gains from large chunks and is slow to compile, so it always gets the same."""
+    return USERS_AT_ONCE if isinstance(index, BlockIndex) else min(users, USERS_AT_ONCE // 4)
+
+
+def top_items(index: Index, queries: NDArray[np.float32], excluded: Ids, k: int, n_items: int) -> Ids:
     """Each user's best `k` items that are not `excluded`.
 
     Few users have excluded many of their top items, and only they pay for a deeper search.
@@ -80,12 +89,12 @@ def top_items(index: Index, queries: NDArray[np.float32], excluded: Ids, k: int)
 
     def best(rows: Any, depth: int, at_once: int) -> Ids:
         def search(chunk: tuple[Any, Ids]) -> Array:
-            ids = index.search(chunk[0], min(depth, size_of(index) or depth))[0]
+            ids = index.search(chunk[0], min(depth, n_items))[0]
             return without(ids, chunk[1]) if excluded.size else ids
 
         return in_chunks(search, (queries[rows], excluded[rows]), at_once)[:, :k].astype(np.int32)
 
-    found = best(slice(None), depth := search_depth(k, excluded), USERS_AT_ONCE)
+    found = best(slice(None), depth := search_depth(k, excluded), chunk_size(index, len(queries)))
     short = np.flatnonzero((found[:, -1] < 0) & ((excluded >= 0).sum(axis=1) > depth - k))
     if len(short):
         found[short] = best(short, k + excluded.shape[1], _DEEP_USERS_AT_ONCE)

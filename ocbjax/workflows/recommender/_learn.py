@@ -22,11 +22,11 @@ from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.retrieval._split import mesh_of, placed
 from ocbjax.rewards import Reward
 from ocbjax.training import Runtime, Trained
-from ocbjax.workflows.recommender._candidates import OnCandidates, candidate_count, search_depth
+from ocbjax.workflows.recommender._candidates import OnCandidates, bare, candidate_count, search_depth
 from ocbjax.workflows.recommender._estimators import checked_estimators
 from ocbjax.workflows.recommender._items import ItemTraining
 from ocbjax.workflows.recommender._recall import checked_recall, planned_k
-from ocbjax.workflows.recommender._start import Tower, default_learning_rate, starting_towers
+from ocbjax.workflows.recommender._start import Tower, default_learning_rate, regression, starting_towers
 from ocbjax.workflows.recommender._task import (
     Users,
     check_index,
@@ -102,8 +102,8 @@ def learn_recommender(
 ) -> LearnedRecommender:
     """Train a query tower so that the top items by query . embedding earn the most reward.
 
-    Retrieval runs inside the compiled step, whose cost is sublinear in the number of items. Some
-    users are set aside, and the parameters that serve them best are kept, the starting ones included.
+    A step's cost is sublinear in the number of items. Some users are set aside, and the parameters
+    that serve them best are kept, the starting ones included.
     If fewer than about 30 of them earn anything, as with IPS on sparse logs, they cannot tell, and the
     first estimator's last parameters are kept.
     Source: Sakhi (2023), chapters 7 and 8.
@@ -114,19 +114,24 @@ def learn_recommender(
         reward: [n, m] ids of relevant items padded with -1, where position k of a slate weighs
             2^-k; or any `Reward`.
         slate_size: the number of items shown together.
+        exclude: [n, m] ids padded with -1, such as the items that each user has seen. As in
+            `recommend` they are never offered, so they earn nothing and are no rivals of the others.
         gradient: an estimator, or several to run in turn. By default `Covariance` if the reward has
             a support or comes from logs, and then `LGP`, which tunes for the slate that is really served.
-        index: a built index over `embeddings`. By default a `BlockIndex`, or an `ExactIndex` up
-            to 4,096 items. The policy gets a copy of a block or graph index, sized for the trained queries.
+            Where a search is costly, these two read candidates that are kept for each user and renewed
+            when stale, and stop once they gain nothing. An estimator that you name searches at every step.
+        index: a built index over `embeddings`. By default that of `retrieval.build(host=False)`.
+            If it measures its recall, the policy gets a copy that is sized for the trained queries.
             With one that is split over a mesh, training runs on that mesh and splits `embeddings` too.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
-            at the identity map if features = d and that beats a random start.
+            at a regression to the support's embeddings, or at the identity map if that serves better.
         train_items: an `ItemTraining`, to train the embeddings too. It builds its own indexes.
         standardise: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
         batch_size: users in each step.
         learning_rate: Adam's, at the start of a cosine decay. By default 0.1 / sqrt(features),
-            less if there are fewer users than features x d, and at most 0.005 for a module.
+            less if there are fewer users than features x d, 0.4 of that after a regression, and at most
+            0.005 for a module.
         seed: fixes the validation users, the starting parameters and the draws.
         mesh, checkpoint, progress: as in `train`, in one process.
     """
@@ -149,12 +154,14 @@ def learn_recommender(
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if standardise else None
     fit, validation = _encoded(fit, encoder), _encoded(validation, encoder)
-    towers = starting_towers(tower, fit, vectors, encoder, seed)
+    fitted = regression(fit, vectors, slate_size) if isinstance(tower, str) else None
+    towers = starting_towers(tower, n_features, dim, encoder, fitted, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
     if learning_rate is None:
-        near = isinstance(tower, str) and fit.reward.support is not None
-        learning_rate = default_learning_rate(tower, n_users, n_features, dim) * (_FROM_A_FIT if near else 1)
+        learning_rate = default_learning_rate(tower, n_users, n_features, dim) * (
+            1 if fitted is None else _FROM_A_FIT
+        )
     _checks.positive("learning_rate", learning_rate)
     candidates = candidate_count(slate_size)
     depth = search_depth(candidates, users.excluded)
@@ -172,6 +179,7 @@ def learn_recommender(
         batch_size=batch_size,
         seed=seed,
         runtime=runtime,
+        n_items=len(vectors),
         candidates=candidates,
         max_k=max([depth, *(k + users.excluded.shape[1] for k in searched)]),
     )
@@ -185,19 +193,19 @@ def learn_recommender(
     for estimator, key in zip(
         estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
     ):
-        if train_items is None or estimator == OnCandidates(LGP()) or isinstance(estimator, LGP):
+        if train_items is None or isinstance(bare(estimator), LGP):
             best, trained = training.improve(best, estimator, key, first=not stages)
         else:
             best, trained = train_items._improve(training, best, estimator, key)
         stages.append(trained)
     recall = checked_recall(best.training_index, training.queries(best.tower), best.embeddings, depth)
     search = training.sized(best.tower, best.search, max(planned_k(index, _LARGEST_PLANNED_K), slate_size))
-    if index is None and isinstance(search, BlockIndex):
+    if index is None and not (train_items and train_items.build) and isinstance(search, BlockIndex):
         search = or_exact(search, np.asarray(best.embeddings))
     return LearnedRecommender(
         policy=TwoTower(best.tower, search, encoder=encoder),
-        starting_reward=start.reward,
-        validation_reward=best.reward,
+        starting_reward=training.served_reward(start.tower, start.search if train_items else search),
+        validation_reward=training.served_reward(best.tower, search),
         recall=recall,
         embeddings=best.embeddings if mesh_of(index) is None else _on_host(vectors),
         stages=tuple(stages),

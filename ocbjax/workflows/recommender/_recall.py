@@ -12,7 +12,7 @@ from ocbjax._chunks import in_chunks
 from ocbjax.retrieval import BlockIndex, ExactIndex, Index
 from ocbjax.retrieval._build import Calibrated
 from ocbjax.retrieval._split import Table
-from ocbjax.workflows.recommender._candidates import USERS_AT_ONCE
+from ocbjax.workflows.recommender._candidates import chunk_size
 
 _QUERIES = 64
 _POOR = 0.7
@@ -26,7 +26,7 @@ def planned_k(index: Index | None, otherwise: int) -> int:
 def checked_recall(index: Index, queries: NDArray[np.float32], embeddings: Table, k: int) -> float:
     """The share of the true top `k` that `index` finds for some of `queries`; it warns if that is poor."""
     queries, k = queries[:_QUERIES], min(k, len(embeddings))
-    found = in_chunks(lambda rows: index.search(rows, k), queries, USERS_AT_ONCE)  # as training compiled it
+    found = in_chunks(lambda rows: index.search(rows, k), queries, chunk_size(index, len(queries)))
     recall, same_scores = _recall(queries, *found, embeddings)
     if recall < _POOR:
         if same_scores and isinstance(index, BlockIndex):

@@ -93,12 +93,15 @@ def single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[
             np.linspace(0, n_items - 1, _PROBED_ITEMS, dtype=np.int32), (len(users.contexts), _PROBED_ITEMS)
         )
         ids = ids if users.reward._salient is None else np.hstack([users.reward._salient, ids])
-    chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ids), _ROWS_AT_ONCE))
-    rewards = np.concatenate(
-        [_item_rewards(users.take(rows).reward, ids[rows], slate_size) for rows in chunks]
-    )
+    rewards = rewards_of(users, ids, slate_size)
     _checks.require("the reward of a single item", rewards, np.isfinite(rewards), "must be finite")
     return rewards
+
+
+def rewards_of(users: Users, ids: NDArray[np.integer], slate_size: int) -> NDArray[np.floating]:
+    """What each of ids [n, m] earns on its own."""
+    chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(len(ids), 1), _ROWS_AT_ONCE))
+    return np.concatenate([_item_rewards(users.take(rows).reward, ids[rows], slate_size) for rows in chunks])
 
 
 def training_mesh(mesh: Mesh | None, index: Index | None) -> Mesh | None:

@@ -82,6 +82,7 @@ class Training:
     batch_size: int
     seed: int
     runtime: Runtime
+    n_items: int
     candidates: int  # for each user
     max_k: int  # the largest k that any stage searches for
     keeper: Keeper = dataclasses.field(default_factory=Keeper)
@@ -90,7 +91,7 @@ class Training:
         """The best of `towers`; the first wins a tie."""
         first = self.serve(towers[0], embeddings, index)
         others = [self._validated(tower, embeddings, first.search) for tower in towers[1:]]
-        best = max(first, *others, key=lambda served: served.reward) if others else first
+        best = max([first, *others], key=lambda served: served.reward)
         return first if best is first else self.serve(best.tower, embeddings, index)
 
     def improve(
@@ -99,13 +100,12 @@ class Training:
         index, checks, catalogue = best.training_index, [], self.catalogue(best)
         options: dict[str, Any] = {}
         if isinstance(gradient, OnCandidates):
-            gradient, options["patience"] = (
-                gradient.gradient,
-                _PATIENCE if _earners(best) >= _FEWEST_EARNERS else None,
-            )
-            if self.fit.excluded.size or not is_cheap_to_search(index, self.candidates):
-                options |= self._on_candidates(index, lambda: checks[-1].top)
+            gradient, costly = gradient.gradient, not is_cheap_to_search(index, self.candidates)
+            if costly or self.fit.excluded.size:
+                options = self._on_candidates(index, lambda: checks[-1].top)
                 catalogue = dataclasses.replace(catalogue, index=None)
+            if costly and _earners(best) >= _FEWEST_EARNERS:
+                options["patience"] = _PATIENCE
 
         def validate(tower: Any) -> float:
             checks.append(self._validated(tower, best.embeddings, best.search) if checks else best)
@@ -165,6 +165,10 @@ class Training:
             return index.calibrate(self.queries(tower, users), max_k=max_k, seed=self.seed)
         return index
 
+    def served_reward(self, tower: Any, index: Index) -> float:
+        """What the validation users earn from the whole search, and not from training's cut-down one."""
+        return float(self._rewards(self._top_items(tower, self.validation, index, self.slate_size)).mean())
+
     @property
     def _check_every(self) -> int:
         return -(-self.steps // _CHECKS)
@@ -183,21 +187,26 @@ class Training:
 
         return {"users": users._replace(candidates_row=rows), "refresh": refresh}
 
-    def _top_items(self, tower: Any, users: Users, index: Index) -> NDArray[np.int32]:
+    def _top_items(self, tower: Any, users: Users, index: Index, k: int | None = None) -> NDArray[np.int32]:
         """Candidates, slates and the best item all come from this search, which is compiled once."""
-        found = top_items(index, _queries(tower, users.contexts), users.excluded, self.candidates)
+        found = top_items(
+            index, _queries(tower, users.contexts), users.excluded, k or self.candidates, self.n_items
+        )
         if isinstance(index, Hosted):
-            index.check()  # compiled code could only pad the searches that failed
+            index.check()  # the compiled steps could only pad the searches that failed
         return found
 
     def _validated(self, tower: Any, embeddings: Table, index: Index) -> Served:
         top = self._top_items(tower, self.validation, _for_training(index))
-        rewards = np.asarray(_earned(self.validation.reward, top[:, : self.slate_size]))
+        return Served(tower, embeddings, index, top, self._rewards(top[:, : self.slate_size]))
+
+    def _rewards(self, slates: NDArray[np.int32]) -> NDArray[np.floating]:
+        rewards = np.asarray(_earned(self.validation.reward, slates))
         if not np.isfinite(rewards).all():
             raise ValueError(
                 f"the reward function must be finite, but its mean on some slates is {rewards.mean()}"
             )
-        return Served(tower, embeddings, index, top, rewards)
+        return rewards
 
 
 def _earners(served: Served) -> float:
