@@ -124,7 +124,8 @@ def learn_recommender(
             If it measures its recall, the policy gets a copy that is sized for the trained queries.
             With one that is split over a mesh, training runs on that mesh and splits `embeddings` too.
         tower: "linear", "mlp", or an NNX module from contexts to [n, d] queries. The first two start
-            at a regression to the support's embeddings, or at the identity map if that serves better.
+            at a regression to the support's embeddings (at random, if `gradient` is given), or at the
+            identity map if that serves better.
         train_items: an `ItemTraining`, to train the embeddings too. It builds its own indexes.
         standardise: decorrelate and scale the contexts. Turn it off for a module that expects them raw.
         steps: for each estimator; by default 20 epochs, but from 500 to 4,000 steps.
@@ -154,7 +155,8 @@ def learn_recommender(
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if standardise else None
     fit, validation = _encoded(fit, encoder), _encoded(validation, encoder)
-    fitted = regression(fit, vectors, slate_size) if isinstance(tower, str) else None
+    as_published = not isinstance(estimators[0], OnCandidates)
+    fitted = None if as_published or not isinstance(tower, str) else regression(fit, vectors, slate_size)
     towers = starting_towers(tower, n_features, dim, encoder, fitted, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
