@@ -105,8 +105,8 @@ def change_on_loading(policy: Any) -> str | None:
     asks_graph = isinstance(index, GraphIndex) and index._effort(policy.size).asked  # a scan stays as it was
     if asks_graph or isinstance(index, FastScanIndex):
         return (
-            "its index is built again on loading, and may then find other items. Certify the loaded "
-            "policy on fresh logs, or learn with a BlockIndex or an ExactIndex"
+            "its index's graph or lists are built again on loading, and may then find other items. Certify "
+            "the loaded policy on fresh logs, or learn with a BlockIndex or an ExactIndex"
         )
     if isinstance(index, BlockIndex) and not isinstance(index._blocks.items, Array):
         return (
