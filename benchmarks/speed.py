@@ -19,10 +19,10 @@ from measuring import device_bytes, header, host_peak, machine, row, seconds_per
 from scipy import special
 
 import ocbjax as ocb
+from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting
+from ocbjax.learners.pac_bayes._priors import sizes_of
 from ocbjax.objectives import LGP, Covariance, FullSoftmax, WeightedLikelihood
 from ocbjax.training import _steps
-from ocbjax.workflows.pac_bayes._posterior import NegativeBound, Setting
-from ocbjax.workflows.pac_bayes._priors import sizes_of
 
 SMALL_BATCH, LARGE_BATCH, MOST_BATCHES = 32, 1024, 32
 FEATURES, ACTIONS, LEARNER_BATCH = 784, 10, 256  # Fashion-MNIST's shape, and the learners' default batch

@@ -12,9 +12,9 @@ import workloads
 from measuring import seconds_per_step, timed
 
 import ocbjax as ocb
+from ocbjax.learners.recommender import _candidates
 from ocbjax.objectives import LGP, Covariance
 from ocbjax.retrieval._rowwise import Candidates
-from ocbjax.workflows.recommender import _candidates
 
 BATCH = 32
 

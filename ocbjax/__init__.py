@@ -25,28 +25,28 @@ from ocbjax import (
 )
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
+from ocbjax.evaluation._certify import certify
+from ocbjax.evaluation._evaluate import evaluate
+from ocbjax.evaluation._report import Report
+from ocbjax.evaluation._reward_model import fit_reward_model
+from ocbjax.evaluation._select import Selected, select
 from ocbjax.events import Events
 from ocbjax.io._logs import read_logs
 from ocbjax.io._saving import load, save
 from ocbjax.io._stream import stream_logs
+from ocbjax.learners._blo import fit_blo
+from ocbjax.learners._blob import fit_blob
+from ocbjax.learners._holdout import Holdout
+from ocbjax.learners._learn import Learned, learn
+from ocbjax.learners.pac_bayes import PacBayes
+from ocbjax.learners.recommender._items import ItemTraining
+from ocbjax.learners.recommender._learn import LearnedRecommender, learn_recommender
+from ocbjax.learners.sessions._learn import LearnedFromSessions, learn_from_sessions
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions
 from ocbjax.streams import LogStream
 from ocbjax.training import Loss, Trained, train
-from ocbjax.workflows.blo import fit_blo
-from ocbjax.workflows.blob import fit_blob
-from ocbjax.workflows.certify import certify
-from ocbjax.workflows.evaluation._evaluate import evaluate
-from ocbjax.workflows.evaluation._report import Report
-from ocbjax.workflows.holdout._method import Holdout
-from ocbjax.workflows.learn import Learned, learn
-from ocbjax.workflows.pac_bayes import PacBayes
-from ocbjax.workflows.recommender._items import ItemTraining
-from ocbjax.workflows.recommender._learn import LearnedRecommender, learn_recommender
-from ocbjax.workflows.reward_model import fit_reward_model
-from ocbjax.workflows.select import Selected, select
-from ocbjax.workflows.sessions._learn import LearnedFromSessions, learn_from_sessions
 
 __version__ = importlib.metadata.version("ocbjax")
 

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax.datasets import supervised_to_bandit, true_value
+from ocbjax.learners._learn import learn
+from ocbjax.learners.recommender._learn import learn_recommender
 from ocbjax.policies import Softmax
 from ocbjax.retrieval import BlockIndex, ExactIndex
 from ocbjax.rewards import Reward
-from ocbjax.workflows.learn import learn
-from ocbjax.workflows.recommender._learn import learn_recommender
 
 _ITEMS, _USERS, _TEST_USERS, _DIM, _SLATE = 20_000, 3_000, 1_000, 16, 5
 

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
+from ocbjax.evaluation._evidence import require_logs
+from ocbjax.evaluation._overlap import Overlap
+from ocbjax.evaluation._report import Report
+from ocbjax.evaluation._target import prepared
+from ocbjax.evaluation._weights import Target, importance_weights, target_log_prob
 from ocbjax.logs import Logs
 from ocbjax.training import Trained
-from ocbjax.workflows.evaluation._report import Report
-from ocbjax.workflows.evidence._evidence import require_logs
-from ocbjax.workflows.evidence._overlap import Overlap
-from ocbjax.workflows.evidence._target import prepared
-from ocbjax.workflows.evidence._weights import Target, importance_weights, target_log_prob
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,6 +19,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    """Workers and later runs share compiled programs. `--cache-clear` forgets them."""
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(config.rootpath / ".pytest_cache/d/jax")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _forget_compiled_programs():
     """Kept for the whole suite, they take gigabytes and most of the memory maps that Linux allows."""

@@ -7,8 +7,9 @@ import pytest
 from support import bandit_logs, betting_by_root_finding, click_rates
 
 import ocbjax as ocb
-from ocbjax.workflows.evidence._tally import Tally
-from ocbjax.workflows.holdout import _method, _split_parts
+from ocbjax.evaluation._tally import Tally
+from ocbjax.learners import _holdout as _method
+from ocbjax.learners import _split_parts
 
 KEY = jax.random.key(0)
 POLICY = ocb.policies.Softmax(lambda context: 2 * context)

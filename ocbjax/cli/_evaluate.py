@@ -8,8 +8,8 @@ from typing import Any
 from ocbjax._display import confidence
 from ocbjax.cli._inputs import Served, describe, logs_of, policy_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
-from ocbjax.workflows.evaluation._evaluate import evaluate
-from ocbjax.workflows.evaluation._report import Report
+from ocbjax.evaluation._evaluate import evaluate
+from ocbjax.evaluation._report import Report
 
 
 def run(options: argparse.Namespace) -> None:

@@ -8,10 +8,10 @@ from ocbjax.cli._inputs import describe, logs_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.cli._outputs import require_writable
 from ocbjax.io._saving import save
+from ocbjax.learners._holdout import Holdout
+from ocbjax.learners._learn import learn
+from ocbjax.learners.pac_bayes import PacBayes
 from ocbjax.logs import Logs
-from ocbjax.workflows.holdout._method import Holdout
-from ocbjax.workflows.learn import learn
-from ocbjax.workflows.pac_bayes import PacBayes
 
 _EXPLORE = 0.05
 

@@ -17,6 +17,8 @@ from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
 from ocbjax.io import _saved_indexes as indexes
 from ocbjax.io import _saved_modules as modules
+from ocbjax.learners.pac_bayes._features import Features
+from ocbjax.learners.shortlist._learner import _NO_FEATURES
 from ocbjax.models._blob import _log_wins
 from ocbjax.models._clicks import Basis, ClickPosterior
 from ocbjax.models._encoder import SessionEncoder
@@ -27,8 +29,6 @@ from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._graph_planning import Effort
 from ocbjax.retrieval._planning import Plan
-from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
-from ocbjax.workflows.pac_bayes._features import Features
 
 
 @dataclasses.dataclass(frozen=True)

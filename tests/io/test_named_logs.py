@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ocbjax as ocb
-from ocbjax.workflows import _tabular
-from ocbjax.workflows.pac_bayes import _priors
+from ocbjax.evaluation import _tabular
+from ocbjax.learners.pac_bayes import _priors
 
 COLUMNS, NAMES = ("country", "age", "visit"), ("hat", "mug", "pen")
 COUNTRIES = np.array(["de", "fr", "us"], object)

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 
 import ocbjax as ocb
 from ocbjax._columns import cells
+from ocbjax.evaluation import _tabular
 from ocbjax.io._contexts import read_rows
 from ocbjax.io._spreadsheet import guard, unguard
-from ocbjax.workflows import _tabular
 
 HEADER = ["user", "city", "age", "member", "action", "reward", "propensity"]
 ROWS = [

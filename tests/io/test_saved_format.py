@@ -23,6 +23,8 @@ from ocbjax._columns import Column, Schema, TableEncoder, cells
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.io._saved_kinds import KINDS
+from ocbjax.learners.pac_bayes._features import Features
+from ocbjax.learners.shortlist._learner import _NO_FEATURES
 from ocbjax.models._clicks import Basis, ClickPosterior
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._scorers import QueryTower
@@ -31,8 +33,6 @@ from ocbjax.organic import Items
 from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._probing import Blocks
-from ocbjax.workflows.holdout._shortlist_training import _NO_FEATURES
-from ocbjax.workflows.pac_bayes._features import Features
 
 FOLDER = Path(__file__).parent / "format1"
 LATER = FOLDER.with_name("format1_later")

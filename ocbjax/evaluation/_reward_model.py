@@ -1,0 +1,129 @@
+"""A reward model from the logs alone, cross-fitted so that no row's prediction has seen its reward."""
+
+import functools
+import hashlib
+import os
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.sharding import Mesh
+from numpy.typing import NDArray
+
+from ocbjax import _checks
+from ocbjax._provenance import Fingerprint
+from ocbjax._scaling import Standardiser
+from ocbjax.evaluation._evidence import require_logs
+from ocbjax.evaluation._schedule import Schedule, check_model, default_models
+from ocbjax.evaluation._tabular import encoded, fit_schema, table_encoder
+from ocbjax.logs import Logs
+from ocbjax.objectives._reward_model import RewardModel, as_table
+from ocbjax.policies._scoring import of_action
+from ocbjax.training import Runtime
+
+_VALIDATION_SHARE = 0.2
+_MOST_VALIDATION_SCORES = 2**22
+_PATIENCE = 3
+
+
+def fit_reward_model(
+    logs: Logs,
+    *,
+    model: Literal["linear", "mlp"] | nnx.Module | None = None,
+    folds: int = 3,
+    seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> RewardModel:
+    """Fit each action's expected reward, for the direct method and the doubly robust estimators.
+
+    The groups are dealt into folds. For each fold, a model minimises the cross-entropy between
+    sigmoid(scores) and the other folds' rewards, and stops early on a fifth of them. Only the encoding
+    and scaling of the contexts, which see no reward, are shared.
+    Source: Chernozhukov et al. (2018), "Double/debiased machine learning".
+
+    Args:
+        model: as in `Holdout`. For multi-label logs a module gives [n, 2 n_labels] scores, for each
+            label off and on, and a set's reward is the mean of its labels' sigmoids.
+        folds: how many models to fit.
+        seed, mesh, checkpoint, progress: as in `learn`.
+
+    Returns:
+        A pytree that maps raw contexts to rewards [n, n_actions], in their own units. Pass it to
+        `evaluate` or put it in `objectives.Fixed`. On `logs` themselves they ask each row's
+        prediction of the model that left it out; on any other logs, the models' mean. So fit it on
+        exactly the rows to be evaluated or on none of them: `evaluate` refuses an overlap that it notices.
+    """
+    require_logs(logs)
+    check_model(model)
+    runtime = Runtime(progress, mesh, checkpoint)
+    runtime.require_one_process("fit_reward_model")
+    _checks.scorable(logs._n_scores, "use an estimator with no reward model, or pass your own")
+    folds, groups = _checks.count("folds", folds, minimum=2), logs._count_units()
+    if groups < 2 * folds:
+        kind = "rows" if logs.group is None else "groups"
+        raise ValueError(f"cross-fitting in {folds} folds needs {2 * folds} {kind}, got {groups}")
+    seed, unit, reward = _checks.seed(seed), logs._units(), logs._unit_reward()
+    place = np.random.default_rng(seed).spawn(1)[0].permutation(groups)
+    fold, n_outputs = place % folds, logs._n_scores * (2 if logs.n_labels else 1)
+    share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
+    validates = (place < max(folds, share * groups))[unit]
+
+    schema, digest, fingerprint = fit_schema(logs), digest_of(logs), Fingerprint.of(logs)
+    logs = encoded(logs, schema)
+    encoder = Standardiser.fit(logs.context)
+    data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
+    schedule = Schedule.default(logs, model, seed=seed, runtime=runtime)
+    training, validation = (
+        _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
+        for part in (~validates, validates)
+    )
+    models = []
+    for rows, validation_rows in zip(training, validation, strict=True):
+        validate = functools.partial(_fit_on, validation_rows, data)
+        starts = default_models(model, logs.context.shape[1], n_outputs, level=reward[rows].mean(), seed=seed)
+        runs = [
+            schedule.train(_cross_entropy, start, rows, fixed=data, validate=validate, patience=_PATIENCE)
+            for start in starts
+        ]
+        models.append(max(runs, key=lambda run: run.validation[run.step]).params)
+    return RewardModel(
+        tuple(models),
+        table_encoder(encoder, schema),
+        jnp.asarray(fold),
+        jnp.asarray(digest),
+        jnp.asarray(fingerprint.to_array()),
+        logs.reward_range,
+        bool(logs.n_labels),
+    )
+
+
+def digest_of(logs: Logs) -> NDArray[np.uint32]:
+    digest = hashlib.blake2b(digest_size=8)
+    for column in (logs.context, logs.action, logs.reward, logs._units()):
+        digest.update(np.ascontiguousarray(column).ravel().data)
+    return np.frombuffer(digest.digest(), np.uint32)
+
+
+def _equally_long(parts: list[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
+    """Repeating a few rows lets every fold share one compiled program."""
+    return [np.resize(part, max(map(len, parts))) for part in parts]
+
+
+def _cross_entropy(
+    model: Any, rows: Array, key: Any, data: tuple[Array, ...]
+) -> tuple[Array, dict[str, Array]]:
+    context, action, reward = (column[rows] for column in data)
+    scores = of_action(as_table(model(context), action.ndim == 2), action).reshape(len(rows), -1)
+    # The logarithms of the mean sigmoid over labels and of 1 minus it, up to a constant.
+    success, failure = (jax.nn.logsumexp(jax.nn.log_sigmoid(side), axis=1) for side in (scores, -scores))
+    return -jnp.mean(reward * success + (1 - reward) * failure), {}
+
+
+@jax.jit
+def _fit_on(rows: Array, data: tuple[Array, ...], model: Any) -> Array:
+    return -_cross_entropy(model, rows, None, data)[0]

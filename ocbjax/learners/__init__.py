@@ -1,0 +1,1 @@
+"""Everything that learns a policy or a recommender."""

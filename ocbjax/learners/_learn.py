@@ -1,0 +1,74 @@
+"""Logs in, certified policy out."""
+
+import dataclasses
+import os
+
+from jax.sharding import Mesh
+
+from ocbjax import _checks, _display
+from ocbjax._provenance import Fingerprint
+from ocbjax.certificate import Certificate
+from ocbjax.evaluation._parts import own_parts, whole_fingerprint
+from ocbjax.learners._holdout import Holdout
+from ocbjax.learners.pac_bayes import PacBayes
+from ocbjax.logs import Logs
+from ocbjax.policies import Shortlist
+from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.streams import LogStream
+from ocbjax.training import Runtime
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Learned:
+    """The `policy` that `learn` found, and the `certificate` of exactly that policy."""
+
+    policy: ScoringPolicy | Shortlist
+    certificate: Certificate
+
+    def __str__(self) -> str:
+        return str(self.certificate)
+
+    _repr_pretty_ = _display.pretty
+
+    def _repr_html_(self) -> str:
+        return self.certificate._repr_html_()
+
+
+def learn(
+    logs: Logs | LogStream,
+    *,
+    method: Holdout | PacBayes | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Learned:
+    """Learn a policy from logs, and certify its value and its gain over the logger.
+
+    A policy is returned even when no gain is certified, so check `certificate.deploy`. To keep the
+    best of m runs on the same logs, with other seeds or methods, give each `delta / m`.
+
+    Args:
+        logs: contexts may be raw and unscaled. A stream, like several processes, needs `Holdout`.
+        method: how to learn and certify: `Holdout()`, the default, or `PacBayes()`.
+        delta: the probability of failure of each bound.
+        seed: fixes the split, the starting parameters and the minibatches.
+        mesh: split the rows over these devices. If it spans processes, each passes its own rows, and all
+            get one policy and one certificate.
+        checkpoint, progress: as in `train`.
+
+    >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
+    >>> result = learn(logs)
+    >>> result.certificate.deploy, result.policy.probs(logs.context[:1]).tolist()
+    (True, [[0.0, 1.0]])
+    """
+    runtime = Runtime(progress, mesh, checkpoint)
+    parts = own_parts(logs, runtime.mesh)
+    _checks.fraction("delta", delta)
+    method = Holdout() if method is None else method
+    if not isinstance(method, Holdout | PacBayes):
+        raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
+    policy, certificate = method._learn(logs, delta=delta, seed=_checks.seed(seed), runtime=runtime)
+    trained_on = whole_fingerprint(sum(map(Fingerprint.of, parts), Fingerprint()), runtime.mesh)
+    return Learned(policy._certified(certificate, trained_on=trained_on), certificate)

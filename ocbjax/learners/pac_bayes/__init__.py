@@ -1,0 +1,5 @@
+"""`PacBayes`: learning and certifying on the same rows."""
+
+from ocbjax.learners.pac_bayes._method import PacBayes
+
+__all__ = ["PacBayes"]

@@ -1,0 +1,220 @@
+"""The record of the PAC-Bayes method's options, and its steps."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ocbjax import _checks
+from ocbjax._columns import Schema
+from ocbjax.certificate import Certificate
+from ocbjax.evaluation import _tabular
+from ocbjax.learners._holdout import Holdout
+from ocbjax.learners.pac_bayes import _priors
+from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Bound
+from ocbjax.learners.pac_bayes._certificate import certify_posterior
+from ocbjax.learners.pac_bayes._features import Features
+from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
+from ocbjax.learners.pac_bayes._priors import Priors, encoded, sizes_of
+from ocbjax.logs import Logs
+from ocbjax.policies import LIG, MixedLogit
+from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.streams import LogStream
+from ocbjax.training import Runtime
+
+_POLICIES = {"lig": LIG, "mixed_logit": MixedLogit}
+_TWO_PRIORS = ("learned", "imitation")
+_ONLY_WITH = {
+    "regulariser": SMOOTHED,
+    "order": ("moments",),
+    "baseline": ("bernstein",),
+    "independent_replays": ("bernstein",),
+}
+_FEWEST_GROUPS = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PacBayes:
+    """A method of `learn`: train a stochastic policy to maximise a bound that holds on its training rows.
+
+    The policy draws linear weights from a `models.Gaussian`, and pays for its KL divergence from a prior
+    of scale 1. Source: Sakhi (2023), chapters 4 and 5.
+
+    Attributes:
+        bound: "log_smoothing", "moments", "bernstein", "catoni" or "mcallester", as in `pac_bayes`.
+            "bernstein" needs `logging_probs`.
+        prior: an array [features, K] of means, chosen without these logs (Algorithm 1); "learned", one
+            from each half of the rows (Algorithm 2); "imitation", the same, near each half's imitation
+            of the logger (Algorithm 3); or "split", the policy that `Holdout` trains, with the bound on
+            the rows that it leaves. Two priors need one of the first two bounds. An array acts on the
+            raw context over its norm; if it has one more row, a 1 is first appended to the context.
+        reference: for "learned", an array like a given prior, to stay near. By default 0.
+        policy: "lig" or "mixed_logit", as in `policies`.
+        per_weight: train a scale for each weight, not one for all.
+        standardise: centre and scale the contexts, unless a prior or a reference is given. With two
+            priors that takes a twentieth of the groups, and at most 1,000, away from the bound.
+        tau: the floor on the propensities. By default 1 / K, and 0 for "log_smoothing".
+        regulariser: for the first two bounds, a JAX function of one row's propensity and its reward in
+            [0, 1], such as `lambda p, r: p + 0.01`. It replaces the propensity wherever it is larger.
+        order: of "moments"; by default 2.
+        baseline: of "bernstein", for rewards mapped to [0, 1]; by default 0.5.
+        independent_replays: for "bernstein", a promise that the rows of a group are independent given
+            their context. Replays then tighten the bound.
+        steps: for each Gaussian. By default 15 epochs, but from 600 to 3,000 steps.
+        learning_rate: Adam's, at the start of a cosine decay. By default 1 / sqrt(features), up to 0.1.
+    """
+
+    bound: Literal["log_smoothing", "moments", "bernstein", "catoni", "mcallester"] = "log_smoothing"
+    prior: ArrayLike | Literal["learned", "imitation", "split"] = "imitation"
+    reference: ArrayLike | None = None
+    policy: Literal["lig", "mixed_logit"] = "lig"
+    per_weight: bool = False
+    standardise: bool = True
+    tau: float | None = None
+    regulariser: Callable[[Array, Array], Array] | None = None
+    order: int | None = None
+    baseline: float | None = None
+    independent_replays: bool = False
+    steps: int | None = None
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        _checks.plain_numbers(self)
+        _checks.one_of("bound", self.bound, NAMES)
+        _checks.one_of("policy", self.policy, tuple(_POLICIES))
+        if isinstance(self.prior, str):
+            _checks.one_of("prior", self.prior, (*_TWO_PRIORS, "split"))
+        if self._strategy in _TWO_PRIORS and self.bound not in SMOOTHED:
+            raise ValueError(
+                f'the {self.bound} bound does not hold with two priors: give prior="split" or an array'
+            )
+        if self.reference is not None and self._strategy != "learned":
+            raise ValueError('reference goes only with prior="learned"')
+        for name, bounds in _ONLY_WITH.items():
+            given = getattr(self, name)
+            if given is not None and given is not False and self.bound not in bounds:
+                raise ValueError(f"{name} goes only with the {' or '.join(bounds)} bound")
+        if self.regulariser is not None:
+            _check_regulariser(self.regulariser)
+        if self.tau is not None:
+            (_checks.non_negative if self.bound in SMOOTHED else _checks.positive)("tau", self.tau)
+        if self.order is not None:
+            _checks.count("order", self.order)
+        if self.baseline is not None:
+            _checks.fraction("baseline", self.baseline, closed=True)
+        if self.steps is not None:
+            _checks.count("steps", self.steps)
+        if self.learning_rate is not None:
+            _checks.positive("learning_rate", self.learning_rate)
+
+    @property
+    def _strategy(self) -> str:
+        return self.prior if isinstance(self.prior, str) else "given"
+
+    def _learn(
+        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
+    ) -> tuple[ScoringPolicy, Certificate]:
+        runtime.require_one_process("PacBayes")
+        if isinstance(logs, LogStream):
+            raise ValueError("PacBayes needs all the rows at once: use Holdout on a stream")
+        self._check(logs)
+        schema, notes = self._schema(logs, seed), _tabular.action_notes(logs)
+        logs = _tabular.encoded(logs, schema)
+        unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+        loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
+        trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, runtime=runtime)
+        choices, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
+
+        settings = [
+            Setting(means, sizes_of(certified), delta, choices=float(len(choices))) for means in choices
+        ]
+        judged = encoded(certified, encoder)
+        batch = encoded(unit_logs, encoder) if self._strategy == "split" else judged
+        posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
+        policy = loss.kind(posterior, encoder=encoder)
+        certificate = certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
+        policy = _tabular.attach(policy, schema)
+        notes = certificate.notes + _tabular.column_notes(policy) + notes
+        return policy, dataclasses.replace(certificate, notes=notes)
+
+    def _schema(self, logs: Logs, seed: int) -> Schema | None:
+        """Fitted on the rows that `_priors` keeps from the bound, if it keeps any."""
+        if self._strategy == "split":
+            return _tabular.fit_schema(Holdout()._split(logs, seed)[0])
+        if self._strategy == "given" or self.reference is not None or not self.standardise:
+            return _tabular.unfitted_schema(logs, "PacBayes with an array of means or standardise=False")
+        return _tabular.fit_schema(_priors.scaling_split(logs, seed)[0])
+
+    def _check(self, logs: Logs) -> None:
+        if logs.n_labels:
+            raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
+        _checks.scorable(logs.n_actions, "use Holdout(embeddings=...)")
+        _checks.fits("PacBayes's table of probabilities", len(logs), logs.n_actions, "use Holdout")
+        if self.bound == "bernstein" and logs.logging_probs is None:
+            raise ValueError(
+                "the bernstein bound needs Logs(logging_probs=...), the logger's probability of every "
+                'action; "log_smoothing" does not'
+            )
+        rows = np.bincount(logs._units())
+        if rows.min() != rows.max():
+            raise ValueError(
+                f"PAC-Bayes bounds need groups of one fixed size, but these have {rows.min():,} to "
+                f"{rows.max():,} rows: use Holdout, or keep each group's first row"
+            )
+        if len(rows) < _FEWEST_GROUPS:
+            raise ValueError(f"PacBayes needs {_FEWEST_GROUPS} independent rows or groups, got {len(rows)}")
+
+    def _bound(self, n_actions: int) -> Bound:
+        default_tau = 0.0 if self.bound == "log_smoothing" else 1 / n_actions
+        return Bound(
+            name=self.bound,
+            tau=default_tau if self.tau is None else self.tau,
+            order=self.order or 2,
+            baseline=0.5 if self.baseline is None else self.baseline,
+            regulariser=self.regulariser,
+            independent_replays=self.independent_replays,
+        )
+
+    def _priors(self, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float) -> Priors:
+        if self._strategy == "given":
+            mean, encoder = _given("prior", self.prior, logs)
+            return Priors([(mean,)], encoder, logs)
+        if self._strategy == "split":
+            return _priors.from_split(logs, Holdout(standardise=self.standardise), trainer)
+        if self.reference is not None:
+            centre, encoder = _given("reference", self.reference, logs)
+            return _priors.from_halves(logs, encoder, lambda _: centre, loss, trainer, delta)
+        encoder, logs = (
+            _priors.set_aside_scaling(logs, trainer.seed) if self.standardise else (Features(None), logs)
+        )
+        reference = functools.partial(_priors.zeros, logs.n_actions)
+        if self._strategy == "imitation":
+            reference = functools.partial(_priors.imitated, logs.n_actions, trainer)
+        return _priors.from_halves(logs, encoder, reference, loss, trainer, delta)
+
+
+def _check_regulariser(regulariser: Any) -> None:
+    try:
+        jax.eval_shape(regulariser, 0.5, 1.0)
+    except TypeError as error:
+        raise ValueError("regulariser must be a jax.numpy function of a propensity and a reward") from error
+
+
+def _given(name: str, given: Any, logs: Logs) -> tuple[Array, Features | None]:
+    """The means, and the encoder that they act on."""
+    means, (n_features, n_actions) = (
+        _checks.finite_matrix(name, given),
+        (logs.context.shape[1], logs.n_actions),
+    )
+    if means.shape not in ((n_features, n_actions), (n_features + 1, n_actions)) or not means.size:
+        raise ValueError(
+            f"{name} must be [features, n_actions] = {n_features, n_actions}, or have one more row for an "
+            f"intercept; got {means.shape}"
+        )
+    return jnp.asarray(means, jnp.float32), Features(None) if len(means) > n_features else None

@@ -1,0 +1,106 @@
+"""The ways to get priors. Each returns the rows that the bound may then use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ocbjax._scaling import Standardiser
+from ocbjax.batch import Batch
+from ocbjax.learners._holdout import Holdout
+from ocbjax.learners.pac_bayes._bound import Sizes
+from ocbjax.learners.pac_bayes._features import Features
+from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
+from ocbjax.logs import Logs
+from ocbjax.models import Gaussian
+from ocbjax.objectives import Imitation
+from ocbjax.policies._serving import Model, features_of
+
+_NEARLY_GREEDY = 100.0  # the best action's score over the noise, in the split prior
+# The noisier the rows, the more the halves' priors disagree, and the nearer their references they belong.
+_PULLS = (0.25, 1.0)  # weights on the KL from the reference
+_SHARES = (1.0, 0.65, 0.3)  # of the way from the reference to each such optimum
+_RIDGE = 2.0
+# A logger's favourite action usually beats its average one, and both halves can sharpen at no cost in KL.
+_SHARPENING = 2.0
+_SCALING_SHARE, _MOST_SCALING_GROUPS = 0.05, 1000
+
+
+class Priors(NamedTuple):
+    choices: list[tuple[Array, ...]]  # each holds the means of one prior, or of two
+    encoder: Model | None
+    certified: Logs
+
+
+def encoded(logs: Logs, encoder: Model | None) -> Batch:
+    with jax.default_matmul_precision("highest"):
+        context = features_of(encoder, logs.context)
+    # Without `source`, logs of another size compile less.
+    return logs.batch()._replace(context=context, source=None)
+
+
+def sizes_of(logs: Logs) -> Sizes:
+    return Sizes(float(len(logs)), float(logs._count_units()))
+
+
+def from_split(logs: Logs, holdout: Holdout, trainer: Trainer) -> Priors:
+    """One prior, which nearly always plays as the hold-out method's policy does."""
+    fit, certified = holdout._split(logs, trainer.seed)
+    greedy = holdout._fit(fit, trainer.seed, trainer.runtime)
+    mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
+    return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
+
+
+def scaling_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:
+    return logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed=seed + 1)
+
+
+def set_aside_scaling(logs: Logs, seed: int) -> tuple[Model, Logs]:
+    """A scaler fitted on a few groups, and the others. Fitted on all, it would leak into both priors."""
+    fit, rest = scaling_split(logs, seed)
+    return Features(Standardiser.fit(fit.context, constant_scale=1.0)), rest
+
+
+def from_halves(
+    logs: Logs,
+    encoder: Model | None,
+    reference: Callable[[Batch], Array],
+    loss: NegativeBound,
+    trainer: Trainer,
+    delta: float,
+) -> Priors:
+    """Algorithms 2 and 3: each half maximises the bound, with a pull towards its reference."""
+    paths = []
+    for half in logs.split(0.5, seed=trainer.seed):
+        batch = encoded(half, encoder)
+        centre = reference(batch)
+        settings = (Setting((centre,), sizes_of(half), delta, pull) for pull in _PULLS)
+        optima = [trainer.maximise(_UnitScale(loss), centre, batch, setting) for setting in settings]
+        paths.append([centre + share * (optimum - centre) for optimum in optima for share in _SHARES])
+    return Priors(list(zip(*paths, strict=True)), encoder, logs)
+
+
+class _UnitScale(NamedTuple):
+    """A loss of the mean alone."""
+
+    loss: NegativeBound
+
+    def __call__(self, mean: Array, batch: Batch, key: Array, setting: Setting) -> Any:
+        return self.loss(Gaussian(mean), batch, key, setting)
+
+
+def zeros(n_actions: int, batch: Batch) -> Array:
+    return jnp.zeros((batch.context.shape[1], n_actions))
+
+
+def imitated(n_actions: int, trainer: Trainer, batch: Batch) -> Array:
+    """The weights of a softmax that imitates the logger on this batch, sharpened."""
+    ridge = _RIDGE / len(batch.reward)
+    return _SHARPENING * trainer.fit(_imitation, zeros(n_actions, batch), batch, ridge)
+
+
+def _imitation(mean: Array, batch: Batch, key: Array, ridge: Array) -> Any:
+    # The ridge settles the directions that the rows leave free, in which the halves would disagree.
+    return Imitation()(Gaussian(mean), batch, key)[0] + ridge * jnp.sum(mean**2), {}

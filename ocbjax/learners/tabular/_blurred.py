@@ -1,0 +1,39 @@
+"""The candidate for logs with few contexts for each feature: a wide network, trained on noisy contexts."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jax import Array
+
+from ocbjax.batch import Batch
+from ocbjax.evaluation._schedule import default_models
+from ocbjax.learners.tabular._candidates import Candidate
+from ocbjax.logs import Logs
+from ocbjax.objectives import RewardRegression
+
+_FEW_GROUPS_PER_FEATURE = 30
+_HIDDEN = (256,)
+
+
+@dataclasses.dataclass(frozen=True)
+class BlurredRegression:
+    """`RewardRegression` on standardised contexts plus noise of variance 1.
+
+    The noise acts as a kernel smoother does. It takes the place of early stopping, which would come
+    too soon: the loss on clean contexts rises while the ranking of the actions still improves.
+    """
+
+    def __call__(self, model: Any, batch: Batch, key: Array, fixed: Any) -> Any:
+        # Uniform noise is cheaper to draw than Gaussian, and a sum over features hides the difference.
+        noise = 3**0.5 * jax.random.uniform(key, batch.context.shape, batch.context.dtype, -1, 1)
+        return RewardRegression()(model, batch._replace(context=batch.context + noise), key, fixed)
+
+
+def blurred_candidates(logs: Logs, seed: int) -> list[Candidate]:
+    """One if the logs are scarce, and else none."""
+    n_features, level = logs.context.shape[1], float(logs.reward.mean())
+    if logs.n_labels or logs._count_units() >= _FEW_GROUPS_PER_FEATURE * n_features:
+        return []
+    (model,) = default_models("mlp", n_features, logs.n_actions, level=level, seed=seed, hidden=_HIDDEN)
+    return [Candidate(model, BlurredRegression(), imitate=False)]

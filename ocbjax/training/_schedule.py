@@ -1,0 +1,54 @@
+"""The one way in which the learners call `train`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import optax
+from jax import Array
+
+from ocbjax.training._loop import train
+from ocbjax.training._optimizers import annealed_adam
+from ocbjax.training._runtime import Runtime
+from ocbjax.training._steps import Loss
+from ocbjax.training._trained import Trained
+
+_LBFGS = optax.lbfgs()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Adam with a cosine decay on minibatches or, with no `batch_size`, L-BFGS on all rows."""
+
+    steps: int
+    batch_size: int | None
+    learning_rate: float
+    seed: int
+    runtime: Runtime
+    checks: int = 20  # in a run of `steps`; a shorter run keeps their spacing, and so their program
+    clip: bool = False  # the gradient's norm, at 1
+
+    def train(
+        self,
+        loss: Loss,
+        params: Any,
+        batch: Any,
+        *,
+        steps: int | None = None,
+        key: Array | None = None,
+        **options: Any,
+    ) -> Trained[Any]:
+        """`train`, with its other `options`, as the runtime's next run."""
+        steps = steps or self.steps
+        return train(
+            loss,
+            params,
+            batch,
+            key=jax.random.key(self.seed) if key is None else key,
+            optimizer=annealed_adam(self.learning_rate, steps, clip=self.clip) if self.batch_size else _LBFGS,
+            batch_size=self.batch_size,
+            steps=steps,
+            check_every=-(-self.steps // self.checks),
+            **self.runtime.for_next_run(),
+            **options,
+        )

@@ -1,1 +1,0 @@
-"""One-call compositions of the layers beneath."""

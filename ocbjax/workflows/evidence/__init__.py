@@ -1,1 +1,0 @@
-"""What logs say about a fixed policy: its weights, and all that a bound needs of them."""

@@ -1,5 +1,0 @@
-"""`PacBayes`: learning and certifying on the same rows."""
-
-from ocbjax.workflows.pac_bayes._method import PacBayes
-
-__all__ = ["PacBayes"]
