@@ -41,11 +41,13 @@ class Fingerprint:
         digest: the sum of their hashes.
         samples: at each precision, the smallest hashes with their counts. These leave out the action,
             which another file may number differently.
+        n_features: the width of their contexts, at which `save` checks a user's module. No hash holds it.
     """
 
     rows: int = 0
     digest: int = 0
     samples: tuple[Sample, ...] = ((),) * len(_DROPPED_BITS)
+    n_features: int | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def of(cls, logs: Logs, *, columns: Sequence[str] | None = None) -> Self:
@@ -65,11 +67,12 @@ class Fingerprint:
             action = logs.action[rows] if names is None else names[logs.action[rows]]
             played = _row_hashes(action.reshape(len(action), -1))
             digest += int(_mixed(hashes[0] + _mixed(played)).sum())
-        return cls(len(logs), digest % 2**64, tuple(samples))
+        return cls(len(logs), digest % 2**64, tuple(samples), logs.context.shape[1])
 
     def __add__(self, other: Self) -> Self:
         samples = tuple(map(_merged, self.samples, other.samples))
-        return type(self)(self.rows + other.rows, (self.digest + other.digest) % 2**64, samples)
+        n_features = other.n_features if self.n_features is None else self.n_features
+        return type(self)(self.rows + other.rows, (self.digest + other.digest) % 2**64, samples, n_features)
 
     def shares_rows(self, other: Self) -> bool:
         """Whether the two logs are the same, or agree in more rows than chance explains."""

@@ -32,7 +32,8 @@ def own_parts(logs: Logs | LogStream, mesh: Mesh | None, target: Target | None =
 
 
 def whole_fingerprint(own: Fingerprint, mesh: Mesh | None) -> Fingerprint:
-    return sum(map(Fingerprint.from_array, _devices.gathered(own.to_array(), mesh)), Fingerprint())
+    arrays = _devices.gathered(own.to_array(), mesh)
+    return sum(map(Fingerprint.from_array, arrays), Fingerprint(n_features=own.n_features))
 
 
 def _require_one_whole(logs: Logs, mesh: Mesh | None) -> None:

@@ -11,7 +11,7 @@ from jax.core import Tracer
 
 from ocbjax._columns import Schema
 from ocbjax._scaling import ZScores
-from ocbjax.io import _skeletons
+from ocbjax.io import _own_modules
 from ocbjax.io._saved_file import Tensors
 from ocbjax.io._saved_kinds import KINDS, name_of
 
@@ -25,14 +25,13 @@ class Writer:
     """Turns objects into records, and gathers their `tensors`.
 
     Args:
-        certified: whether a certificate hangs on a user's module being probed.
+        width: the number of features in a context, if known. A user's module is probed at no other.
     """
 
-    def __init__(self, *, certified: bool) -> None:
+    def __init__(self, width: int | None) -> None:
         self.tensors: Tensors = {}
         self.unprobed: list[str] = []  # the names of users' modules that could not be run
-        self._certified = certified
-        self._widths: list[int] = []  # of the features that the encoders give
+        self._width = width  # of the rows that the next module gets, after the encoders so far
 
     def record(self, value: Any, place: str) -> Any:
         """`place` names the value in errors, and its tensors in the file."""
@@ -56,25 +55,28 @@ class Writer:
 
     def _built_in(self, value: Any, name: str, place: str) -> dict[str, Any]:
         if isinstance(value, ZScores):
-            self._widths.append(len(value.centre))
+            self._width = len(value.centre)
         if isinstance(value, Schema) and value.columns:
-            self._widths.append(sum(column.width for column in value.columns))
-        # The encoder goes first, since it tells how wide a probe of the model must be.
-        fields = sorted(KINDS[name].fields.items(), key=lambda field: field[0] != "encoder")
+            self._width = sum(column.width for column in value.columns)
+        # In the order in which rows pass through them, so that each module's width is known by its turn.
+        fields = sorted(KINDS[name].fields.items(), key=lambda field: field[0] not in ("encoder", "schema"))
         return {"kind": name} | {key: self.record(get(value), f"{place}.{key}") for key, get in fields}
 
     def _own_module(self, module: nnx.Module, place: str) -> dict[str, Any]:
         parameters = {
             key: self.record(leaf, f"{place}.parameters.{key}")
-            for key, leaf in _skeletons.parameters_of(module).items()
+            for key, leaf in _own_modules.parameters_of(module).items()
         }
-        probe = _skeletons.probe_of(module, self._widths, insist=self._certified)
+        option = "encoder" if place.endswith((".encoder", ".scaler")) else "model"
+        probe = None if self._width is None else _own_modules.probe_of(module, self._width)
         if probe is None:
             self.unprobed.append(type(module).__name__)
+        elif option == "encoder":
+            self._width = probe[1].shape[1]
         return {
             "kind": "own_module",
             "name": type(module).__name__,
-            "option": "encoder" if place.endswith((".encoder", ".scaler")) else "model",
+            "option": option,
             "parameters": parameters,
             "probe": self.record(probe, f"{place}.probe"),
         }
@@ -105,6 +107,7 @@ class Reader:
 
     def __init__(self, tensors: Tensors, skeletons: dict[str, Any]) -> None:
         self.used: set[str] = set()  # the skeletons that were needed
+        self.width: int | None = None  # of the first probe
         self._tensors = tensors
         self._skeletons = skeletons
 
@@ -133,8 +136,9 @@ class Reader:
         require_known(record, ("kind", "name", "option", "parameters", "probe"), "a module")
         self.used.add(option := record["option"])
         parameters = {key: self.value(leaf) for key, leaf in record["parameters"].items()}
-        probe = self.value(record["probe"])
-        return _skeletons.filled(self._skeletons[option], option, record["name"], parameters, probe)
+        if (probe := self.value(record["probe"])) and self.width is None:
+            self.width = probe[0].shape[1]
+        return _own_modules.filled(self._skeletons[option], option, record["name"], parameters, probe)
 
     def _array(self, name: str, *, host: bool) -> Any:
         array = self._tensors[name]

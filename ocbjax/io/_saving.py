@@ -1,5 +1,6 @@
 """Policies and models to and from one safetensors file."""
 
+import dataclasses
 import os
 import warnings
 from pathlib import Path
@@ -38,7 +39,7 @@ def save(path: str | os.PathLike[str], policy: Any) -> None:
         raise ValueError(f"a {type(policy).__name__} is not a built-in policy, model or index{advice}")
     certifiable = isinstance(policy, Certifiable)
     certificate, trained_on = (policy.certificate, policy._trained_on) if certifiable else (None, None)
-    writer = Writer(certified=certificate is not None)
+    writer = Writer(trained_on.n_features if trained_on else None)
     record = writer.record(policy, "policy")
     if certificate is not None and (doubt := _doubt(policy, writer)):
         warnings.warn(f"The policy is saved without its certificate: {doubt}.", stacklevel=2)
@@ -59,8 +60,9 @@ def load(
     Args:
         path: the file.
         model: if the model or tower was your own Flax module, one that is built the same way. It may come
-            from `nnx.eval_shape`, and is left unchanged. With the saved parameters it must give the
-            outputs that the saved module gave on a few stored rows.
+            from `nnx.eval_shape`, and is left unchanged. Its parameters must have the saved names and
+            shapes. If the file holds the module's outputs on a few rows, as one with a certificate
+            always does, it must give them again.
         encoder: the same, if the encoder was your own module.
 
     Raises:
@@ -77,6 +79,8 @@ def load(
         if isinstance(policy, Certifiable):
             words = reader.value(contents["trained_on"])
             trained_on = None if words is None else Fingerprint.from_array(words)
+            if reader.width is not None:  # so that saving it again probes its modules again
+                trained_on = dataclasses.replace(trained_on or Fingerprint(), n_features=reader.width)
             policy = policy._certified(reader.value(contents["certificate"]), trained_on=trained_on)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
@@ -99,6 +103,6 @@ def _doubt(policy: Any, writer: Writer) -> str | None:
     if writer.unprobed:
         return (
             f"{writer.unprobed[0]} could not be run on random rows, so `load` cannot check the module "
-            "that it is given. Learn from standardised contexts, or certify the loaded policy on fresh logs"
+            "that it is given. Certify the loaded policy on fresh logs"
         )
     return change_on_loading(policy)

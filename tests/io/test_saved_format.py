@@ -170,7 +170,9 @@ CASES = {
         linear(), encoder=Standardiser.fit(normal(50, 2) + np.array([[1.7e9, 0]]))
     ),
     "table": table_policy,
-    "own_module": lambda: policies.Softmax(random(Own))._certified(CERTIFICATE),
+    "own_module": lambda: policies.Softmax(random(Own))._certified(
+        CERTIFICATE, trained_on=Fingerprint(n_features=2)
+    ),
     "exact_index": lambda: policies.TwoTower(
         tower(hidden=(2,)), retrieval.ExactIndex.build(normal(9, 2)), encoder=Whitener.fit(normal(50, 2))
     ),
@@ -259,6 +261,19 @@ def test_a_file_of_format_1_acts_as_when_it_was_written(name):
     loaded, expected = load(name, folder), expected_in(folder)[name]
     np.testing.assert_allclose(outputs(name, loaded), expected, rtol=1e-4, atol=1e-5)
     assert getattr(loaded, "certificate", None) == (CERTIFICATE if name in CERTIFIED else None)
+
+
+def test_a_users_module_from_format_1_is_checked_and_keeps_its_certificate_when_saved_again(tmp_path):
+    class Other(Own):
+        def __call__(self, context):
+            return self.layers[0](context)
+
+    ocb.save(tmp_path / "own_module.safetensors", load("own_module"))
+    for folder in (FOLDER, tmp_path):
+        assert load("own_module", folder).certificate == CERTIFICATE
+        assert reuse_warning(load("own_module", folder), table_logs()) is None
+        with pytest.raises(ValueError, match="other outputs"):
+            ocb.load(folder / "own_module.safetensors", model=Other())
 
 
 def test_a_file_of_format_1_keeps_its_names_and_knows_its_logs():

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
-from support import PlainIndex
+from support import PlainIndex, bandit_logs
 
 import ocbjax as ocb
 from ocbjax._provenance import Fingerprint
@@ -55,8 +55,9 @@ def linear():
     return model
 
 
-def certified(model=None, **options):
-    return Softmax(model or linear(), **options)._certified(CERTIFICATE)
+def certified(model=None, n_features=3, **options):
+    policy = Softmax(model or linear(), **options)
+    return policy._certified(CERTIFICATE, trained_on=Fingerprint(n_features=n_features))
 
 
 @pytest.fixture
@@ -289,17 +290,54 @@ def test_a_built_in_module_with_a_swapped_layer_is_the_users_own(path, swap):
     np.testing.assert_array_equal(ocb.load(path, model=model).probs(X), Softmax(model).probs(X))
 
 
-def test_a_module_that_hides_its_width_is_probed_or_else_loses_the_certificate(path, monkeypatch):
-    monkeypatch.setattr("ocbjax.io._skeletons._WIDEST_GUESS", 8)
-    wide = Standardiser.fit(np.tile(X, 4))
-    for width, encoder in [(6, None), (12, wide)]:
-        ocb.save(path, certified(Pooling(width), encoder=encoder))
-        assert ocb.load(path, model=Pooling(width)).certificate == CERTIFICATE
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_module_learned_on_raw_contexts_is_checked_however_often_it_is_saved(path, streamed):
+    def net(activation):
+        return nnx.Sequential(nnx.Linear(3, 3, rngs=nnx.Rngs(0)), activation)
+
+    logs = ocb.LogStream([lambda: bandit_logs(300)]) if streamed else bandit_logs(300)
+    objective = ocb.objectives.WeightedLikelihood()
+    method = ocb.Holdout(model=net(jax.nn.relu), objective=objective, steps=5, standardise=False)
+    result = ocb.learn(logs, method=method)
+    policy = result.policy
+    for _ in range(2):
+        ocb.save(path, policy)
+        policy = ocb.load(path, model=net(jax.nn.relu))
+        assert policy.certificate == result.certificate
         with pytest.raises(ValueError, match="other outputs"):
-            ocb.load(path, model=Pooling(width, jnp.max))
+            ocb.load(path, model=net(jax.nn.leaky_relu))
+
+
+def test_a_module_is_checked_at_the_width_that_its_encoder_gives(path):
+    ocb.save(path, Softmax(Pooling(12), encoder=Standardiser.fit(np.tile(X, 4))))
+    with pytest.raises(ValueError, match="other outputs"):
+        ocb.load(path, model=Pooling(12, jnp.max))
+    ocb.save(path, certified(Pooling(2), n_features=6, encoder=Pooling(6)))
+    assert ocb.load(path, model=Pooling(2), encoder=Pooling(6)).certificate == CERTIFICATE
+    with pytest.raises(ValueError, match=r"encoder= does not match.*other outputs"):
+        ocb.load(path, model=Pooling(2), encoder=Pooling(6, jnp.max))
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda: certified(Pooling(6), n_features=None),
+        lambda: certified(Pooling(6), n_features=3),
+        lambda: certified(Pooling(6, lambda rows, axis: rows.sum(axis) * jnp.nan), n_features=6),
+    ],
+    ids=["unknown width", "it raises", "no number"],
+)
+def test_a_module_that_cannot_be_checked_is_saved_without_the_certificate(path, policy):
     with pytest.warns(UserWarning, match="without its certificate: Pooling"):
-        ocb.save(path, certified(Pooling(12)))
-    assert ocb.load(path, model=Pooling(12)).certificate is None
+        ocb.save(path, policy())
+    assert ocb.load(path, model=Pooling(6)).certificate is None
+
+
+def test_a_module_of_unknown_width_is_matched_by_names_and_shapes(path):
+    ocb.save(path, policy := Softmax(Net()))
+    np.testing.assert_array_equal(ocb.load(path, model=Net(seed=1)).probs(X), policy.probs(X))
+    with pytest.raises(ValueError, match="has shape"):
+        ocb.load(path, model=Net(hidden=5))
 
 
 def shortlist(index):

@@ -1,7 +1,5 @@
 """A user's own Flax module. A file holds its parameters, and a probe of what it computed with them."""
 
-import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -13,7 +11,6 @@ from numpy.typing import NDArray
 from ocbjax.policies._serving import run
 
 _PROBE_ROWS = 32
-_WIDEST_GUESS = 1024
 _TOLERANCE = 1e-4  # of a row's largest output: other hardware rounds differently
 
 Probe = tuple[NDArray[Any], NDArray[Any]]  # inputs and outputs
@@ -29,25 +26,17 @@ def parameters_of(module: nnx.Module) -> dict[str, Any]:
     return found
 
 
-def probe_of(module: nnx.Module, widths: Iterable[int], *, insist: bool) -> Probe | None:
-    """Outputs on random rows, or None if it accepts none.
-
-    A module does not say how many features it takes. So `widths` are tried, then the sizes of its
-    parameters, and with `insist` every small number.
-    """
-    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(module)]
-    sizes = [size for shape in sorted(shapes, key=len, reverse=True) for size in shape]
-    guesses = range(1, _WIDEST_GUESS + 1) if insist else ()
-    for width in dict.fromkeys(itertools.chain(widths, sizes, guesses)):
-        try:
-            jax.eval_shape(_called, module, jax.ShapeDtypeStruct((_PROBE_ROWS, width), np.float32))
-            inputs = _random_rows(width)
-            outputs = np.asarray(run(module, None, inputs))
-        except Exception:  # a user's code may refuse a width in any way
-            continue
-        if np.isfinite(outputs).any():
-            return inputs, outputs
-    return None
+def probe_of(module: nnx.Module, width: int) -> Probe | None:
+    """Its outputs on random rows of `width` features, or None if it gives no number for them."""
+    # Small and large, for activations that part only far out; half are positive, for logarithms and ids.
+    rows = np.random.default_rng(0).normal(size=(_PROBE_ROWS, width))
+    rows[::2] = np.abs(rows[::2])
+    inputs = (rows * np.geomspace(0.1, 30, _PROBE_ROWS)[:, None]).astype(np.float32)
+    try:
+        outputs = np.asarray(run(module, None, inputs))
+    except Exception:  # a user's code may refuse them in any way, and its parameters are still worth saving
+        return None
+    return (inputs, outputs) if np.isfinite(outputs).any() else None
 
 
 def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], probe: Probe | None) -> Any:
@@ -75,17 +64,6 @@ def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], pr
             "as activations, dtypes and train or eval mode"
         )
     return module
-
-
-def _called(module: Any, rows: Any) -> Any:
-    return module(rows)
-
-
-def _random_rows(width: int) -> NDArray[np.float32]:
-    """Small and large, for activations that part only far out; half are positive, for logarithms and ids."""
-    rows = np.random.default_rng(0).normal(size=(_PROBE_ROWS, width))
-    rows[::2] = np.abs(rows[::2])
-    return (rows * np.geomspace(0.1, 30, _PROBE_ROWS)[:, None]).astype(np.float32)
 
 
 def _agrees(module: Any, inputs: NDArray[Any], expected: NDArray[Any]) -> bool:
