@@ -1,33 +1,36 @@
-"""CSV and its kin. DuckDB finds the delimiter; every line is then read as text, and strictly."""
+"""CSV and its kin. The header shows the delimiter; DuckDB then reads each line as text, and strictly."""
 
-import contextlib
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ocbjax._columns import cells
 from ocbjax.io import _spreadsheet, _sql
-from ocbjax.io._table import Options, Table
+from ocbjax.io._table import UNCLOSED, Options, Table
 
-# Left to guess these, DuckDB could take an apostrophe for a quote, or drop lines that start with #.
 _DIALECT = """quote = '"', escape = '"', comment = ''"""
-_UNQUOTED = "quote = '', escape = '', comment = ''"
-_FIRST_LINES = 100
+_FIRST_LINES = 2048
+
+
+class _Row(NamedTuple):
+    skip: int  # the number of lines above it
+    delimiter: str
+    names: list[str]
 
 
 def open_delimited(
     db: _sql.Connection, path: Path, label: str, options: Options, wanted: Sequence[str]
 ) -> Table:
-    """`path` must be UTF-8. The `wanted` columns tell a right guess at the header from a wrong one."""
-    if not path.stat().st_size:
-        raise ValueError(f"{label} is empty")
+    """`path` must be UTF-8, and its header must have the `wanted` columns."""
     file = _sql.file(path)
-    delimiter, skip, names = _layout(db, file, label, options, wanted)
-    columns = _sql.aliases(len(names))
+    header = _header(_first_lines(db, file, options), label, options, wanted)
+    columns = _sql.aliases(len(header.names))
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
     read = (
         f"read_csv({file}, {_DIALECT}, auto_detect = false, header = true, store_rejects = true, "
-        f"delim = {_sql.literal(delimiter)}, skip = {skip:d}, columns = {{{types}}})"
+        f"delim = {_sql.literal(header.delimiter)}, skip = {header.skip:d}, columns = {{{types}}})"
     )
     guarded = _sql.literal(_spreadsheet.GUARDED)
     unguarded = (
@@ -39,67 +42,65 @@ def open_delimited(
         label=label,
         kind="delimited",
         options=options,
-        names=names,
-        types=["VARCHAR"] * len(names),
+        names=header.names,
+        types=["VARCHAR"] * len(header.names),
         query=f"SELECT {', '.join(unguarded)} FROM {read}",
         blank=f"regexp_full_match(concat({', '.join(columns)}), '\\s*')",
     )
 
 
-def _layout(
-    db: _sql.Connection, file: str, label: str, options: Options, wanted: Sequence[str]
-) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines above the header, and the names."""
-    errors = []
-    for delimiter, skip in _guesses(db, file, options.skip_rows):
-        names = _header(db, file, delimiter, skip)
-        try:
-            cells.positions(wanted, names, label)
-            return delimiter, skip, names
-        except ValueError as error:
-            errors.append(error)
-    if not errors:
-        raise ValueError(f"{label} has no lines left after skip_rows, or a line of more than 2 MB")
-    raise ValueError(f"{errors[0]}{_title_advice(db, file, wanted, options)}")
-
-
-def _guesses(db: _sql.Connection, file: str, skip_rows: int | None) -> Iterator[tuple[str, int]]:
-    """DuckDB's guesses at the delimiter and at the lines above the header.
-
-    A lenient guess is not misled by a broken row, but takes a title for the header. A strict one is the
-    reverse. The last ignores quotes, so that reading can name the line where one is not closed.
-    """
-    import duckdb
-
-    skip = "" if skip_rows is None else f", skip = {skip_rows:d}"
-    for dialect, lenient in ((_DIALECT, True), (_DIALECT, False), (_UNQUOTED, True)):
-        with contextlib.suppress(duckdb.InvalidInputException):
-            yield db.execute(
-                f"SELECT Delimiter, SkipRows FROM sniff_csv({file}, {dialect}, header = true, "
-                f"all_varchar = true, ignore_errors = {lenient}{skip})"
-            ).fetchone()
-
-
-def _header(db: _sql.Connection, file: str, delimiter: str, skip: int) -> list[str]:
-    """The names as written: DuckDB's own hide a duplicate, and make one up for a column that has none."""
-    lines = (f"{line}\n" for line in _lines(db, file, skip))
-    try:
-        names = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        names = []
-    return [_spreadsheet.unguard(name.strip()) for name in names] or [""]
-
-
-def _title_advice(db: _sql.Connection, file: str, wanted: Sequence[str], options: Options) -> str:
-    for number, line in enumerate(_lines(db, file, 0)):
-        if number != (options.skip_rows or 0) and all(cells.key(name) in cells.key(line) for name in wanted):
-            return f". If line {number + 1} is the header, give skip_rows={number}"
-    return ""
-
-
-def _lines(db: _sql.Connection, file: str, skip: int) -> list[str]:
+def _first_lines(db: _sql.Connection, file: str, options: Options) -> list[str]:
+    """The generous limit on their size leaves it to the strict reading to name a line that is too long."""
     found = db.execute(
-        f"SELECT coalesce(line, '') FROM read_csv({file}, {_UNQUOTED}, auto_detect = false, header = false, "
-        f"skip = {skip:d}, delim = chr(30), columns = {{line: 'VARCHAR'}}) LIMIT {_FIRST_LINES}"
+        f"SELECT coalesce(line, '') || chr(10) FROM read_csv({file}, quote = '', escape = '', comment = '', "
+        "auto_detect = false, header = false, delim = chr(30), columns = {line: 'VARCHAR'}, "
+        f"max_line_size = {2**25}) LIMIT {(options.skip_rows or 0) + _FIRST_LINES:d}"
     )
     return [line for (line,) in found.fetchall()]
+
+
+def _header(lines: Sequence[str], label: str, options: Options, wanted: Sequence[str]) -> _Row:
+    """The first line with the wanted names. DuckDB's own guess is misled by a title or by a broken row."""
+    filled = [skip for skip, line in enumerate(lines) if line.strip(",;|" + cells.SPACES)]
+    below = [skip for skip in filled if skip >= (options.skip_rows or 0)]
+    if not below:
+        raise ValueError(f"{label} has no lines left after skip_rows" if filled else f"{label} is empty")
+
+    def lacking(row: _Row) -> int:
+        return len({*map(cells.key, wanted)} - {*map(cells.key, row.names)})
+
+    def split(skip: int) -> _Row:
+        rows = (_row(lines, skip, mark) for mark in (",;\t|" if options.decimal == "." else ";,\t|"))
+        return min(rows, key=lambda row: (lacking(row), -len(row.names)))
+
+    best = next((row for row in map(split, below) if not lacking(row)), None)
+    best = best or min(map(split, filled), key=lacking)
+    # A line as wide as the header may be data, so only skip_rows passes over it.
+    rows = (_row(lines, skip, best.delimiter) for skip in below)
+    header = next(row for row in rows if options.skip_rows is not None or len(row.names) == len(best.names))
+    try:
+        cells.positions(wanted, header.names, label)
+    except ValueError as error:
+        advice = f". If line {best.skip + 1} is the header, give skip_rows={best.skip}"
+        raise ValueError(f"{error}{advice if lacking(header) > lacking(best) else ''}") from None
+    _require_closed_quotes(lines, header, label)
+    return header
+
+
+def _row(lines: Sequence[str], skip: int, delimiter: str) -> _Row:
+    """The names as written: DuckDB's own hide a duplicate, and make one up for a column that has none."""
+    try:
+        names = next(csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a field too long to be a name
+        names = [""]
+    return _Row(skip, delimiter, [_spreadsheet.unguard(name.strip()) for name in names])
+
+
+def _require_closed_quotes(lines: Sequence[str], header: _Row, label: str) -> None:
+    """DuckDB skips a title and the header unchecked, and after a stray quote would skip rows of data too."""
+    for skip in range(header.skip + 1):
+        row = (re.sub('" +', '"', line) for line in lines[skip : skip + 1 if skip < header.skip else None])
+        try:
+            next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=True, strict=True))
+        except csv.Error:
+            raise ValueError(f"{label}: line {skip + 1} {UNCLOSED}: {lines[skip].strip()[:120]!r}") from None

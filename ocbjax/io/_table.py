@@ -12,6 +12,7 @@ from ocbjax import _checks
 from ocbjax._columns import cells
 from ocbjax.io import _sql
 
+UNCLOSED = "has a quotation mark that is not closed at the end of its field"
 _NUMERIC = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _NESTED = re.compile(r"(STRUCT|MAP|UNION)\(.*|.*\]")
 
@@ -114,7 +115,7 @@ class Table:
             fault = {
                 "MISSING COLUMNS": f"has fewer fields than the header's {len(self.names)}",
                 "TOO MANY COLUMNS": f"has more fields than the header's {len(self.names)}",
-                "UNQUOTED VALUE": "has a quotation mark that is not closed at the end of its field",
+                "UNQUOTED VALUE": UNCLOSED,
             }.get(kind, f"cannot be read ({kind.lower()})")
             raise ValueError(f"{self.label}: line {line} {fault}: {text.strip()[:120]!r}")
 

@@ -70,6 +70,11 @@ VARIANTS = {
     "crlf": (CLEAN.replace("\n", "\r\n"), {}),
     "mixed line ends": (CLEAN.replace("\n", "\r\n", 2), {}),
     "title": ("Weekly report\n\n" + CLEAN, {}),
+    "title with a comma": ("Report, May\n" + CLEAN.replace(",", ";"), {}),
+    "title and blank rows": ('"Report, May"\n' + CLEAN.replace("\n9", "\n  \n9"), {}),
+    "long preamble": ("# a note\n" * 150 + CLEAN, {}),
+    "bars": (CLEAN.replace(",", "|"), {}),
+    "quotes": (re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN), {}),
     "padded title": ("Report,,,,,,\n,,,,,,\n" + CLEAN, {"skip_rows": 2}),
     "blank rows": ("\n" + CLEAN.replace("\n9", "\n\n  \n,,,,,,\n9") + ",,\n\n", {}),
     "spaces and case": (CLEAN.replace(",", " , ").replace("reward", "REWARD").replace("true", "TRUE"), {}),
@@ -131,6 +136,11 @@ def test_odd_names_are_only_names(tmp_path):
         (CLEAN.replace("0.25", "0.25,1"), {}, "line 3 has more fields"),
         (CLEAN.replace(",0.125", ""), {}, "line 4 has fewer fields"),
         (CLEAN.replace("Oslo", '"Oslo'), {}, "line 3 has a quotation mark"),
+        (CLEAN.replace("0.125\n", '"0.1'), {}, "line 4 has a quotation mark"),
+        ('action,reward,propensity,"note\na,1,1,x\nb,1,1,"y"\nb,1,1,z', {}, "line 1 has a quotation mark"),
+        ('"Report\nMay"\n' + CLEAN, {"skip_rows": 2}, "line 1 has a quotation mark"),
+        (CLEAN.replace("Oslo", "o" * 3_000_000), {}, "line 3 cannot be read (line size over maximum)"),
+        (CLEAN, {"skip_rows": 4}, "no lines left after skip_rows"),
         (CLEAN, {"action_names": ["hat", "mug"]}, "must be one of 'hat', 'mug', but data row 3 is 'café'"),
         (VARIANTS["padded title"][0], {}, "skip_rows=2"),
         (VARIANTS["decimal comma"][0], {}, 'give decimal=","'),
@@ -248,6 +258,12 @@ def test_contexts_are_found_by_name(write):
         ocb.io.read_contexts(file, ocb.policies.Softmax(lambda x: x))
     with pytest.raises(ValueError, match="read_contexts"):
         policy.probs(FRAME[["age", "city", "member"]])
+
+
+def test_a_cell_that_spells_a_columns_name_is_no_header(write):
+    policy = uniform_policy(ocb.read_logs(FRAME, context="member"), 3)
+    with pytest.raises(ValueError, match="no column 'member'"):
+        ocb.io.read_contexts(write("id,status\n1,guest\n2,member\n3,1\n"), policy)
 
 
 @given(st.text("'=+-@1x\t", max_size=5))
