@@ -1,14 +1,16 @@
-import json
+import gzip
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ocbjax as ocb
 
-SHARED = Path(__file__).parents[3] / "shared"
 OBD_NAMES = {"action": "item_id", "reward": "click", "propensity": "propensity_score"}
+OBD_HEADER = (
+    ",timestamp,item_id,position,click,propensity_score,user_feature_0,user_feature_1,user_feature_2,"
+    "user_feature_3,user-item_affinity_0,user-item_affinity_1,user-item_affinity_2"
+)
 FEEDBACK = {
     "n_rounds": 3,
     "n_actions": 2,
@@ -54,8 +56,7 @@ def test_bad_feedback_names_the_key(change, message):
 
 def test_a_file_in_the_open_bandit_layout(tmp_path):
     (tmp_path / "men.csv").write_text(
-        ",timestamp,item_id,position,click,propensity_score,user_feature_0,user_feature_1,user_feature_2,"
-        "user_feature_3,user-item_affinity_0,user-item_affinity_1,user-item_affinity_2\n"
+        f"{OBD_HEADER}\n"
         "0,2020-01-02 00:00:09.000001+00:00,1,3,0,0.25,aa,bb,cc,dd,0.0,2.0,0.0\n"
         "1,2020-01-02 00:00:01.500000+00:00,0,1,1,0.5,aa,ee,cc,dd,1.0,0.0,0.0\n"
     )
@@ -69,22 +70,26 @@ def test_a_file_in_the_open_bandit_layout(tmp_path):
     assert chosen.context.tolist() == [[2], [0]]
 
 
-@pytest.mark.skipif(not (SHARED / "data" / "obd").is_dir(), reason="needs the Open Bandit sample")
 @pytest.mark.parametrize(
     "read",
     [ocb.io.read_obd, lambda path: ocb.read_logs(path, **OBD_NAMES, context=["position"])],
     ids=["read_obd", "read_logs"],
 )
-def test_the_open_bandit_sample_gives_obps_estimates(read):
-    reference = json.loads((SHARED / "reference" / "estimators.json").read_text())["obd"]
-    targets = {"uniform": np.full((34, 3), 1 / 34), "bts_prior": np.array(reference["bts_prior"])}
-    assert len(reference["runs"]) == 3
-    for run in reference["runs"]:
-        logs = read(SHARED / "data" / "obd" / f"men_{run['logs']}.csv.gz")
-        target = targets[run["target"]][logs.action, logs.context[:, 0].astype(int) - 1]
-        ips, snips = (ocb.evaluate(logs, target, estimator=name) for name in ("ips", "snips"))
-        np.testing.assert_allclose(
-            [ips.value, snips.value, ips.mean_weight, ips.max_weight, ips.effective_sample_size],
-            [run[key] for key in ("ips", "snips", "mean_weight", "max_weight", "ess")],
-            rtol=reference["rtol"],
-        )
+def test_a_campaign_gives_the_estimates_of_its_columns(read, tmp_path):
+    rng = np.random.default_rng(0)
+    logger, target = rng.dirichlet(np.ones(5), (2, 3))  # each [position, item]
+    slot = rng.integers(3, size=200)
+    item, click = np.array([rng.choice(5, p=logger[at]) for at in slot]), rng.integers(2, size=200)
+    with gzip.open(tmp_path / "men.csv.gz", "wt") as file:
+        print(OBD_HEADER, file=file)
+        for row, cells in enumerate(zip(item, slot + 1, click, logger[slot, item], strict=True)):
+            print(row, "2020-01-02 00:00:09+00:00", *cells, "aa,bb,cc,dd,0.0,2.0,0.0", sep=",", file=file)
+    logs = read(tmp_path / "men.csv.gz")
+    played = target[logs.context[:, 0].astype(int) - 1, logs.action]
+    ips, snips = (ocb.evaluate(logs, played, estimator=name) for name in ("ips", "snips"))
+    w = target[slot, item] / logger[slot, item]
+    np.testing.assert_allclose(
+        [ips.value, snips.value, ips.mean_weight, ips.max_weight, ips.effective_sample_size],
+        [np.mean(w * click), w @ click / w.sum(), w.mean(), w.max(), w.sum() ** 2 / (w @ w)],
+        rtol=1e-9,
+    )
