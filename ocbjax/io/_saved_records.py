@@ -10,10 +10,12 @@ from flax import nnx
 from jax.core import Tracer
 
 from ocbjax._columns import Schema
+from ocbjax._kinds import name_of
 from ocbjax._scaling import ZScores
 from ocbjax.io import _own_modules
 from ocbjax.io._saved_file import Tensors
-from ocbjax.io._saved_kinds import KINDS, name_of
+from ocbjax.io._saved_kinds import KINDS
+from ocbjax.retrieval import SplitTable
 
 _DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -42,8 +44,7 @@ class Writer:
             return {"kind": "float", "text": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        split_table = place.endswith(".items") and hasattr(value, "__array__")
-        if isinstance(value, np.ndarray | jax.Array) or split_table:
+        if isinstance(value, np.ndarray | jax.Array | SplitTable):
             return self._array(value, place)
         if type(value) in (tuple, list):
             return [self.record(part, f"{place}.{number}") for number, part in enumerate(value)]
@@ -59,8 +60,10 @@ class Writer:
         if isinstance(value, Schema) and value.columns:
             self._width = sum(column.width for column in value.columns)
         # In the order in which rows pass through them, so that each module's width is known by its turn.
-        fields = sorted(KINDS[name].fields.items(), key=lambda field: field[0] not in ("encoder", "schema"))
-        return {"kind": name} | {key: self.record(get(value), f"{place}.{key}") for key, get in fields}
+        parts = sorted(
+            KINDS[name].parts(value).items(), key=lambda part: part[0] not in ("encoder", "schema")
+        )
+        return {"kind": name} | {key: self.record(part, f"{place}.{key}") for key, part in parts}
 
     def _own_module(self, module: nnx.Module, place: str) -> dict[str, Any]:
         parameters = {
@@ -165,7 +168,7 @@ def _altered(value: Any) -> bool:
     if (name := name_of(value)) is None:
         return True
     try:
-        fields = {key: get(value) for key, get in KINDS[name].fields.items()}
+        fields = KINDS[name].parts(value)
         if any(map(_altered, fields.values())):
             return True
         bare = jax.tree.map(_bare, fields, is_leaf=lambda part: isinstance(part, nnx.Variable | nnx.Module))
@@ -184,8 +187,8 @@ def _refusal(value: Any, place: str) -> str:
         return "it is only a shape, from a skeleton with no parameters"
     if place.endswith(".index"):
         return (
-            f"a {kind} is not an index that files hold. Swap in an ExactIndex, BlockIndex, "
-            "PyNNDescentIndex or FaissIndex with dataclasses.replace, and yours back after loading"
+            f"a {kind} is not an index that files hold. Swap in one from `retrieval.build` with "
+            "dataclasses.replace, and yours back after loading"
         )
     what = "a plain function" if isinstance(value, jax.tree_util.Partial) else f"a {kind}"
     return f"it is {what}, and files hold no code. Make it a Flax NNX module"

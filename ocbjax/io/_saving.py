@@ -8,11 +8,11 @@ from typing import Any
 
 from flax import nnx
 
+from ocbjax._kinds import name_of
 from ocbjax._provenance import Fingerprint
 from ocbjax.io import _saved_file
-from ocbjax.io._saved_indexes import change_on_loading
-from ocbjax.io._saved_kinds import name_of
 from ocbjax.io._saved_records import Reader, Writer, require_known
+from ocbjax.policies import Shortlist
 from ocbjax.policies._certifiable import Certifiable
 
 
@@ -42,7 +42,10 @@ def save(path: str | os.PathLike[str], policy: Any) -> None:
     writer = Writer(trained_on.n_features if trained_on else None)
     record = writer.record(policy, "policy")
     if certificate is not None and (doubt := _doubt(policy, writer)):
-        warnings.warn(f"The policy is saved without its certificate: {doubt}.", stacklevel=2)
+        warnings.warn(
+            f"The policy is saved without its certificate: {doubt}. Certify the loaded policy on fresh logs.",
+            stacklevel=2,
+        )
         certificate = None
     contents = {
         "policy": record,
@@ -101,8 +104,8 @@ def _checked(path: Any) -> Path:
 def _doubt(policy: Any, writer: Writer) -> str | None:
     """Why the loaded policy might not be the certified one."""
     if writer.unprobed:
-        return (
-            f"{writer.unprobed[0]} could not be run on random rows, so `load` cannot check the module "
-            "that it is given. Certify the loaded policy on fresh logs"
-        )
-    return change_on_loading(policy)
+        return f"{writer.unprobed[0]} could not be run on random rows, so `load` cannot check its copy"
+    if not isinstance(policy, Shortlist):
+        return None
+    index: Any = policy.recommender.index
+    return index._change_on_loading(policy.size) if name_of(index) else "`load` cannot check your own index"

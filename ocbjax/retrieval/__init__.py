@@ -7,5 +7,6 @@ from ocbjax.retrieval._faiss import FaissIndex
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._protocol import Index
 from ocbjax.retrieval._pynndescent import PyNNDescentIndex
+from ocbjax.retrieval._split import SplitTable as SplitTable
 
 __all__ = ["BlockIndex", "ExactIndex", "FaissIndex", "HostIndex", "Index", "PyNNDescentIndex", "build"]

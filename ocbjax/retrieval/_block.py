@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax._devices import checked_mesh
+from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._codes import Codes
 from ocbjax.retrieval._head import Head, SharedItems
 from ocbjax.retrieval._partition import BLOCK, partition
@@ -21,7 +22,7 @@ from ocbjax.retrieval._probing import Blocks, ranks_by_codes, search_blocks
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries
 from ocbjax.retrieval._routing import promise_of
 from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
-from ocbjax.retrieval._split import beside, placed
+from ocbjax.retrieval._split import SplitTable, beside, placed
 
 
 @jax.tree_util.register_dataclass
@@ -183,3 +184,49 @@ class BlockIndex:
 
     def _plan(self, k: int) -> Plan:
         return next((plan for plan in self._plans if k <= plan.depth), Plan(len(self._blocks.mean)))
+
+    def _change_on_loading(self, k: int) -> str | None:
+        if not isinstance(self._blocks.items, SplitTable):
+            return None
+        return (
+            "its index is loaded from a mesh onto one device, where ties between items may fall differently"
+        )
+
+
+def _loaded(
+    *,
+    items: Array,
+    ids: Array,
+    slots: Array,
+    mean: Array,
+    variance: Array,
+    recall: Array,
+    plans: tuple[Plan, ...],
+    target_recall: float,
+    codes: Codes | None = None,
+) -> BlockIndex:
+    """A file with no codes has a plan for each power of two. Those read no codes, but `calibrate` may."""
+    if codes is None:
+        plans = tuple(plan._replace(depth=min(2**n, len(recall))) for n, plan in enumerate(plans))
+        by_block = np.asarray(items).reshape(len(mean), BLOCK, -1)
+        real = np.asarray(ids).reshape(-1, BLOCK) >= 0
+        codes = Codes.of(by_block, np.asarray(mean), real, np.asarray(variance))
+    return BlockIndex(Blocks(items, ids, slots, mean, variance, codes), recall, plans, target_recall)
+
+
+KINDS["block_index"] = kind(
+    BlockIndex,
+    "",
+    _loaded,
+    items="_blocks.items",
+    ids="_blocks.ids",
+    slots="_blocks.slot_of",
+    mean="_blocks.mean",
+    variance="_blocks.variance",
+    codes="_blocks.codes",
+    recall="_recall",
+    plans="_plans",
+    target_recall="_target",
+)
+KINDS["block_plan"] = kind(Plan, "shared probes reach kept depth floor")
+KINDS["block_codes"] = kind(Codes, "step unit sizes", items="values")

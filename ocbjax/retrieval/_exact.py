@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
+from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._platform import by_platform, items_at_once, queries_at_once
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._split import Part, Table, beside, on_each_part, placed
@@ -58,6 +59,13 @@ class ExactIndex:
 
     def __repr__(self) -> str:
         return f"ExactIndex(shape={jnp.shape(self._items)})"
+
+    def _change_on_loading(self, k: int) -> str | None:
+        """Why a loaded copy might find another top `k`, which would void a certificate; None if it cannot."""
+        return None
+
+
+KINDS["exact_index"] = kind(ExactIndex, items="_items")
 
 
 @functools.partial(jax.jit, static_argnames="k")

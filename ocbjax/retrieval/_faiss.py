@@ -7,9 +7,10 @@ from typing import Any, Self
 import jax
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks
-from ocbjax.retrieval._graph import GraphIndex, Vectors
+from ocbjax._kinds import KINDS
+from ocbjax.retrieval._graph import GraphIndex, graph_kind
 from ocbjax.retrieval._host import TopK
+from ocbjax.retrieval._sampling import RECALL, Vectors
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +28,7 @@ class FaissIndex(GraphIndex):
         embeddings: ArrayLike,
         *,
         queries: ArrayLike | None = None,
-        recall: float = 0.97,
+        recall: float = RECALL,
         max_k: int = 1024,
         neighbours: int = 32,
         beam: int | None = None,
@@ -41,11 +42,26 @@ class FaissIndex(GraphIndex):
                 but not aimed at. The thesis's index (chapter 7) is `beam=16`.
         """
         library()  # even if this catalogue is too small for a graph
-        neighbours = _checks.count("neighbours", neighbours, minimum=2)
-        connect = functools.partial(_connect, neighbours=neighbours, beam=beam, seed=seed)
         return cls._build(
-            connect, embeddings, queries=queries, recall=recall, max_k=max_k, beam=beam, seed=seed
+            embeddings,
+            queries=queries,
+            recall=recall,
+            max_k=max_k,
+            neighbours=neighbours,
+            beam=beam,
+            seed=seed,
         )
+
+    @staticmethod
+    def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
+        faiss = library()
+        graph = faiss.IndexHNSWFlat(vectors.shape[1], neighbours, faiss.METRIC_INNER_PRODUCT)
+        graph.hnsw.rng = faiss.RandomGenerator(seed)
+        graph.add(vectors)
+        return functools.partial(_top_k, graph, beam)
+
+
+KINDS["faiss_index"] = graph_kind(FaissIndex)
 
 
 def library() -> Any:
@@ -54,14 +70,6 @@ def library() -> Any:
     except ImportError as error:
         raise ImportError(f"this index needs FAISS: pip install faiss-cpu ({error})") from error
     return faiss
-
-
-def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
-    faiss = library()
-    graph = faiss.IndexHNSWFlat(vectors.shape[1], neighbours, faiss.METRIC_INNER_PRODUCT)
-    graph.hnsw.rng = faiss.RandomGenerator(int(seed) % 2**32)
-    graph.add(vectors)
-    return functools.partial(_top_k, graph, beam)
 
 
 def _top_k(graph: Any, beam: int | None, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:

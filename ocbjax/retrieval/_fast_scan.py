@@ -12,6 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._faiss import library
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import depths, reaches, recall_by_k
@@ -108,6 +109,12 @@ class FastScanIndex:
     def _host(self) -> HostIndex:
         return HostIndex(self._planned_top_k, (len(self), self._dim))
 
+    def _change_on_loading(self, k: int) -> str | None:
+        return (
+            "its index's lists are built again on loading, and may then find other items, unlike an index "
+            "from `retrieval.build(host=False)`"
+        )
+
     def _effort(self, k: int) -> tuple[int, int]:
         """The lists to probe, and the largest k that is searched for alike."""
         plans = zip(self._probes, depths(len(self._recall)), strict=False)
@@ -144,3 +151,29 @@ class FastScanIndex:
 
 def _even(vectors: Vectors) -> Vectors:
     return np.pad(vectors, ((0, 0), (0, 1))) if vectors.shape[1] % 2 else np.ascontiguousarray(vectors)
+
+
+def _loaded(
+    *,
+    items: Vectors,
+    seed: int,
+    target_recall: float,
+    spare: int,
+    probes: tuple[int, ...],
+    recall: tuple[float, ...],
+) -> FastScanIndex:
+    index = FastScanIndex.unplanned(items, seed, target_recall)
+    return dataclasses.replace(index, _spare=spare, _probes=probes, _recall=recall)
+
+
+KINDS["fast_scan_index"] = kind(
+    FastScanIndex,
+    "",
+    _loaded,
+    items="_items",
+    seed="_seed",
+    target_recall="_target",
+    spare="_spare",
+    probes="_probes",
+    recall="_recall",
+)

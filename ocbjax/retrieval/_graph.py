@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._kinds import KINDS, Kind, kind
 from ocbjax.retrieval._exact import ExactIndex, scan_items
 from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts, plan_number
 from ocbjax.retrieval._host import HostIndex, TopK
@@ -32,6 +32,14 @@ _OUTLYING_NORM = 1.3
 _MOST_OUTLIERS = 2048
 
 
+class Settings(NamedTuple):
+    """A graph over the items from position `start` on. A file holds these in its place."""
+
+    start: int
+    neighbours: int
+    seed: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class GraphIndex:
     """Items in order of falling norm. A search scans the first of them, and may ask a graph for more."""
@@ -40,6 +48,7 @@ class GraphIndex:
     _ids: Array  # [items]
     _recall: Array  # [max_k]
     _graph: HostIndex | None  # over the last items, numbered from 0
+    _settings: Settings | None = dataclasses.field(metadata={"static": True})
     _efforts: tuple[Effort, ...] = dataclasses.field(metadata={"static": True})
     _beam: int | None = dataclasses.field(metadata={"static": True})
     _target: float = dataclasses.field(metadata={"static": True})
@@ -76,19 +85,24 @@ class GraphIndex:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={jnp.shape(self._items)})"
 
+    @staticmethod
+    def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
+        """Build the library's graph over vectors whose largest norm is 1, and return its search."""
+        raise NotImplementedError
+
     @classmethod
     def _build(
         cls,
-        connect: Callable[[Vectors], TopK],
         embeddings: ArrayLike,
         *,
         queries: ArrayLike | None,
         recall: float,
         max_k: int,
+        neighbours: int,
         beam: int | None,
         seed: int,
     ) -> Self:
-        """`connect` builds a graph over vectors whose largest norm is 1, and returns its search."""
+        neighbours = _checks.count("neighbours", neighbours, minimum=2)
         vectors, rng = checked_embeddings(embeddings), np.random.default_rng(seed)
         _checks.fraction("recall", recall, closed=True)  # before the slow part
         _checks.count("max_k", max_k)
@@ -102,17 +116,33 @@ class GraphIndex:
         items, norms = vectors[order], norms[order]
         outliers = np.count_nonzero(norms[len(drawn) :] > _OUTLYING_NORM * np.median(norms))
         start = 0 if beam else len(drawn) + min(outliers, _MOST_OUTLIERS)
-        graph = None
-        if len(items) - start > (1 if beam else GRAPH_COST):
-            largest = float(norms[start:].max()) or 1.0
-            search = connect(np.divide(items[start:], largest, dtype=np.float32))
-            graph = HostIndex(functools.partial(_at_unit_scale, search, largest), items[start:].shape)
-        unplanned = cls(
-            jnp.asarray(items), jnp.asarray(order, jnp.int32), jnp.ones(0), graph, (), beam, recall
-        )
+        worth_a_graph = len(items) - start > (1 if beam else GRAPH_COST)
+        settings = Settings(int(start), neighbours, int(seed) % 2**32) if worth_a_graph else None
+        unplanned = cls._linked(items, jnp.asarray(order, jnp.int32), jnp.ones(0), settings, (), beam, recall)
         if sample is None:
             return unplanned._planned(items[: len(drawn)], recall, max_k, stand_ins=True)
         return unplanned._planned(sample, recall, max_k, stand_ins=False)
+
+    @classmethod
+    def _linked(
+        cls,
+        items: Array | Vectors,
+        ids: Array,
+        recall: Array,
+        graph: Settings | None,
+        efforts: tuple[Effort, ...],
+        beam: int | None,
+        target_recall: float,
+    ) -> Self:
+        """The index with its `graph` built, for the first time or on loading."""
+        host = None
+        if graph is not None:
+            vectors = np.asarray(items)[graph.start :]
+            largest = float(norms_of(vectors).max()) or 1.0
+            scaled = np.divide(vectors, largest, dtype=np.float32)
+            search = cls._connect(scaled, neighbours=graph.neighbours, beam=beam, seed=graph.seed)
+            host = HostIndex(functools.partial(_at_unit_scale, search, largest), vectors.shape)
+        return cls(jnp.asarray(items), ids, recall, host, graph, efforts, beam, target_recall)
 
     def _planned(self, queries: Vectors, target: float, max_k: int, *, stand_ins: bool) -> Self:
         """Sized for `queries`, which are the first items if those stand in for real ones."""
@@ -140,12 +170,28 @@ class GraphIndex:
     @property
     def _start(self) -> int:
         """The position of the graph's first item."""
-        return len(self) - (self._graph._shape[0] if self._graph else 0)
+        return self._settings.start if self._settings else len(self)
 
     def _effort(self, k: int) -> Effort:
         if k <= len(self._recall) and k < len(self):
             return self._efforts[plan_number(k)]
         return Effort(0, k) if self._beam and k < len(self) else Effort(len(self))
+
+    def _change_on_loading(self, k: int) -> str | None:
+        if not self._effort(k).asked:  # a scan stays as it was
+            return None
+        return (
+            "its index's graph is built again on loading, and may then find other items, unlike a BlockIndex"
+        )
+
+
+def graph_kind(source: type[GraphIndex]) -> Kind:
+    fields = {name: f"_{name}" for name in ("items", "ids", "recall", "efforts", "beam")}
+    return kind(source, "", source._linked, **fields, target_recall="_target", graph="_settings")
+
+
+KINDS["graph_effort"] = kind(Effort, "scanned asked")
+KINDS["graph_settings"] = kind(Settings, "start neighbours seed")
 
 
 def _stand_ins(norms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks
-from ocbjax.retrieval._graph import GraphIndex, Vectors
+from ocbjax._kinds import KINDS
+from ocbjax.retrieval._graph import GraphIndex, graph_kind
 from ocbjax.retrieval._host import TopK
+from ocbjax.retrieval._sampling import RECALL, Vectors
 
 # Clusters that no edge joins are common, and a search stays in those where it starts, however wide its beam.
 # So it starts in many small leaves of the search tree, instead of one.
@@ -35,7 +36,7 @@ class PyNNDescentIndex(GraphIndex):
         embeddings: ArrayLike,
         *,
         queries: ArrayLike | None = None,
-        recall: float = 0.97,
+        recall: float = RECALL,
         max_k: int = 1024,
         neighbours: int = 20,
         beam: int | None = None,
@@ -48,30 +49,38 @@ class PyNNDescentIndex(GraphIndex):
             beam: search the graph alone, over all items, keeping at least this many candidates; recall is
                 then measured but not aimed at.
         """
-        neighbours = _checks.count("neighbours", neighbours, minimum=2)
-        connect = functools.partial(_connect, neighbours=neighbours, beam=beam, seed=seed)
         return cls._build(
-            connect, embeddings, queries=queries, recall=recall, max_k=max_k, beam=beam, seed=seed
+            embeddings,
+            queries=queries,
+            recall=recall,
+            max_k=max_k,
+            neighbours=neighbours,
+            beam=beam,
+            seed=seed,
         )
 
+    @staticmethod
+    def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
+        from pynndescent import NNDescent  # takes seconds
 
-def _connect(vectors: Vectors, *, neighbours: int, beam: int | None, seed: int) -> TopK:
-    from pynndescent import NNDescent  # takes seconds
+        # metric="mips" lifts the points alike, but costs more on every call, and we make one a row.
+        lift = np.sqrt(np.maximum(1 - np.einsum("id,id->i", vectors, vectors), 0))
+        with warnings.catch_warnings():
+            # Recall is measured anyway.
+            warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
+            graph = NNDescent(
+                np.column_stack([vectors, lift]),
+                n_neighbors=min(neighbours, len(vectors) - 1),
+                search_tree_leaf_budget=_STARTING_LEAVES,
+                search_tree_leaf_size=_LEAF_SIZE,
+                compressed=True,
+                random_state=seed,
+            )
+            graph.prepare()
+        return functools.partial(_top_k, graph, min(int(beam or 1), len(vectors)))
 
-    # metric="mips" lifts the points in the same way, but costs more on every call, and we make one a row.
-    lift = np.sqrt(np.maximum(1 - np.einsum("id,id->i", vectors, vectors), 0))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")  # recall is measured anyway
-        graph = NNDescent(
-            np.column_stack([vectors, lift]),
-            n_neighbors=min(neighbours, len(vectors) - 1),
-            search_tree_leaf_budget=_STARTING_LEAVES,
-            search_tree_leaf_size=_LEAF_SIZE,
-            compressed=True,
-            random_state=int(seed) % 2**32,
-        )
-        graph.prepare()
-    return functools.partial(_top_k, graph, min(int(beam or 1), len(vectors)))
+
+KINDS["pynndescent_index"] = graph_kind(PyNNDescentIndex)
 
 
 def _top_k(graph: Any, beam: int, queries: Vectors, k: int) -> tuple[ArrayLike, ArrayLike]:

@@ -1,7 +1,7 @@
 """Every built-in survives a file, and the files in `format1/` and `format1_later/` load for good.
 
 Never rewrite those. For a new case, add it to `CASES` and run this module, which writes what is missing
-to `format1_later/`.
+to `format1_later/`. A new index needs no case here: `tests/retrieval/test_contract.py` keeps a file of each.
 """
 
 import dataclasses
@@ -20,9 +20,9 @@ from support import case
 import ocbjax as ocb
 from ocbjax import models, policies, retrieval
 from ocbjax._columns import Column, Schema, TableEncoder, cells
+from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax._scaling import Standardiser, Whitener
-from ocbjax.io._saved_kinds import KINDS
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.shortlist._learner import _NO_FEATURES
 from ocbjax.models._clicks import Basis, ClickPosterior
@@ -32,10 +32,10 @@ from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
 from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._planning import Plan
-from ocbjax.retrieval._probing import Blocks
 
 FOLDER = Path(__file__).parent / "format1"
 LATER = FOLDER.with_name("format1_later")
+INDEXES = FOLDER.parents[1] / "retrieval" / "saved"
 CERTIFICATE = ocb.Certificate(
     value=0.1 + 0.2,
     improvement=-0.01,
@@ -296,21 +296,19 @@ def test_every_built_in_has_a_kind_and_every_kind_a_file():
     paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
     assert sorted(path.stem for path in paths) == sorted(CASES)
     found = set()
-    for path in paths:
+    for path in [*paths, *INDEXES.glob("*.safetensors")]:
         with safe_open(path, "np") as file:
             found |= kinds_in(json.loads(file.metadata()["contents"]))
     assert set(KINDS) <= found
 
 
-def test_no_field_of_a_record_is_left_out_of_files():
+def test_no_field_with_a_default_is_left_out_of_files():
+    """Loading would fail without any other field, but would put the default in place of one of these."""
     for name, kind in KINDS.items():
         fields = dataclasses.fields(kind.source) if dataclasses.is_dataclass(kind.source) else ()
-        fields = fields or getattr(kind.source, "_fields", ())
-        if kind.source is retrieval.BlockIndex:
-            fields = *Blocks._fields, *fields[1:]
-        if kind.source is FastScanIndex:  # its items stand for the library's object and their width
-            fields = fields[1:]
-        assert not fields or len(fields) == len(kind.fields), name
+        optional = {f.name for f in fields if {f.default, f.default_factory} != {dataclasses.MISSING}}
+        optional |= set(getattr(kind.source, "_field_defaults", ()))
+        assert optional <= set(kind.fields.values()), name
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import functools
 import pickle
+import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from support import case
 
+import ocbjax as ocb
 from ocbjax.retrieval import BlockIndex, ExactIndex, FaissIndex, HostIndex, Index, PyNNDescentIndex
 from ocbjax.retrieval._fast_scan import FastScanIndex
 from ocbjax.retrieval._protocol import checked_embeddings
@@ -43,10 +46,16 @@ BUILDERS = {
     "pynndescent": functools.partial(PyNNDescentIndex.build, beam=300, max_k=4),
     "graph index with no graph": PyNNDescentIndex.build,
 }
-pytestmark = pytest.mark.parametrize("build", [case(*builder) for builder in BUILDERS.items()])
+SAVED = Path(__file__).parent / "saved"
 RNG = np.random.default_rng(0)
 ITEMS = RNG.normal(size=(300, 4)).astype(np.float32)
 QUERIES = RNG.normal(size=(6, 4)).astype(np.float32)
+each_saved_index = pytest.mark.parametrize("name", [case(name, name) for name in BUILDERS if name != "host"])
+
+
+@pytest.fixture(params=[case(*builder) for builder in BUILDERS.items()])
+def build(request):
+    return request.param
 
 
 @pytest.mark.parametrize(
@@ -108,6 +117,36 @@ def test_a_second_call_compiles_nothing(build, compilations):
 def test_survives_pickling(build):
     ids, _ = pickle.loads(pickle.dumps(build(ITEMS))).search(QUERIES, 3)
     np.testing.assert_array_equal(ids, np.argsort(-QUERIES @ ITEMS.T)[:, :3])
+
+
+@each_saved_index
+def test_a_saved_policy_keeps_its_index_and_either_acts_alike_or_loses_its_certificate(name, tmp_path):
+    index, tower = BUILDERS[name](ITEMS), ocb.models.Linear(4, 4)
+    tower.kernel[...] = jnp.eye(4)
+    certificate = ocb.Certificate(
+        value=0.5, improvement=0.1, delta=0.05, bound="betting", rows=9, logger_value=0
+    )
+    policy = ocb.policies.Shortlist(ocb.policies.TwoTower(tower, index), n_actions=len(index), size=3)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        ocb.save(tmp_path / "policy", policy._certified(certificate))
+    loaded = ocb.load(tmp_path / "policy")
+    copy = loaded.recommender.index
+    assert (type(copy), len(copy), copy.recall(3)) == (type(index), len(index), index.recall(3))
+    np.testing.assert_array_equal(loaded.recommend(QUERIES, 3), policy.recommend(QUERIES, 3))
+    if any("without its certificate" in str(warning.message) for warning in caught):
+        assert loaded.certificate is None
+    else:
+        assert loaded.certificate == certificate
+        np.testing.assert_array_equal(loaded.probs(ITEMS), policy.probs(ITEMS))
+
+
+@each_saved_index
+def test_the_first_file_of_an_index_loads_for_good(name):
+    if not (path := SAVED / f"{name.replace(' ', '_')}.safetensors").exists():
+        ocb.save(path, BUILDERS[name](ITEMS))
+        pytest.fail(f"{path} was missing and is now written: commit it, and never rewrite it")
+    np.testing.assert_array_equal(ocb.load(path).search(QUERIES, 3)[0], np.argsort(-QUERIES @ ITEMS.T)[:, :3])
 
 
 def test_a_nan_query_gives_padding_and_no_queries_give_nothing(build):

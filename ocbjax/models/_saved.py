@@ -1,16 +1,20 @@
-"""The built-in Flax modules, made again from their parameters through their own constructors."""
+"""How the models are saved. A Flax module is made again from its parameters through its own constructor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from ocbjax.models import MLP, ClickPriors, Gaussian, Linear
-from ocbjax.models._clicks import ClickPosterior
+from ocbjax._kinds import KINDS, Kind, kind
+from ocbjax.models._blo import BLO
+from ocbjax.models._blob import BLOB, _log_wins
+from ocbjax.models._clicks import Basis, ClickPosterior, ClickPriors
 from ocbjax.models._encoder import SessionEncoder
-from ocbjax.models._scorers import QueryTower
+from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower
+from ocbjax.organic import Items
 
 
 def linear(kernel: Array, bias: Array) -> Linear:
@@ -59,3 +63,37 @@ def _filled(make: Callable[[], nnx.Module], **parts: Any) -> Any:
         if part is not None:
             setattr(module, name, part if isinstance(part, nnx.Module) else nnx.Param(part))
     return module
+
+
+KINDS |= {
+    # Scorers and towers
+    "linear": kind(Linear, "kernel bias", linear),
+    "mlp": kind(
+        MLP,
+        "linear output",
+        mlp,
+        kernels=lambda mlp: [layer.kernel for layer in mlp.layers],
+        biases=lambda mlp: [layer.bias for layer in mlp.layers],
+    ),
+    "gaussian": kind(Gaussian, "mean log_scale tilt", gaussian),
+    "query_tower": kind(QueryTower, "kernel network", query_tower),
+    # BLO and BLOB
+    "blo": kind(BLO, "items", encoder="_encoder"),
+    "organic_items": kind(Items, "embeddings popularity"),
+    "session_encoder": kind(
+        SessionEncoder, "pull centre sharpness shared_sharpness network", session_encoder
+    ),
+    "blob": kind(BLOB, "organic embeddings", posterior="_posterior", basis="_basis", inference="_inference"),
+    "click_priors": kind(ClickPriors, "affinity mixing base popularity item_spread"),
+    "click_basis": kind(Basis, "items root"),
+    "click_posterior": kind(
+        ClickPosterior,
+        "priors weight_mean weight_log_sd zeta_mean zeta_log_sd zeta_column_log_sd item_mean item_log_sd",
+        click_posterior,
+    ),
+    "thompson_wins": Kind(
+        _log_wins,
+        {"blob": lambda wins: wins.args[0], "keys": lambda wins: wins.args[1]},
+        lambda blob, keys: jax.tree_util.Partial(_log_wins, blob, keys),
+    ),
+}
