@@ -21,15 +21,12 @@ from ocbjax import (
     plots,
     policies,
     retrieval,
+    spaces,
     weights,
 )
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._certify import certify
-from ocbjax.evaluation._evaluate import evaluate
-from ocbjax.evaluation._report import Report
-from ocbjax.evaluation._reward_model import fit_reward_model
-from ocbjax.evaluation._select import Selected, select
+from ocbjax.evaluation import Report, Selected, certify, evaluate, fit_reward_model, select
 from ocbjax.events import Events
 from ocbjax.io._logs import read_logs
 from ocbjax.io._saving import load, save
@@ -38,6 +35,7 @@ from ocbjax.learners._blo import fit_blo
 from ocbjax.learners._blob import fit_blob
 from ocbjax.learners._holdout import Holdout
 from ocbjax.learners._learn import Learned, learn
+from ocbjax.learners._protocol import Learner
 from ocbjax.learners.pac_bayes import PacBayes
 from ocbjax.learners.recommender._items import ItemTraining
 from ocbjax.learners.recommender._learn import LearnedRecommender, learn_recommender
@@ -59,6 +57,7 @@ __all__ = [
     "Learned",
     "LearnedFromSessions",
     "LearnedRecommender",
+    "Learner",
     "LogStream",
     "Logs",
     "Loss",
@@ -95,6 +94,7 @@ __all__ = [
     "retrieval",
     "save",
     "select",
+    "spaces",
     "stream_logs",
     "train",
     "weights",

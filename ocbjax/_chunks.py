@@ -10,6 +10,7 @@ import numpy as np
 _FEW_ROWS = 4
 _ROWS_AT_ONCE = 256
 _NUMBERS_AT_ONCE = 2**22
+_NUMBERS_IN_A_CHUNK = 2**19
 
 
 def coarse_size(size: int) -> int:
@@ -17,13 +18,23 @@ def coarse_size(size: int) -> int:
     return 16 ** -(-size.bit_length() // 4)
 
 
-def in_chunks(function: Callable[[Any], Any], rows: Any, size: int | None = None) -> Any:
-    """`function` on chunks of a pytree's rows, by default of one of two sizes, padded by the last row."""
+def rows_at_once(numbers_per_row: int) -> int:
+    """How many rows a chunk can hold, and still stay in a core's cache."""
+    return max(1, _NUMBERS_IN_A_CHUNK // max(numbers_per_row, 128))
+
+
+def in_chunks(function: Callable[[Any], Any], rows: Any, size: int | None = None, *, pad: bool = True) -> Any:
+    """`function` on chunks of a pytree's rows, by default of one of two sizes, joined in NumPy.
+
+    With `pad`, copies of its last row fill up the last chunk, so that all share a compiled program.
+    """
     count = len(jax.tree.leaves(rows)[0])
     size = size or (_FEW_ROWS if count <= 4 * _FEW_ROWS else _ROWS_AT_ONCE)
 
     def chunk(start: int, column: Any) -> Any:
         rows = np.asarray(column[start : start + size])
+        if not pad or len(rows) == size:
+            return rows
         return np.pad(
             rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1), "edge" if count else "constant"
         )

@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -63,6 +63,15 @@ def gathered(tree: Tree, mesh: Mesh | None) -> list[Tree]:
     leaves, structure = jax.tree.flatten(tree)
     by_leaf = [_gathered(np.asarray(leaf)) for leaf in leaves]
     return [structure.unflatten([leaf[number] for leaf in by_leaf]) for number in range(jax.process_count())]
+
+
+def in_turn(update: Callable[..., Tree], state: Tree, own: tuple[Any, ...], mesh: Mesh | None) -> Tree:
+    """`state` after each process has called `update(state, *own)`, one after another."""
+    if not spans_processes(mesh):
+        return update(state, *own)
+    for turn in range(jax.process_count()):
+        state = gathered(update(state, *own) if turn == jax.process_index() else state, mesh)[turn]
+    return state
 
 
 def require_same(what: str, value: Any, mesh: Mesh | None) -> None:

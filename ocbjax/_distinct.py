@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax import _devices
-from ocbjax._provenance import Fingerprint
+from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs
 
 _MOST_GROUPS = 2**20  # beyond so many, a uniform sample of them is compared
@@ -19,14 +18,14 @@ class Mark(NamedTuple):
     """What is kept of a part, as arrays that processes can exchange."""
 
     rows: int
-    checksum: int
+    digest: NDArray[np.uint32]
     fingerprint: NDArray[np.uint32]
     groups: NDArray[np.int64]
 
     @classmethod
     def of(cls, logs: Logs) -> Self:
         groups = _hashed([] if logs.group is None else np.unique(logs.group).tolist())
-        return cls(len(logs), rows_checksum(logs), Fingerprint.of(logs).to_array(), _least(groups))
+        return cls(len(logs), ordered_digest(logs), Fingerprint.of(logs).to_array(), _least(groups))
 
 
 @dataclasses.dataclass
@@ -34,16 +33,16 @@ class DistinctParts:
     """The parts so far, in bounded memory. `kind` is what a message calls one."""
 
     kind: str
-    _numbers: dict[int, int] = dataclasses.field(default_factory=dict)  # by checksum
+    _numbers: dict[bytes, int] = dataclasses.field(default_factory=dict)  # by digest
     _rows: Fingerprint = dataclasses.field(default_factory=Fingerprint)
     _groups: NDArray[np.int64] = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
 
     def add(self, number: int, mark: Mark) -> None:
-        rows, checksum = Fingerprint.from_array(mark.fingerprint), int(mark.checksum)
+        rows, digest = Fingerprint.from_array(mark.fingerprint), mark.digest.tobytes()
         twice = "which a bound would count twice"
-        if checksum in self._numbers and mark.rows >= _FEWEST_ROWS_TO_DIFFER:
+        if digest in self._numbers and mark.rows >= _FEWEST_ROWS_TO_DIFFER:
             raise ValueError(
-                f"{self.kind} {number} holds the same rows as {self.kind} {self._numbers[checksum]}, {twice}"
+                f"{self.kind} {number} holds the same rows as {self.kind} {self._numbers[digest]}, {twice}"
             )
         if self._rows.overlaps(rows):
             raise ValueError(
@@ -55,14 +54,8 @@ class DistinctParts:
                 f"a group must lie within one {self.kind}, but {self.kind} {number} shares some with "
                 "another: split the rows by group, and give each group a name of its own"
             )
-        self._numbers[checksum] = number
+        self._numbers[digest] = number
         self._rows, self._groups = self._rows + rows, _least(np.concatenate([self._groups, mark.groups]))
-
-
-def rows_checksum(logs: Logs) -> int:
-    """It depends on the order of the rows, as their split does."""
-    units = None if logs.group is None else logs._units()
-    return _devices.checksum((logs.context, logs.action, logs.reward, logs.log_propensity, units))
 
 
 def _hashed(groups: list[object]) -> NDArray[np.int64]:

@@ -8,13 +8,15 @@ Saved policies hold fingerprints, so no hash here may ever change.
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from ocbjax import _devices
 from ocbjax._columns.cells import key
 from ocbjax.logs import Logs
 
@@ -56,7 +58,7 @@ class Fingerprint:
         `columns` are a policy's: if the logs name them all, just those count, in that order.
         """
         read = _places(columns, logs)
-        step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + (logs.n_labels or 0) + 2), 1)
+        step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + logs.action[0].size + 1), 1)
         names, digest = _name_hashes(logs), 0
         samples: list[Sample] = [()] * len(_DROPPED_BITS)
         for start in range(0, len(logs), step):
@@ -68,6 +70,14 @@ class Fingerprint:
             played = _row_hashes(action.reshape(len(action), -1))
             digest += int(_mixed(hashes[0] + _mixed(played)).sum())
         return cls(len(logs), digest % 2**64, tuple(samples), logs.context.shape[1])
+
+    @classmethod
+    def of_all(
+        cls, chunks: Iterable[Logs], mesh: Mesh | None, *, columns: Sequence[str] | None = None
+    ) -> Self:
+        """Of the chunks of every process."""
+        own = sum((cls.of(chunk, columns=columns) for chunk in chunks), cls())
+        return sum(map(cls.from_array, _devices.gathered(own.to_array(), mesh)), cls())
 
     def __add__(self, other: Self) -> Self:
         samples = tuple(map(_merged, self.samples, other.samples))
@@ -103,6 +113,14 @@ class Fingerprint:
 
     def __repr__(self) -> str:
         return f"Fingerprint(rows={self.rows}, digest={self.digest:016x})"
+
+
+def ordered_digest(logs: Logs) -> NDArray[np.uint32]:
+    """For a fold or a split, which goes by the rows' places: it changes with their order and groups."""
+    digest = hashlib.blake2b(digest_size=8)
+    for column in (logs.context, logs.action, logs.reward, logs._units()):
+        digest.update(np.ascontiguousarray(column).ravel().data)
+    return np.frombuffer(digest.digest(), np.uint32)
 
 
 def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:

@@ -71,7 +71,7 @@ class Standardiser:
         return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, constant_scale)))
 
     def __call__(self, context: Any) -> Array:
-        return jnp.asarray(self.scaled(context))
+        return jax.device_put(self.scaled(context))  # unlike `jnp.asarray`, it compiles nothing
 
     def scaled(self, context: Any) -> Any:
         """The same, in NumPy if the context is."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
+from ocbjax.spaces import ActionSpace
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Source:
     rows: int
     groups: int
     reward_range: tuple[float, float]
+    space: ActionSpace | None = None
 
 
 class Batch(NamedTuple):
@@ -23,8 +26,8 @@ class Batch(NamedTuple):
     Attributes:
         context, action, reward, log_propensity, logging_probs: as in `Logs`.
         group: the number, from 0, of each row's group; in logs without groups, of the row.
-        source: the `rows`, `groups` and `reward_range` of the whole logs, which a penalty needs
-            on a minibatch. Without it the batch is the whole, with rewards in [0, 1].
+        source: the `rows`, `groups`, `reward_range` and `space` of the whole logs, which a penalty
+            needs on a minibatch. Without it the batch is the whole, with rewards in [0, 1].
     """
 
     context: Array

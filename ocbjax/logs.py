@@ -1,7 +1,7 @@
 """The record of a past policy's decisions, checked once on the host."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import jax
@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import cells
 from ocbjax.batch import Batch, Source
+from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
 
@@ -38,6 +40,8 @@ class Logs:
             only a policy learned from such logs can read.
         action_names: a name for each id; `n_actions` may then be left out. A learned policy keeps both
             kinds of name, and is matched with other logs by them.
+        space: the kind of action, in place of `n_actions`. By default `spaces.OneOf` for ids, and
+            `spaces.Labels` for 0/1 rows.
 
     Raises:
         ValueError: naming the field, the first bad row and its value.
@@ -51,8 +55,7 @@ class Logs:
     action: NDArray[np.int32]
     reward: NDArray[np.float64]
     log_propensity: NDArray[np.float64]
-    n_actions: int
-    n_labels: int | None
+    space: ActionSpace
     reward_range: tuple[float, float]
     group: NDArray[Any] | None
     logging_probs: NDArray[np.floating] | None
@@ -75,17 +78,18 @@ class Logs:
         logging_probs: ArrayLike | None = None,
         columns: Sequence[str] | None = None,
         action_names: Sequence[str | int] | None = None,
+        space: ActionSpace | None = None,
     ) -> None:
         if columns is not None:
             columns = cells.distinct_names("columns", columns, ignore_case=True)
         if action_names is not None:
             action_names = cells.distinct_names("action_names", action_names)
             n_actions = len(action_names) if n_actions is None else n_actions
-        action, n_actions, n_labels = _checked_action(action, n_actions)
-        if action_names is not None and n_labels:
+        action, space = _checked_action(action, n_actions, space)
+        if action_names is not None and action.ndim > 1:
             raise ValueError("action_names name single actions, not the labels of multi-label logs")
-        if action_names is not None and len(action_names) != n_actions:
-            raise ValueError(f"action_names has {len(action_names)} names but n_actions={n_actions}")
+        if action_names is not None and len(action_names) != space.n_actions:
+            raise ValueError(f"action_names has {len(action_names)} names but {space}")
         reward_range = _checked_range(reward_range)
         arrays = {
             "action": action,
@@ -95,17 +99,24 @@ class Logs:
             "group": None if group is None else _checks.names("group", group),
             "logging_probs": None
             if logging_probs is None
-            else _floats(
-                _checks.probabilities("logging_probs", logging_probs, ndim=2, sum_to_1=not n_labels)
-            ),
+            else _floats(checked_probs("logging_probs", logging_probs, space)),
         }
         for name, column in arrays.items():
             if column is not None:
                 given_as = "propensity" if name == "log_propensity" and propensity is not None else name
                 _checks.same_rows(given_as, len(column), "action", len(action))
-        self._set(n_actions=n_actions, n_labels=n_labels, reward_range=reward_range, **arrays)
+        self._set(space=space, reward_range=reward_range, **arrays)
         self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
         self._check_logging_probs()
+
+    @property
+    def n_actions(self) -> int:
+        return self.space.n_actions
+
+    @property
+    def n_labels(self) -> int | None:
+        """None unless the actions are sets of labels."""
+        return self.space.size if isinstance(self.space, Labels) else None
 
     @property
     def propensity(self) -> NDArray[np.float64]:
@@ -116,7 +127,7 @@ class Logs:
 
     def __repr__(self) -> str:
         return (
-            f"Logs(rows={len(self)}, features={self.context.shape[1]}, {self._describe_actions()}, "
+            f"Logs(rows={len(self)}, features={self.context.shape[1]}, {self.space}, "
             f"reward_range={self.reward_range}, grouped={self.group is not None})"
         )
 
@@ -136,24 +147,21 @@ class Logs:
         """In NumPy, with JAX's types: JAX would compile, and keep, a program for each number of rows."""
         cells.require_numbers(self.context, self.columns, "batch()")
         columns = self.context, self.action, self.reward, self.log_propensity, self.logging_probs
-        source = Source(len(self), self._count_units(), self.reward_range)
+        source = Source(len(self), self._count_units(), self.reward_range, self.space)
         batch = Batch(*columns, self._units(), source)  # pyright: ignore[reportArgumentType]
         return jax.tree.map(lambda column: np.asarray(column, jnp.result_type(column)), batch)
 
-    @property
-    def _n_scores(self) -> int:
-        """How many scores a model must give for each context."""
-        return self.n_labels or self.n_actions
-
-    def _describe_actions(self) -> str:
-        return f"n_labels={self.n_labels}" if self.n_labels else f"n_actions={self.n_actions}"
-
     def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
-        """The log-probability [n] of each logged action, given probabilities [n, `_n_scores`]."""
+        """The log-probability [n] of each logged action, given probabilities [n, n_scores]."""
+
+        def of_chunk(rows: tuple[NDArray[Any], NDArray[np.int32]]) -> NDArray[np.float64]:
+            table, action = self.space.table_of(rows[0].astype(np.float64)), rows[1]
+            return (
+                np.log(np.take_along_axis(table, action[..., None], -1)).reshape(len(action), -1).sum(axis=1)
+            )
+
         with np.errstate(divide="ignore"):
-            if self.n_labels:
-                return np.log(np.where(self.action, probs, 1 - probs.astype(np.float64))).sum(axis=1)
-            return np.log(probs[np.arange(len(self)), self.action].astype(np.float64))
+            return in_chunks(of_chunk, (probs, self.action), rows_at_once(probs.shape[1]), pad=False)
 
     def _count_units(self) -> int:
         return int(self._units().max()) + 1
@@ -167,10 +175,12 @@ class Logs:
         low, high = self.reward_range
         return (self.reward - low) / (high - low)
 
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        """The fields that have a row for each row."""
+        return {name: field for name, field in vars(self).items() if isinstance(field, np.ndarray)}
+
     def _take(self, rows: NDArray[np.bool_]) -> Self:
-        return self._replace(
-            **{name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)}
-        )
+        return self._replace(**{name: field[rows] for name, field in self._arrays().items()})
 
     def _replace(self, **fields: Any) -> Self:
         """A copy with other fields, which are not checked."""
@@ -187,18 +197,29 @@ class Logs:
     def _check_logging_probs(self) -> None:
         if self.logging_probs is None:
             return
-        if self.logging_probs.shape[1] != self._n_scores:
-            raise ValueError(
-                f"logging_probs has {self.logging_probs.shape[1]} columns but {self._describe_actions()}"
-            )
+        if self.logging_probs.shape[1] != self.space.n_scores:
+            raise ValueError(f"logging_probs has {self.logging_probs.shape[1]} columns but {self.space}")
         log_prob = self._log_prob_under(self.logging_probs)
         logged = np.exp(log_prob)
         agrees = (
-            np.abs(log_prob - self.log_propensity) <= 1e-2 * self.n_labels  # all are tiny, so no atol
-            if self.n_labels
+            np.abs(log_prob - self.log_propensity) <= 1e-2 * self.action[0].size  # all are tiny, so no atol
+            if self.action.ndim > 1
             else np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
         )
         _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
+
+
+def checked_logs(logs: Any) -> Logs:
+    if not isinstance(logs, Logs):
+        raise ValueError(f"logs must be an ocbjax.Logs, got a {type(logs).__name__}")
+    return logs
+
+
+def checked_probs(name: str, probs: ArrayLike, space: ActionSpace) -> NDArray[Any]:
+    """A policy's probabilities [n, n_scores], which sum to 1 if they are all of one choice."""
+    if not space.independent:
+        raise ValueError(f"{name} cannot be a table, since the choices of {space} depend on each other")
+    return _checks.probabilities(name, probs, ndim=2, sum_to_1=len(space.shape) == 1)
 
 
 def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: str) -> NDArray[np.bool_]:
@@ -224,31 +245,37 @@ def _checked_context(context: ArrayLike, columns: Sequence[str] | None) -> NDArr
     )
 
 
-def _checked_action(action: ArrayLike, n_actions: int | None) -> tuple[NDArray[np.int32], int, int | None]:
-    """The actions, their number, and the number of labels if they are sets of labels."""
+def _checked_action(
+    action: ArrayLike, n_actions: int | None, space: ActionSpace | None
+) -> tuple[NDArray[np.int32], ActionSpace]:
     given = _checks.numeric("action", action, ndim=(1, 2))
     if len(given) == 0:
         raise ValueError("action has no rows: logs need at least one")
-    if given.ndim == 1:
-        n_actions = _checks.count("n_actions", n_actions)
-        if n_actions > np.iinfo(np.int32).max:
-            raise ValueError(f"n_actions must be below 2^31, got {n_actions}")
-        return _checks.ids("action", given, ndim=1, low=0, count=n_actions), n_actions, None
-    n_labels = given.shape[1]
+    if space is None:
+        space = OneOf(_checks.count("n_actions", n_actions)) if given.ndim == 1 else _labels(given, n_actions)
+    elif not isinstance(space, ActionSpace) or isinstance(space, type) or not isinstance(space, Hashable):
+        raise ValueError(f"space must be a frozen ActionSpace, such as spaces.Labels(3), got {space!r}")
+    elif n_actions not in (None, space.n_actions) or given.shape[1:] != space.shape[:-1]:
+        raise ValueError(f"action of shape {given.shape} with n_actions={n_actions} does not fit {space!r}")
+    return space.checked(given), space
+
+
+def _labels(action: NDArray[Any], n_actions: int | None) -> Labels:
+    """The space of 0/1 rows, unless they seem to mean something else."""
+    n_labels = action.shape[1]
     if n_labels < 2:
-        raise ValueError(f"action must be [n] ids or have a column for each label, got shape {given.shape}")
-    labels = _checks.ids("a multi-label action", given, ndim=2, low=0, count=2)
+        raise ValueError(f"action must be [n] ids or have a column for each label, got shape {action.shape}")
     if n_actions not in (None, n_labels, 2**n_labels):
         raise ValueError(
             f"action has {n_labels} labels, which n_actions={n_actions} does not fit: leave it out"
         )
-    one_hot = len(labels) >= _FEWEST_ROWS_TO_LOOK_ONE_HOT and (labels.sum(axis=1) == 1).all()
+    one_hot = len(action) >= _FEWEST_ROWS_TO_LOOK_ONE_HOT and (action.sum(axis=1) == 1).all()
     if one_hot and n_actions != 2**n_labels:
         raise ValueError(
             "action looks one-hot: pass action.argmax(axis=1) or, if its rows are sets of labels, "
             f"n_actions=2**{n_labels}"
         )
-    return labels, 2**n_labels, n_labels
+    return Labels(n_labels)
 
 
 def _checked_range(reward_range: tuple[float, float]) -> tuple[float, float]:

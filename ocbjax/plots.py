@@ -13,12 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._evidence import require_logs
-from ocbjax.evaluation._overlap import Overlap
-from ocbjax.evaluation._report import Report
-from ocbjax.evaluation._target import prepared
-from ocbjax.evaluation._weights import Target, importance_weights, target_log_prob
-from ocbjax.logs import Logs
+from ocbjax.evaluation import Judged, Overlap, Report, Target, importance_weights
+from ocbjax.logs import Logs, checked_logs
 from ocbjax.training import Trained
 
 if TYPE_CHECKING:
@@ -104,9 +100,7 @@ def weights(logs: Logs, target: Target, *, ax: "Axes | None" = None) -> "Axes":
     Args:
         logs, target: as in `evaluate`, but not a stream.
     """
-    require_logs(logs)
-    logs, target = prepared(logs, target, None)
-    w = importance_weights(logs, target_log_prob(logs, target))
+    w = importance_weights(logs, Judged.of(checked_logs(logs), target).log_prob())
     small, rest = w[w < _SMALLEST_WEIGHT], w[w >= _SMALLEST_WEIGHT]
     low, high = np.log10([rest.min(initial=0.1), rest.max(initial=10)])
     step = (high - low) / _BINS

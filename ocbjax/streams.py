@@ -2,13 +2,45 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import NDArray
 
 from ocbjax import _devices
-from ocbjax._distinct import DistinctParts, Mark, rows_checksum
+from ocbjax._distinct import DistinctParts, Mark
+from ocbjax._provenance import ordered_digest
 from ocbjax.batch import Batch, Source
 from ocbjax.logs import Logs
+
+
+class Census(NamedTuple):
+    """The size of some logs. It adds up over chunks and processes."""
+
+    rows: int
+    groups: int
+    largest_group: int  # 0 for logs without groups
+    played: NDArray[np.int32]  # the actions that occur, if nobody stated their number
+
+    @classmethod
+    def of(cls, logs: "Logs | LogStream", mesh: Mesh | None = None) -> "Census":
+        if isinstance(logs, LogStream):
+            return cls._merged(list(logs._sizes().values()))
+        sizes, played = (
+            np.bincount(logs._units()),
+            logs.action.ravel()[: None if logs._actions_inferred else 0],
+        )
+        own = cls(
+            len(logs), len(sizes), 0 if logs.group is None else int(sizes.max(initial=0)), np.unique(played)
+        )
+        return cls._merged(_devices.gathered(own, mesh))
+
+    @classmethod
+    def _merged(cls, parts: list["Census"]) -> "Census":
+        rows, groups, largest, played = zip(*parts, strict=True)
+        return cls(int(sum(rows)), int(sum(groups)), int(max(largest)), np.unique(np.concatenate(played)))
 
 
 class LogStream:
@@ -26,7 +58,8 @@ class LogStream:
         if not (isinstance(chunks, Sequence) and chunks and all(map(callable, chunks))):
             raise ValueError("chunks must be a list of functions, at least one, each of which returns Logs")
         self._chunks = tuple(chunks)
-        self._checksums: dict[int, int] = {}
+        self._digests: dict[int, NDArray[np.uint32]] = {}
+        self._census: dict[int, Census] = {}
         self._description: dict[str, object] | None = None
         self._distinct: DistinctParts | None = DistinctParts("chunk")
 
@@ -38,36 +71,65 @@ class LogStream:
         return stream
 
     def __iter__(self) -> Iterator[Logs]:
-        return map(self._read, range(len(self._chunks)))
+        return filter(len, map(self._read, range(len(self._chunks))))
 
     def __repr__(self) -> str:
         return f"LogStream(chunks={len(self._chunks)})"
 
     def batch(self) -> Any:
         """What `train` takes in place of `Logs.batch()`. It reads the chunks once, to count their rows."""
-        rows, groups, ranges = zip(
-            *((len(logs), logs._count_units(), logs.reward_range) for logs in self), strict=True
-        )
-        chunks = [functools.partial(self._read, number) for number in range(len(rows))]
-        return Batches(chunks, rows, Source(sum(rows), sum(groups), ranges[0]), self._checksum())
+        rows = {number: census.rows for number, census in self._sizes().items() if census.rows}
+        chunks, whole = [functools.partial(self._read, number) for number in rows], Census.of(self)
+        like = chunks[0]()
+        source = Source(whole.rows, whole.groups, like.reward_range, like.space)
+        return Batches(chunks, list(rows.values()), source, _devices.checksum(self._digests))
 
-    def _checksum(self) -> int:
-        """Of the chunks that have been read."""
-        return _devices.checksum(self._checksums)
+    def _map(self, change: Callable[[Logs, int], Logs], *, same_rows: bool = False) -> "LogStream":
+        """The stream of `change(chunk, number)`, which may leave a chunk no rows."""
+        return _Changed(self, change, self._census if same_rows else {})
+
+    def _sizes(self) -> dict[int, Census]:
+        """Of every chunk. Only those that were never read are read for it."""
+        for number in range(len(self._chunks)):
+            if number not in self._census:
+                self._read(number)
+        return dict(sorted(self._census.items()))
 
     def _read(self, number: int) -> Logs:
+        logs = self._load(number)
+        if number not in self._census:
+            self._census[number] = Census.of(logs)
+        return logs
+
+    def _load(self, number: int) -> Logs:
         """Rows are split by their places, so a chunk that changed could train and certify on the same."""
         if not isinstance(logs := self._chunks[number](), Logs):
             raise ValueError(f"chunk {number} must return Logs, got a {type(logs).__name__}")
-        first = self._description = self._description or description(logs)
-        for name, value in description(logs).items():
+        first = self._description = self._description or _description(logs)
+        for name, value in _description(logs).items():
             if value != first[name]:
                 raise ValueError(f"chunk {number} has {name} {value}, but chunk 0 has {first[name]}")
-        if self._distinct is not None and number not in self._checksums:
+        if self._distinct is not None and number not in self._digests:
             self._distinct.add(number, Mark.of(logs))
-        if self._checksums.setdefault(number, checksum := rows_checksum(logs)) != checksum:
+        if (self._digests.setdefault(number, digest := ordered_digest(logs)) != digest).any():
             raise ValueError(f"chunk {number} must return the same rows in the same order at every call")
         return logs
+
+
+class _Changed(LogStream):
+    """A stream made from another, which has checked its chunks."""
+
+    def __init__(
+        self, source: LogStream, change: Callable[[Logs, int], Logs], census: dict[int, Census]
+    ) -> None:
+        self._chunks = tuple(
+            lambda number=number: change(source._read(number), number)
+            for number in range(len(source._chunks))
+        )
+        self._digests, self._census = source._digests, census
+
+    def _load(self, number: int) -> Logs:
+        return self._chunks[number]()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -84,12 +146,32 @@ class Batches:
         return self.chunks[chunk]()._host_batch()._replace(group=None, source=self.source)
 
 
-def description(logs: Logs) -> dict[str, object]:
+def in_parts(logs: Logs | LogStream, mesh: Mesh | None) -> bool:
+    """Whether some of the rows are not here: in other chunks, or in other processes."""
+    return isinstance(logs, LogStream) or _devices.spans_processes(mesh)
+
+
+def own_chunks(logs: Logs | LogStream, mesh: Mesh | None) -> Iterable[Logs]:
+    """This process's chunks, once it is sure that the others hold the rest of the same logs."""
+    if not isinstance(logs, Logs | LogStream):
+        raise ValueError(f"logs must be an ocbjax.Logs or a LogStream, got a {type(logs).__name__}")
+    if _devices.spans_processes(mesh):
+        if isinstance(logs, LogStream):
+            raise ValueError("several processes cannot read streams: give each its rows as Logs")
+        for name, value in _description(logs).items():
+            _devices.require_same(f"{name} in its logs; here that is {value}", str(value), mesh)
+        distinct = DistinctParts("process")
+        for number, mark in enumerate(_devices.gathered(Mark.of(logs), mesh)):
+            distinct.add(number, mark)
+    return logs if isinstance(logs, LogStream) else [logs]
+
+
+def _description(logs: Logs) -> dict[str, object]:
     """What all parts of the same logs have in common."""
     return {
         "features": logs.context.shape[1],
         "columns": logs.columns,
-        "actions": logs._describe_actions(),
+        "actions": str(logs.space),
         "action names": logs.action_names,
         "reward_range": logs.reward_range,
         "groups": logs.group is not None,

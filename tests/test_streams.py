@@ -7,9 +7,7 @@ import pytest
 from support import bandit_logs, betting_by_root_finding, click_rates
 
 import ocbjax as ocb
-from ocbjax.evaluation._tally import Tally
-from ocbjax.learners import _holdout as _method
-from ocbjax.learners import _split_parts
+from ocbjax.learners.tabular import _sampling
 
 KEY = jax.random.key(0)
 POLICY = ocb.policies.Softmax(lambda context: 2 * context)
@@ -39,16 +37,19 @@ def test_a_stream_gives_the_bounds_of_the_whole(grouped, group_limit):
 
 
 @pytest.mark.parametrize("largest", [1, 3])
-def test_a_tally_stays_small_and_only_ever_lowers_the_bound(largest):
+def test_the_betting_state_stays_small_and_only_ever_lowers_the_bound(largest):
     rng = np.random.default_rng(0)
     sizes = rng.integers(1, largest + 1, size=150_000)
     unit = np.repeat(np.arange(len(sizes)), sizes)
     terms = rng.lognormal(size=len(unit))
-    tally = Tally.of(terms, unit)
-    assert len(tally.sums) < 30_000
-    assert tally.sums @ tally.counts == pytest.approx(terms.sum(), rel=1e-12)
-    exact = betting_by_root_finding(np.bincount(unit, terms), 0.05, sizes, largest)
-    assert exact * (1 - 1e-7) < tally.lower_bound(0.05, largest) < exact * (1 + 1e-11)
+    bound, sums = ocb.intervals.Betting(), np.bincount(unit, terms)
+    histogram = bound.update(bound.init(), sums, sizes * 1.0)
+    assert len(histogram.sums) < 30_000
+    assert histogram.sums @ histogram.counts == pytest.approx(terms.sum(), rel=1e-12)
+    exact = betting_by_root_finding(sums, 0.05, sizes, largest)
+    with jax.enable_x64(True):
+        lower = bound.lower(histogram, delta=0.05, max_size=largest, ceiling=np.inf)
+    assert exact * (1 - 1e-7) < lower < exact * (1 + 1e-11)
 
 
 def record_rows(params, batch, key, fixed):
@@ -80,27 +81,22 @@ def test_training_on_a_stream_reaches_the_optimum_of_the_whole():
 
 
 def test_learn_trains_on_some_groups_and_certifies_on_all_the_others(monkeypatch):
-    monkeypatch.setattr(_split_parts, "_MOST_SAMPLED_ROWS", 500)
-    monkeypatch.setattr(_split_parts, "_FEWEST_SAMPLED_ROWS", 500)
+    monkeypatch.setattr(_sampling, "_MOST_SAMPLED_ROWS", 500)
+    monkeypatch.setattr(_sampling, "_FEWEST_SAMPLED_ROWS", 500)
     logs = bandit_logs(4000, group=np.arange(4000) // 2)
-    group_of = dict(zip(logs.context[:, 0].tolist(), logs.group.tolist(), strict=True))
-    fitted, certified, scaled, certify = set(), [], _method._scaled, _method.certify_parts
+    fitted = []
 
-    def watch_fitting(rows, encoder):
-        fitted.update(rows.context[:, 0].tolist())
-        return scaled(rows, encoder)
+    def learner(training, key):
+        fitted.extend(np.concatenate([chunk.group for chunk in training]))
+        return QUICK.fit(training, key)
 
-    def watch_certifying(policy, parts, **options):
-        certified.extend(parts)
-        return certify(policy, certified, **options)
-
-    monkeypatch.setattr(_method, "_scaled", watch_fitting)
-    monkeypatch.setattr(_method, "certify_parts", watch_certifying)
     stream = stream_of(logs, [1000, 1002, 2500])
-    result = ocb.learn(stream, method=QUICK)
-    held_out = np.concatenate([part.group for part in certified])
-    assert not {group_of[row] for row in fitted} & set(held_out)
+    result = ocb.learn(stream, method=ocb.Holdout(learner=learner))
+    assert result.certificate == ocb.learn(stream, method=QUICK).certificate
+    held_out = logs._take(~np.isin(logs.group, fitted))
     assert len(fitted) + len(held_out) == len(logs)
+    unmarked = ocb.policies.Greedy(result.policy.model, encoder=result.policy.encoder)
+    assert_same(result.certificate, ocb.certify(unmarked, held_out, group_limit=2))
     assert (result.certificate.rows, result.certificate.group_limit) == (len(held_out), 2)
     fresh = bandit_logs(5000, seed=1).context
     true = np.sum(np.asarray(result.policy.probs(fresh)) * click_rates(fresh), axis=1).mean()

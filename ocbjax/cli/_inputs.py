@@ -12,9 +12,7 @@ from ocbjax.io._saving import load
 from ocbjax.io._sources import is_parquet
 from ocbjax.io._stream import stream_logs
 from ocbjax.logs import Logs
-from ocbjax.policies import Shortlist
-from ocbjax.policies._factorised import LabelPolicy
-from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.policies import Factorised, GreedyFactorised, ScoringPolicy, Shortlist
 from ocbjax.streams import LogStream
 
 Served = ScoringPolicy | Shortlist
@@ -48,7 +46,7 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
 
 def policy_of(options: argparse.Namespace) -> Served:
     policy = load(options.policy)
-    if not isinstance(policy, Served) or isinstance(policy, LabelPolicy):
+    if not isinstance(policy, Served) or isinstance(policy, Factorised | GreedyFactorised):
         raise ValueError(
             f"{options.policy} holds a {type(policy).__name__}, which does not play one action with a known "
             "probability: use it from Python"

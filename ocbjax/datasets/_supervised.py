@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax.logs import Logs
-from ocbjax.policies._factorised import require_kind
+from ocbjax.policies import require_space
+from ocbjax.spaces import Labels, OneOf
 
 
 def supervised_to_bandit(
@@ -111,7 +112,7 @@ def _checked_context(context: ArrayLike) -> NDArray[Any]:
 
 
 def _probabilities(policy: Any, context: NDArray[Any], *, of_labels: bool) -> NDArray[np.float64]:
-    require_kind(policy, multi_label=of_labels)
+    require_space(policy, Labels(2) if of_labels else OneOf(2))  # of any size
     name, given = "the policy's probabilities", policy.probs(context) if hasattr(policy, "probs") else policy
     probs = _checks.probabilities(name, given, ndim=2, sum_to_1=not of_labels)
     _checks.same_rows(name, len(probs), "context", len(context))

@@ -1,15 +1,14 @@
 """A certificate for a policy that never saw the logs."""
 
-from collections.abc import Iterable
+from typing import Any
 
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._parts import own_parts
-from ocbjax.evaluation._summary import summarise
-from ocbjax.evaluation._tabular import column_notes
-from ocbjax.evaluation._weights import Target
+from ocbjax.evaluation._fold import Evidence, Weighed, fold, require_order
+from ocbjax.evaluation._targets import Target
+from ocbjax.intervals import Betting, Terms
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
 
@@ -48,35 +47,52 @@ def certify(
     'Deploy: the policy beats the logger by at least 0.269.'
     """
     _checks.fraction("delta", delta)
-    mesh = _devices.checked_mesh(mesh)
-    return certify_parts(
-        policy, own_parts(logs, mesh, policy), delta=delta, group_limit=group_limit, mesh=mesh
-    )
+    require_order(logs, policy)
+    fold(logs, [evidence := evidence_for(policy)], group_limit, _devices.checked_mesh(mesh))
+    return certificate_from(evidence, delta)
 
 
-def certify_parts(
-    policy: Target, parts: Iterable[Logs], *, delta: float, group_limit: int | None, mesh: Mesh | None
-) -> Certificate:
-    summary, reuse = summarise(
-        parts,
-        policy,
-        lambda rows: (rows.w * rows.reward, rows.w * rows.reward + (1 - rows.reward)),
-        group_limit=group_limit,
-        mesh=mesh,
-    )
-    if reuse:
+def evidence_for(policy: Target, label: str = "") -> Evidence:
+    def terms_of(rows: Weighed) -> dict[str, Terms]:
+        earned = rows.w * rows.reward
+        return {"value": earned, "gain": earned + (1 - rows.reward), "reward": rows.reward}
+
+    return Evidence(policy, terms_of, {"value": Betting(), "gain": Betting()}, label)
+
+
+def certificate_from(evidence: Evidence, delta: float) -> Certificate:
+    if evidence.reuse:
         raise ValueError(
             "these logs share rows with those that trained the policy or certified it, so a new bound may "
             "not be valid: use policy.certificate, or certify on fresh logs"
         )
-    extent, (low, high) = summary.extent, summary.reward_range
+    counts, (low, high) = evidence.counts, evidence.reward_range
     return Certificate(
-        value=low + (high - low) * min(summary.lower_bound(0, delta), 1),
-        improvement=(high - low) * min(summary.lower_bound(1, delta) - 1, 1),
+        value=low + (high - low) * min(evidence.lower("value", delta), 1),
+        improvement=(high - low) * min(evidence.lower("gain", delta) - 1, 1),
         delta=float(delta),
-        bound="betting",
-        rows=extent.rows,
-        logger_value=low + (high - low) * extent.total_reward / extent.rows,
-        group_limit=extent.group_limit,
-        notes=extent.notes + extent.looseness + column_notes(policy),
+        bound=evidence.bounds["gain"].name,
+        rows=counts.rows,
+        logger_value=low + (high - low) * evidence.mean("reward"),
+        group_limit=counts.group_limit,
+        notes=counts.notes + counts.looseness + column_notes(evidence.target),
     )
+
+
+def column_notes(policy: Any) -> tuple[str, ...]:
+    """For a certificate: the columns that the policy reads."""
+    schema = getattr(policy, "_schema", None)
+    if schema is None or not schema.columns:
+        return ()
+    read = [
+        column.name + (" (as categories)" if column.categories else "")
+        for column in schema.columns
+        if column.width
+    ]
+    unused = [column.name for column in schema.columns if not column.width]
+    notes = (
+        f"The policy reads {', '.join(read)}. The bounds are void if any of these was recorded after the "
+        "action, as dwell time is.",
+        f"It ignores {', '.join(unused)}, where no value recurs often enough to learn from.",
+    )
+    return tuple(note for note, names in zip(notes, (read, unused), strict=True) if names)

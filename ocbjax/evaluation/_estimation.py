@@ -1,91 +1,164 @@
-"""One estimator's terms on the evidence, and the intervals around their mean. Call it in float64."""
+"""An estimator paired with a bound. Whether the two may go together follows from what they declare."""
 
 import dataclasses
-from typing import Self
+import functools
+from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from ocbjax import _checks
-from ocbjax.evaluation import _intervals
-from ocbjax.evaluation._evidence import Evidence
-from ocbjax.evaluation._intervals import NEEDS_MAXIMUM, Sides, Terms
-from ocbjax.evaluation._pairing import is_regularised
-from ocbjax.evaluation._predictions import Modelled
-from ocbjax.evaluation._weights import LOG_WEIGHT_CAP
-from ocbjax.objectives import IPS, Direct, DoublyRobust
-from ocbjax.objectives._estimates import Predictions, Weighted
+from ocbjax import _checks, _devices
+from ocbjax._chunks import in_chunks
+from ocbjax.evaluation._fold import Evidence, Weighed, fold
+from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
+from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
+from ocbjax.evaluation._targets import Target
+from ocbjax.intervals import Betting, Bound, Terms
+from ocbjax.logs import Logs
+from ocbjax.objectives import Declaration, Estimator, Rows
+from ocbjax.streams import LogStream
 
-Interval = tuple[tuple[float, float], tuple[str, ...]]  # the ends, and notes
-
-_FEW_GROUPS = 30
-_NO_WIDTH = 1e-12
+_PROBES = np.stack(np.meshgrid(*2 * [np.log(np.geomspace(1e-9, 1, 28))])).reshape(2, -1)
+_TERMS_AT_ONCE = 2**14
+_FALSE_ALARMS = 1e-3
+_ROUNDED_WEIGHTS, _ROUNDED_TERMS = 1e-5, 2e-3
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimation:
-    record: Weighted | Direct
-    evidence: Evidence
-    w: Terms  # after any regulariser
-    terms: Terms
+    """The bound gets "low" terms, whose mean is at most the value V, and "high" ones, for 1 - V."""
+
+    estimator: Estimator
+    bound: Bound
+    reward_model: Any
     weight_limit: float
+    mesh: Mesh | None
 
-    @classmethod
-    def of(
-        cls,
-        record: Weighted | Direct,
-        evidence: Evidence,
-        modelled: Modelled | None,
-        weight_limit: float | None,
-    ) -> Self:
-        predictions = (
-            Predictions._make(part[evidence.kept] for part in modelled.predictions) if modelled else None
+    @functools.cached_property
+    def declared(self) -> Declaration:
+        return self.estimator.declare(self.weight_limit)
+
+    def gather(self, logs: Logs | LogStream, target: Target, group_limit: int | None) -> Evidence:
+        """Raises `Void` if the declarations, or then the rows, do not give the bound what it needs."""
+        bounds = {"low": self.bound, "high": self.bound}
+        if self._strict:
+            self._require_declarations()
+            bounds |= {"slack": Betting()} if self.declared.bias == "none" else {}
+        fold(logs, [evidence := Evidence(target, self._terms, bounds)], group_limit, self.mesh)
+        # Under a true limit the weights have mean 1. A low bias counts any shortfall against the policy.
+        if (
+            "slack" in bounds
+            and self.weight_limit - evidence.lower("slack", _FALSE_ALARMS) < 1 - _ROUNDED_WEIGHTS
+        ):
+            raise Void(
+                f"the weights average {evidence.counts.kept_rows.mean:.3g} instead of 1, so some of the "
+                "target's actions exceed weight_limit or were never explored"
+            )
+        return evidence
+
+    def interval(self, evidence: Evidence, delta: float) -> tuple[float, float]:
+        if self.bound is LIKELIHOOD:
+            return likelihood_interval(evidence, delta, self.weight_limit)
+        low, high = (
+            evidence.lower(side, delta / 2, ceiling - floor) + floor
+            for side, (floor, ceiling) in self._ranges.items()
         )
-        if isinstance(record, Direct):
-            assert predictions
-            w, terms = evidence.w, predictions.direct
-        else:
-            w = np.asarray(record._weights(evidence.log_prob, evidence.log_propensity, LOG_WEIGHT_CAP))
-            _checks.require("the regularised weights", w, np.isfinite(w), "must be finite")
-            terms = np.asarray(record._combine(w, evidence.reward, predictions))
-        return cls(record, evidence, w, terms, weight_limit or np.inf)
+        return low, 1 - high
 
-    def bounds(self, name: str, delta: float) -> Interval:
-        """A finite-sample interval, for an estimator that `_pairing` allows."""
-        if isinstance(self.record, IPS):
-            sides = Sides.of_weights(
-                self.w, self.evidence.reward, min(self.record.clip or np.inf, self.weight_limit)
+    @property
+    def _strict(self) -> bool:
+        return self.bound.finite_sample or self.bound.needs_floor or self.bound.needs_ceiling
+
+    @property
+    def _mirrored(self) -> bool:
+        """Whether 1 - terms serves for 1 - V. If not, the estimator is run on 1 - reward."""
+        return not self._strict or (self.declared.bias == "none" and self.declared.ceiling < np.inf)
+
+    @property
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        floor, ceiling = (self.declared.floor, self.declared.ceiling) if self._strict else (0.0, np.inf)
+        high = (1 - ceiling, 1 - floor) if self._strict and self._mirrored else (floor, ceiling)
+        return {"low": (floor, ceiling), "high": high}
+
+    def _require_declarations(self) -> None:
+        declared = self.declared
+        if not declared.rowwise:
+            raise Void("for all that it declares, each of its terms depends on all the rows")
+        if declared.bias not in ("low", "none"):
+            raise Void(declared.doubt)
+        if declared.uses_reward_model and self.reward_model is None:
+            raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
+        if declared.floor == -np.inf:
+            raise Void("its terms have no known range; give weight_limit")
+        if declared.bias == "none" and self.weight_limit == np.inf:
+            raise Void("it is unbiased only if the logger covers the target; give weight_limit")
+        if self.bound.needs_ceiling and declared.ceiling == np.inf:
+            raise Void(
+                "that bound needs a limit on the weights that was fixed beforehand; give weight_limit, or "
+                "estimator=objectives.IPS(clip=...)"
             )
-        else:
-            sides = Sides.of_corrected(self.terms, self.weight_limit)
-        if name in NEEDS_MAXIMUM and sides.maximum == np.inf:
+
+    def _terms(self, weighed: Weighed) -> dict[str, Terms]:
+        if (largest := weighed.counts.kept_rows.largest) > self.weight_limit * (1 + _ROUNDED_WEIGHTS):
             raise ValueError(
-                f"the {name} bound needs a limit on the weights that was fixed beforehand: give "
-                "weight_limit, or estimator=objectives.IPS(clip=...)"
+                f"weight_limit is {self.weight_limit}, but the logs hold a weight of {largest:.6g}"
             )
-        return _intervals.finite_sample(name, sides, self.evidence, delta), self.evidence.extent.looseness
-
-    def approximate(self, name: str, delta: float) -> Interval:
-        """An asymptotic interval."""
-        notes = self._caveats()
-        if name == "empirical_likelihood":
-            if is_regularised(self.record) or isinstance(self.record, Direct | DoublyRobust):
+        w = self._weights(weighed)
+        rows = estimator_rows(weighed, w, self.declared, self.reward_model, self.mesh, strict=self._strict)
+        terms = self._row_terms(rows)
+        found = {"estimate": terms, "changed": np.abs(w - weighed.w) > 1e-8 + 1e-3 * weighed.w}
+        if self.bound is LIKELIHOOD:
+            if self.declared.uses_reward_model or found["changed"].any():
                 raise ValueError("empirical_likelihood works from the true weights, with no reward model")
-            return _intervals.empirical_likelihood(self.evidence, delta, self.weight_limit), notes
-        low, high = _intervals.robust(name, jnp.asarray(self.terms), self.evidence, delta)
-        if high - low < _NO_WIDTH and not isinstance(self.record, Direct):
-            flat = (
-                "The terms do not vary, so they give an asymptotic interval no width: it is the whole range."
+            return found | {"low": weighed.w * weighed.reward, "high": weighed.w * (1 - weighed.reward)}
+        sides = {"low": terms, "high": 1 - terms if self._mirrored else self._row_terms(flipped(rows))}
+        if self._strict:
+            sides = {name: _shifted(side, *self._ranges[name]) for name, side in sides.items()}
+            sides |= (
+                {"slack": np.maximum(self.weight_limit - weighed.w, 0)}
+                if self.declared.bias == "none"
+                else {}
             )
-            return (0.0, 1.0), (*notes, flat)
-        return (low, high), notes
+        return found | sides
 
-    def _caveats(self) -> tuple[str, ...]:
-        notes, changed = [], np.sum(~np.isclose(self.w, self.evidence.w, rtol=1e-3))
-        if isinstance(self.record, Direct):
-            notes.append("The interval leaves out the reward model's errors, which may be far larger.")
-        if changed:
-            notes.append(f"The interval leaves out the bias from regularising {changed:,} of the weights.")
-        if self.evidence.groups < min(_FEW_GROUPS, len(self.w)):
-            notes.append(f"The groups number {self.evidence.groups}: too few for an asymptotic interval.")
-        return tuple(notes)
+    def _weights(self, weighed: Weighed) -> Terms:
+        def weights(pairs: Terms) -> Terms:
+            with _devices.float64():
+                return np.asarray(self.estimator.row_weights(pairs[0], pairs[1]))
+
+        rows = np.stack([weighed.log_prob, weighed.judged.logs.log_propensity[weighed.kept]])
+        w = weights(rows)
+        _checks.require("the regularised weights", w, np.isfinite(w), "must be finite")
+        if not self._strict:
+            return w
+        # A function cannot be proved sound, so it is tried on these rows and on a grid, apart and together.
+        some, probed = slice(_PROBES.shape[1]), weights(_PROBES)
+        pairs = (w, weighed.w), (probed, np.exp(_PROBES[0] - _PROBES[1]))
+        if self.declared.bias == "low" and any(
+            np.any((own < 0) | (own > true * (1 + 1e-9))) for own, true in pairs
+        ):
+            raise Void("its regulariser can raise a weight above the true one, or make it negative")
+        if not np.allclose(weights(np.hstack([rows[:, some], _PROBES])), np.r_[w[some], probed], 1e-9, 0):
+            raise Void("its regulariser makes a row's weight depend on the other rows")
+        return w
+
+    def _row_terms(self, rows: Rows) -> Terms:
+        name = f"the terms of {self.declared.name}"
+        with _devices.float64(), jax.default_matmul_precision("highest"):
+            if self.declared.rowwise and not self.declared.uses_tables:
+                terms = in_chunks(self.estimator.row_terms, rows, _TERMS_AT_ONCE)
+            else:
+                terms = self.estimator.row_terms(rows)
+        terms = _checks.numeric(name, terms, ndim=1).astype(np.float64)
+        _checks.same_rows(name, len(terms), "the logs", len(rows.w))
+        _checks.require(name, terms, np.isfinite(terms), "must be finite")
+        return terms
+
+
+def _shifted(terms: Terms, floor: float, ceiling: float) -> Terms:
+    """From 0 up. Rounded probabilities may carry a term a little outside its range, and no further."""
+    within = terms.clip(floor, ceiling)
+    if not np.allclose(terms, within, _ROUNDED_TERMS, _ROUNDED_TERMS):
+        raise Void("its terms leave the range that it declares")
+    return within - floor

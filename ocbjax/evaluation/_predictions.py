@@ -1,80 +1,84 @@
-"""A reward model's predictions for a target, a chunk of rows at a time."""
+"""What an estimator reads beside the weights: a reward model's predictions, and tables of all actions."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
-from numpy.typing import NDArray
 
-from ocbjax import _checks, _devices
+from ocbjax import _checks
 from ocbjax._columns import schema_of
-from ocbjax._provenance import Fingerprint
-from ocbjax.evaluation._lining_up import line_up_rewards
-from ocbjax.evaluation._reward_model import digest_of, fit_reward_model
-from ocbjax.evaluation._weights import Target, chunks
+from ocbjax._provenance import Fingerprint, ordered_digest
+from ocbjax.batch import Batch, Source
+from ocbjax.evaluation._fold import Weighed
+from ocbjax.evaluation._matching import match_rewards
+from ocbjax.evaluation._reward_model import fit_reward_model
+from ocbjax.evaluation._targets import Places
+from ocbjax.intervals import Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives._estimates import Predictions
-from ocbjax.objectives._reward_model import RewardModel
-from ocbjax.policies import Policy
-
-Table = Callable[[slice], Any]
+from ocbjax.objectives import Declaration, RewardModel, Rows, predictions
 
 _ROUNDING = 1e-6
 
 
-class Modelled(NamedTuple):
-    predictions: Predictions  # for rewards mapped to [0, 1]
-    cross_fitted: bool
-    within_range: bool
+class Void(ValueError):
+    """Why a bound would not hold."""
 
 
-def predict(logs: Logs, target: Target, reward_model: Any, mesh: Mesh | None) -> Modelled:
-    """With no `reward_model`, one is cross-fitted on the logs."""
-    probs = _target_table(logs, target)
-    reward_model = fit_reward_model(logs, mesh=mesh) if reward_model is None else reward_model
-    predicted, cross_fitted = _reward_table(logs, reward_model)
-    parts = []
-    for rows in chunks(logs):
-        with jax.default_matmul_precision("highest"):
-            tables = np.asarray(probs(rows)), np.asarray(predicted(rows))
-        with _devices.float64():
-            parts.append(np.asarray(_summarise(*tables, logs.action[rows], *logs.reward_range)))
-    logged, direct, least, most = np.concatenate(parts, axis=1)
-    _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
-    within_range = bool(least.min() >= -_ROUNDING and most.max() <= 1 + _ROUNDING)
-    return Modelled(Predictions(logged, direct), cross_fitted, within_range)
+def estimator_rows(
+    weighed: Weighed, w: Terms, declared: Declaration, reward_model: Any, mesh: Mesh | None, *, strict: bool
+) -> Rows:
+    """With no `reward_model`, one is cross-fitted if needed. A `strict` bound must be able to trust it."""
+    judged, logs, rows = weighed.judged, weighed.judged.logs, Rows(w, weighed.reward)
+    if not (declared.uses_tables or declared.uses_reward_model):
+        return rows
+    table, (low, high) = judged.table(declared.name), logs.reward_range
+    if declared.uses_tables:
+        _checks.fits(f"the table for {declared.name}", len(logs), logs.space.n_scores, "evaluate fewer rows")
+    if reward_model is None and declared.uses_reward_model:
+        reward_model = fit_reward_model(logs, mesh=mesh)
+    predict = None if reward_model is None else _predictor(logs, reward_model, strict)
 
+    def of_chunk(places: Places) -> dict[str, Any]:
+        found = {"probs": table(places)}
+        if predict:
+            found["predicted"] = (np.asarray(predict(places), np.float64) - low) / (high - low)
+            if strict and np.any(np.abs(found["predicted"] - 0.5) > 0.5 + _ROUNDING):
+                raise Void("the reward model predicts outside reward_range; clip its predictions")
+            logged, direct = predictions(found["probs"], found["predicted"], logs.action[places])
+            found = (found if declared.uses_tables else {}) | {"predicted_logged": logged, "direct": direct}
+        return found
 
-@jax.jit
-def _summarise(probs: Array, predicted: Array, action: Array, low: float, high: float) -> Array:
-    """[4, n]: the `Predictions`, and each row's least and greatest prediction."""
-    probs, predicted = probs.astype(jnp.float64), (predicted.astype(jnp.float64) - low) / (high - low)
-    probs = jnp.stack([1 - probs, probs], axis=-1) if action.ndim == 2 else probs
-    logged, direct = Predictions.of(probs, predicted, action)
-    cells = predicted.reshape(len(predicted), -1)
-    return jnp.stack([logged, direct, cells.min(axis=1), cells.max(axis=1)])
-
-
-def _target_table(logs: Logs, target: Any) -> Table:
-    if isinstance(target, Policy) and hasattr(target, "probs"):
-        return lambda rows: target.probs(logs.context[rows])  # pyright: ignore[reportAttributeAccessIssue]
-    if isinstance(target, Policy) or np.ndim(target) != 2:
-        raise ValueError(
-            "a reward model needs the target's probability of every action: pass a policy with "
-            f"probs, or an array [n, {logs._n_scores}]"
+    with np.errstate(invalid="ignore"):
+        found = judged.in_chunks(
+            of_chunk, pad=isinstance(reward_model, RewardModel) or not callable(reward_model)
         )
-    return _checks.numeric("target", target, ndim=2).__getitem__
+    if predict:
+        _checks.require(
+            "the reward model's predictions", found["direct"], np.isfinite(found["direct"]), "must be finite"
+        )
+    if declared.uses_tables:
+        source = Source(len(w), weighed.counts.groups, (0.0, 1.0), logs.space)
+        columns = logs.context, logs.action, logs._unit_reward(), logs.log_propensity, logs.logging_probs
+        found["batch"] = Batch(*columns, logs._units(), source)  # pyright: ignore[reportArgumentType]
+    return rows._replace(**jax.tree.map(lambda column: column[weighed.kept], found))
 
 
-def _reward_table(logs: Logs, reward_model: Any) -> tuple[Table, bool]:
-    if isinstance(reward_model, RewardModel) and np.array_equal(reward_model._digest, digest_of(logs)):
-        unit, out_of_fold = logs._units(), line_up_rewards(logs, reward_model, reward_model._out_of_fold)
-        return lambda rows: out_of_fold(logs.context[rows], unit[rows]), True
+def flipped(rows: Rows) -> Rows:
+    """The same rows, with 1 minus each reward and prediction."""
+    names = "reward", "predicted_logged", "direct", "predicted"
+    others = {name: 1 - column for name in names if (column := getattr(rows, name)) is not None}
+    return rows._replace(**others, batch=rows.batch and rows.batch._replace(reward=others["reward"]))
+
+
+def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Any]:
     if isinstance(reward_model, RewardModel):
+        if np.array_equal(reward_model._digest, ordered_digest(logs)):
+            if strict:
+                raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
+            unit, out_of_fold = logs._units(), match_rewards(logs, reward_model, reward_model._out_of_fold)
+            return lambda rows: out_of_fold(logs.context[rows], unit[rows])
         schema = schema_of(reward_model._encoder)
         given = Fingerprint.of(logs, columns=schema.names if schema else None)
         if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
@@ -83,8 +87,8 @@ def _reward_table(logs: Logs, reward_model: Any) -> tuple[Table, bool]:
                 "exactly these logs, or on others"
             )
     if callable(reward_model):
-        lined_up = line_up_rewards(logs, reward_model, reward_model)
-        return lambda rows: lined_up(logs.context[rows]), False
-    table: NDArray[Any] = _checks.numeric("reward_model", reward_model, ndim=logs.action.ndim + 1)
+        matched = match_rewards(logs, reward_model, reward_model)
+        return lambda rows: matched(logs.context[rows])
+    table = _checks.numeric("reward_model", reward_model, ndim=logs.action.ndim + 1)
     _checks.same_rows("reward_model", len(table), "the logs", len(logs))
-    return table.__getitem__, False
+    return table.__getitem__

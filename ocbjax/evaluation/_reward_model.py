@@ -1,7 +1,7 @@
 """A reward model from the logs alone, cross-fitted so that no row's prediction has seen its reward."""
 
 import functools
-import hashlib
+import math
 import os
 from typing import Any, Literal
 
@@ -14,15 +14,14 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks
-from ocbjax._provenance import Fingerprint
+from ocbjax._encoding import encoded, fit_schema, table_encoder
+from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax._scaling import Standardiser
-from ocbjax.evaluation._evidence import require_logs
-from ocbjax.evaluation._schedule import Schedule, check_model, default_models
-from ocbjax.evaluation._tabular import encoded, fit_schema, table_encoder
-from ocbjax.logs import Logs
-from ocbjax.objectives._reward_model import RewardModel, as_table
-from ocbjax.policies._scoring import of_action
-from ocbjax.training import Runtime
+from ocbjax.logs import Logs, checked_logs
+from ocbjax.models import check_model, default_models
+from ocbjax.objectives import RewardModel
+from ocbjax.spaces import of_action
+from ocbjax.training import Runtime, Schedule
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**22
@@ -58,26 +57,30 @@ def fit_reward_model(
         prediction of the model that left it out; on any other logs, the models' mean. So fit it on
         exactly the rows to be evaluated or on none of them: `evaluate` refuses an overlap that it notices.
     """
-    require_logs(logs)
+    checked_logs(logs)
+    if not logs.space.independent or logs.space.shape[1:] not in ((), (2,)):
+        raise ValueError(
+            f"fit_reward_model has no table of rewards for {logs.space}: pass a model of your own"
+        )
     check_model(model)
     runtime = Runtime(progress, mesh, checkpoint)
     runtime.require_one_process("fit_reward_model")
-    _checks.scorable(logs._n_scores, "use an estimator with no reward model, or pass your own")
+    _checks.scorable(logs.space.n_scores, "use an estimator with no reward model, or pass your own")
     folds, groups = _checks.count("folds", folds, minimum=2), logs._count_units()
     if groups < 2 * folds:
         kind = "rows" if logs.group is None else "groups"
         raise ValueError(f"cross-fitting in {folds} folds needs {2 * folds} {kind}, got {groups}")
     seed, unit, reward = _checks.seed(seed), logs._units(), logs._unit_reward()
     place = np.random.default_rng(seed).spawn(1)[0].permutation(groups)
-    fold, n_outputs = place % folds, logs._n_scores * (2 if logs.n_labels else 1)
+    fold, n_outputs = place % folds, math.prod(logs.space.shape)
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
     validates = (place < max(folds, share * groups))[unit]
 
-    schema, digest, fingerprint = fit_schema(logs), digest_of(logs), Fingerprint.of(logs)
+    schema, digest, fingerprint = fit_schema(logs), ordered_digest(logs), Fingerprint.of(logs)
     logs = encoded(logs, schema)
     encoder = Standardiser.fit(logs.context)
     data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
-    schedule = Schedule.default(logs, model, seed=seed, runtime=runtime)
+    schedule = Schedule.for_scorer(*logs.context.shape, model, seed=seed, runtime=runtime)
     training, validation = (
         _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
         for part in (~validates, validates)
@@ -98,15 +101,8 @@ def fit_reward_model(
         jnp.asarray(digest),
         jnp.asarray(fingerprint.to_array()),
         logs.reward_range,
-        bool(logs.n_labels),
+        logs.action.ndim > 1,
     )
-
-
-def digest_of(logs: Logs) -> NDArray[np.uint32]:
-    digest = hashlib.blake2b(digest_size=8)
-    for column in (logs.context, logs.action, logs.reward, logs._units()):
-        digest.update(np.ascontiguousarray(column).ravel().data)
-    return np.frombuffer(digest.digest(), np.uint32)
 
 
 def _equally_long(parts: list[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
@@ -118,7 +114,7 @@ def _cross_entropy(
     model: Any, rows: Array, key: Any, data: tuple[Array, ...]
 ) -> tuple[Array, dict[str, Array]]:
     context, action, reward = (column[rows] for column in data)
-    scores = of_action(as_table(model(context), action.ndim == 2), action).reshape(len(rows), -1)
+    scores = of_action(model(context).reshape(*action.shape, -1), action).reshape(len(rows), -1)
     # The logarithms of the mean sigmoid over labels and of 1 minus it, up to a constant.
     success, failure = (jax.nn.logsumexp(jax.nn.log_sigmoid(side), axis=1) for side in (scores, -scores))
     return -jnp.mean(reward * success + (1 - reward) * failure), {}

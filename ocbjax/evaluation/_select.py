@@ -6,10 +6,11 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from ocbjax import _checks, _display
+from ocbjax import _checks, _devices, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._certify import certify
-from ocbjax.evaluation._weights import Target
+from ocbjax.evaluation._certify import certificate_from, evidence_for
+from ocbjax.evaluation._fold import fold
+from ocbjax.evaluation._targets import Target
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
@@ -81,14 +82,12 @@ def select(
     named = dict(candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates))
     if not named:
         raise ValueError("candidates is empty")
+    evidence = {key: evidence_for(policy, f"candidate {key!r}") for key, policy in named.items()}
+    fold(logs, list(evidence.values()), group_limit, _devices.checked_mesh(mesh))
     certificates = {}
-    for key, policy in named.items():
-        try:
-            certificates[key] = certify(
-                policy, logs, delta=delta / len(named), group_limit=group_limit, mesh=mesh
-            )
-        except ValueError as error:
-            raise ValueError(f"candidate {key!r}: {error}") from error
+    for key, each in evidence.items():
+        with each.labelled():
+            certificates[key] = certificate_from(each, delta / len(named))
     lower_bounds = {key: certificate.value for key, certificate in certificates.items()}
     choice = max(lower_bounds, key=lower_bounds.__getitem__)
     certificate = dataclasses.replace(certificates[choice], delta=float(delta))

@@ -4,14 +4,37 @@ The functions named `*_lower` are finite-sample: each holds with probability 1 -
 need non-negative terms, such as w r with rewards in [0, 1] and weights at most the true ones. For an
 upper bound on the value use 1 - lower(w (1 - r)), and for an interval give each end delta / 2.
 
-`empirical_likelihood` is asymptotic, as `dro.interval` is.
+`empirical_likelihood` is asymptotic, as `dro.interval` is. A `Bound` takes its terms in chunks and groups.
 """
 
-from ocbjax.intervals._betting import betting_lower
+import functools
+from typing import Any
+
+from ocbjax import dro
+from ocbjax.intervals._betting import Betting, betting_lower
 from ocbjax.intervals._concentration import bernstein_lower, hoeffding_lower, log_smoothing_lower
 from ocbjax.intervals._likelihood import empirical_likelihood
+from ocbjax.intervals._of_groups import Padded, Pooled
+from ocbjax.intervals._of_groups import padded_root as padded_root
+from ocbjax.intervals._protocol import Bound
+from ocbjax.intervals._protocol import Terms as Terms
+
+
+def _robust_lower(divergence: Any, terms: Any, *, delta: float) -> Any:
+    return dro.interval(terms, divergence=divergence, delta=2 * delta)[0]
+
+
+# Those that `evaluate` knows by name.
+BOUNDS: tuple[Bound, ...] = (
+    Betting(),
+    Padded("log_smoothing", log_smoothing_lower, finite_sample=True),
+    Padded("hoeffding", hoeffding_lower, finite_sample=True, needs_ceiling=True),
+    Padded("bernstein", bernstein_lower, finite_sample=True, needs_ceiling=True),
+    *(Pooled(f"dro_{name}", functools.partial(_robust_lower, name)) for name in dro.DIVERGENCES),
+)
 
 __all__ = [
+    "Bound",
     "bernstein_lower",
     "betting_lower",
     "empirical_likelihood",

@@ -3,15 +3,37 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ocbjax._numerics import bisect, sample
+from ocbjax.intervals._histogram import Histogram
+from ocbjax.intervals._protocol import Terms
 
 _FRACTIONS = (0.9, 0.75, *(2.0**-power for power in range(1, 15)))
 # The bound is sought between exp(-_LOG_RANGE) times the sample mean and the sample mean.
 _LOG_RANGE = 64.0
 _BISECTIONS = 40
+_FEWEST_PADDED = 1024
+
+
+class Betting:
+    """`betting_lower` as a `Bound`, in bounded memory."""
+
+    name, finite_sample, needs_floor, needs_ceiling = "betting", True, True, False
+
+    def init(self) -> Histogram:
+        return Histogram(np.zeros(0), np.zeros(0), np.zeros(0))
+
+    def update(self, state: Histogram, sums: Terms, sizes: Terms) -> Histogram:
+        return state.extended(sums, sizes)
+
+    def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
+        # Padded with entries that count for nothing, most histograms share a compiled program.
+        length = max(_FEWEST_PADDED, 2 ** (len(state.sums) - 1).bit_length())
+        sums, sizes, counts = (np.pad(column, (0, length - len(column))) for column in state)
+        return float(counted_betting_lower(sums, sizes, counts, delta, max_size))
 
 
 @jax.jit

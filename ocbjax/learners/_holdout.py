@@ -1,45 +1,32 @@
 """Train on one part of the logs, and certify on the other."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal
 
-import numpy as np
+import jax
 from flax import nnx
+from jax import Array
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks, _devices
-from ocbjax._scaling import Standardiser
+from ocbjax import _checks
+from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._certify import certify_parts
-from ocbjax.evaluation._evidence import largest_group
-from ocbjax.evaluation._parts import in_parts, own_parts
-from ocbjax.evaluation._schedule import Schedule, check_model, default_models
-from ocbjax.evaluation._tabular import action_notes, attach, encoded, fit_schema
-from ocbjax.learners._split_parts import SplitParts, count_groups
-from ocbjax.learners.shortlist._choice import baseline_notes, most_certifiable, set_aside
-from ocbjax.learners.shortlist._learner import ShortlistTraining
-from ocbjax.learners.tabular._blurred import blurred_candidates
-from ocbjax.learners.tabular._candidates import Candidate, Stage
-from ocbjax.learners.tabular._selection import choose
+from ocbjax.evaluation import certify
+from ocbjax.learners._protocol import Learner
+from ocbjax.learners._splitting import default_fraction, split
+from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
+from ocbjax.learners.tabular import Tabular
 from ocbjax.logs import Logs
-from ocbjax.objectives import ControlVariate, Direct, RewardRegression, WeightedLikelihood
-from ocbjax.objectives._penalties import find, require_loss
-from ocbjax.policies import Shortlist
-from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.models import check_model
+from ocbjax.objectives import require_loss
+from ocbjax.policies import Policy
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
-from ocbjax.streams import LogStream
+from ocbjax.streams import Census, LogStream, own_chunks
 from ocbjax.training import Loss, Runtime
 
-_GROUPS_FOR_FRACTIONS, _FRACTIONS = (1000, 10_000), (0.65, 0.8)
-
-
-class _Fitted(NamedTuple):
-    policy: ScoringPolicy | Shortlist
-    held_out: Iterable[Logs]
-    largest_group: int | None  # among the training rows
-    notes: tuple[str, ...]
+_FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,6 +66,8 @@ class Holdout:
             `learning_rate` go to `learn_recommender` for each stage. `objective` and "lbfgs" raise.
         index: a built index over `embeddings`, as in `learn_recommender`. It must not have been
             calibrated on these logs.
+        learner: your own `Learner`, a function `(logs, key) -> policy`, in place of the built-in ones. It
+            gets only the training groups. Of the other options it takes `train_fraction` and `group_limit`.
     """
 
     objective: Loss | Sequence[Loss] | None = None
@@ -93,13 +82,64 @@ class Holdout:
     learning_rate: float | None = None
     embeddings: ArrayLike | None = dataclasses.field(default=None, repr=False)
     index: Index | None = None
+    learner: Learner | None = None
+
+    def _learn(
+        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
+    ) -> tuple[Policy, Certificate]:
+        mesh, first = runtime.mesh, next(iter(own_chunks(logs, runtime.mesh)))
+        if self.group_limit is not None and first.group is None:
+            raise ValueError("group_limit needs logs with a group")
+        fraction = self.train_fraction or default_fraction(logs, mesh)
+        training, held_out = split(logs, fraction, seed, mesh)
+        policy = self._learner(runtime, fraction)(training, jax.random.key(seed))
+        if not isinstance(policy, Policy):
+            raise ValueError(
+                "learner must return a policy, such as policies.Greedy(model) or any object with "
+                f"log_prob(context, action), got a {type(policy).__name__}"
+            )
+        seen = Census.of(training, mesh)
+        # The training groups set the limit, so the bound need not pay for choosing it.
+        group_limit = self.group_limit or seen.largest_group or None
+        certificate = certify(policy, held_out, delta=delta, group_limit=group_limit, mesh=mesh)
+        notes = action_notes(first, seen.played) + (
+            () if self.embeddings is None else baseline_notes(training)
+        )
+        return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)
+
+    def fit(self, logs: Logs | LogStream, key: Array) -> Any:
+        """The policy that these options learn from all of `logs`, with no certificate. It is a `Learner`."""
+        own_chunks(logs, None)
+        return self._learner(Runtime(), self.train_fraction or default_fraction(logs))(logs, key)
+
+    def _learner(self, runtime: Runtime, train_fraction: float) -> Learner:
+        if self.learner is not None:
+            return self.learner
+        shared = {
+            name: getattr(self, name)
+            for name in ("model", "explore", "standardise", "imitate", "steps", "learning_rate")
+        }
+        if self.embeddings is None:
+            return Tabular(
+                runtime=runtime, objectives=self._objectives, lbfgs=self.optimizer == "lbfgs", **shared
+            )
+        embeddings = checked_embeddings(self.embeddings)
+        return OverCatalogue(
+            runtime=runtime, embeddings=embeddings, index=self.index, train_fraction=train_fraction, **shared
+        )
+
+    @property
+    def _objectives(self) -> tuple[Loss, ...]:
+        if isinstance(self.objective, list | tuple):
+            return tuple(self.objective)
+        return () if self.objective is None else (self.objective,)  # pyright: ignore[reportReturnType]
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
         check_model(self.model)
         if isinstance(self.objective, Sequence) and not self.objective:
             raise ValueError("objective is empty")
-        for objective in self._given_objectives():
+        for objective in self._objectives:
             require_loss(objective)
         if self.optimizer not in ("adam", "lbfgs"):
             raise ValueError(f'optimizer must be "adam" or "lbfgs", got {self.optimizer!r}')
@@ -119,156 +159,14 @@ class Holdout:
             raise ValueError("objective scores every action, so it cannot be used with embeddings")
         if self.embeddings is not None and self.optimizer == "lbfgs":
             raise ValueError('optimizer="lbfgs" cannot be used with embeddings, whose gradient is sampled')
+        if self.learner is not None:
+            self._check_learner()
 
-    def _learn(
-        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
-    ) -> tuple[ScoringPolicy | Shortlist, Certificate]:
-        if isinstance(logs, LogStream) or in_parts(logs, runtime.mesh):
-            policy, held_out, largest, notes = self._fit_parts(logs, seed, runtime)
-        else:
-            policy, held_out, largest, notes = self._fit_whole(logs, seed, runtime)
-        group_limit = self.group_limit or largest
-        certificate = certify_parts(policy, held_out, delta=delta, group_limit=group_limit, mesh=runtime.mesh)
-        return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)
-
-    def _fit_whole(self, logs: Logs, seed: int, runtime: Runtime) -> _Fitted:
-        self._check_groups(logs)
-        fit, held_out = self._split(logs, seed)
-        schema, notes = fit_schema(fit), action_notes(fit)
-        fit = encoded(fit, schema)
-        if self.embeddings is None:
-            policy = self._fit(fit, seed, runtime)
-        else:
-            training = self._shortlist_training(self.embeddings, fit, seed, runtime)
-            rest, validation = set_aside(fit, seed)
-            policy = most_certifiable(
-                training.candidates(rest),
-                validation,
-                explore=self.explore,
-                # Not the held-out rows' own count: the sizes of their groups may depend on their rewards.
-                certified_rows=len(fit) * held_out._count_units() / fit._count_units(),
-            )
-            notes += baseline_notes(fit)
-        largest = None if logs.group is None else largest_group(fit)
-        return _Fitted(attach(policy, schema), [held_out], largest, notes)
-
-    def _fit_parts(self, logs: Logs | LogStream, seed: int, runtime: Runtime) -> _Fitted:
-        """Encoding, scaling and every choice come from a sample; the chosen model trains on all the rows."""
-        if self.embeddings is not None:
-            raise ValueError("Holdout(embeddings=...) needs all the rows in one process's memory")
-        if self.optimizer == "lbfgs" and isinstance(logs, LogStream):
-            raise ValueError('optimizer="lbfgs" needs all the rows at once, which a stream never holds')
-        mesh = runtime.mesh
-        _devices.require_same("seed and options", str((seed, self.explore, self.train_fraction)), mesh)
-        groups = count_groups(own_parts(logs, mesh), mesh, enough=_GROUPS_FOR_FRACTIONS[-1])
-        parts = SplitParts(logs, self._train_fraction(groups), seed, mesh)
-        survey = parts.survey()
-        self._check_groups(survey.sample)
-        schema = fit_schema(survey.sample)
-        sample = encoded(survey.sample, schema)
-        encoder = self._encoder(sample)
-        sample = _scaled(sample, encoder)
-        trial = self._schedule(sample, seed, Runtime(runtime.progress))
-        choice = choose(self._candidates(sample, seed), sample, trial, mesh)
-        final = self._schedule(sample, seed, runtime, rows=survey.rows)
-        steps = choice.steps * final.steps // trial.steps
-        if self.steps is None and final.batch_size and survey.rows > len(sample):
-            parts_rows = survey.own_rows.values() if isinstance(logs, LogStream) else [survey.rows]
-            steps = max(steps, sum(-(-rows // final.batch_size) for rows in parts_rows))  # every row is seen
-        batch = parts.batch(survey, lambda rows: _scaled(encoded(rows, schema), encoder))
-        model = Stage(sample, trial).fit(choice.candidate, steps, on=(batch, final))
-        policy = choice.acting(parts.as_first_has_it(model), explore=self.explore, encoder=encoder)
-        largest = None if sample.group is None else survey.largest_group
-        notes = action_notes(survey.sample, played=survey.actions)
-        return _Fitted(attach(policy, schema), parts.held_out(), largest, notes)
-
-    def _check_groups(self, logs: Logs) -> None:
-        if self.group_limit is not None and logs.group is None:
-            raise ValueError("group_limit needs logs with a group")
-
-    def _train_fraction(self, groups: int) -> float:
-        by_size = np.interp(np.log10(groups), np.log10(_GROUPS_FOR_FRACTIONS), _FRACTIONS)
-        return self.train_fraction or float(by_size)
-
-    def _split(self, logs: Logs, seed: int) -> tuple[Logs, Logs]:
-        return logs.split(self._train_fraction(logs._count_units()), seed=seed)
-
-    def _fit(self, logs: Logs, seed: int, runtime: Runtime) -> ScoringPolicy:
-        encoder, schedule = self._encoder(logs), self._schedule(logs, seed, runtime)
-        logs = _scaled(logs, encoder)
-        choice = choose(self._candidates(logs, seed), logs, schedule)
-        model = Stage(logs, schedule).fit(choice.candidate, choice.steps)
-        return choice.acting(model, explore=self.explore, encoder=encoder)
-
-    def _encoder(self, logs: Logs) -> Standardiser | None:
-        return Standardiser.fit(logs.context) if self.standardise else None
-
-    def _schedule(self, logs: Logs, seed: int, runtime: Runtime, rows: int | None = None) -> Schedule:
-        _checks.scorable(logs._n_scores, "give Holdout(embeddings=...)")
-        schedule = Schedule.default(logs, self.model, seed=seed, runtime=runtime, rows=rows)
-        schedule = schedule.with_lbfgs() if self.optimizer == "lbfgs" else schedule
-        return dataclasses.replace(
-            schedule,
-            steps=self.steps or schedule.steps,
-            learning_rate=self.learning_rate or schedule.learning_rate,
-        )
-
-    def _shortlist_training(
-        self, embeddings: ArrayLike, logs: Logs, seed: int, runtime: Runtime
-    ) -> ShortlistTraining:
-        vectors = checked_embeddings(embeddings)
-        if logs.n_labels:
-            raise ValueError("embeddings need logs with one item id for each action, not sets of labels")
-        if len(vectors) != logs.n_actions:
-            raise ValueError(
-                f"embeddings has {len(vectors)} rows but the logs have n_actions={logs.n_actions}"
-            )
-        if isinstance(self.model, nnx.Module):
-            if not logs.context.shape[1]:
-                raise ValueError("the logs have no context for a module to read: leave model out")
-            _checks.maps_to("model", self.model, logs.context.shape[1], vectors.shape[1])
-        return ShortlistTraining(
-            embeddings=vectors,
-            index=self.index,
-            tower="linear" if self.model is None else self.model,
-            whiten=self.standardise,
-            imitate=self.imitate is None or self.imitate,
-            steps=self.steps,
-            learning_rate=self.learning_rate,
-            seed=seed,
-            runtime=runtime,
-        )
-
-    def _given_objectives(self) -> list[Loss]:
-        if isinstance(self.objective, list | tuple):
-            return list(self.objective)
-        return [] if self.objective is None else [self.objective]  # pyright: ignore[reportReturnType]
-
-    def _candidates(self, logs: Logs, seed: int) -> list[Candidate]:
-        # The propensities of sets of labels lie below any useful floor of the likelihood.
-        safest = ControlVariate(clip=len(logs) ** 0.5) if logs.n_labels else WeightedLikelihood()
-        level = 0.5 if logs.n_labels else float(logs.reward.mean())
-        may_blur = self.standardise and self.optimizer == "adam" and self.model in (None, "mlp")
-        first = blurred_candidates(logs, seed) if may_blur and self.objective is None else []
-        return first + [
-            Candidate(model, objective, imitate)
-            for model in default_models(
-                self.model, logs.context.shape[1], logs._n_scores, level=level, seed=seed
-            )
-            for objective in self._given_objectives() or [safest, RewardRegression()]
-            for imitate in self._starts(objective)
-        ]
-
-    def _starts(self, objective: Loss) -> tuple[bool, ...]:
-        if self.imitate is not None:
-            return (self.imitate,)
-        if find(objective, WeightedLikelihood, RewardRegression, Direct):
-            return (False,)
-        # Imitation would undo a module's pre-training, if it has had any.
-        return (True, False) if isinstance(self.model, nnx.Module) else (True,)
-
-
-def _scaled(logs: Logs, encoder: Standardiser | None) -> Logs:
-    """As every objective takes them."""
-    context = encoder.scaled(logs.context) if encoder else logs.context
-    return logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+    def _check_learner(self) -> None:
+        if not callable(self.learner):
+            raise ValueError(f"learner must be a function (logs, key) -> policy, got {self.learner!r}")
+        for option in dataclasses.fields(self):
+            given = getattr(self, option.name)
+            changed = given is not None and (option.default is None or given != option.default)
+            if changed and option.name not in _FOR_ANY_LEARNER:
+                raise ValueError(f"{option.name} is for the built-in learners, and your own would ignore it")

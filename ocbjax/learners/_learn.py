@@ -2,19 +2,18 @@
 
 import dataclasses
 import os
+from typing import Any
 
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _display
 from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._parts import own_parts, whole_fingerprint
 from ocbjax.learners._holdout import Holdout
 from ocbjax.learners.pac_bayes import PacBayes
 from ocbjax.logs import Logs
-from ocbjax.policies import Shortlist
-from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.streams import LogStream
+from ocbjax.policies import Certifiable
+from ocbjax.streams import LogStream, own_chunks
 from ocbjax.training import Runtime
 
 
@@ -22,7 +21,7 @@ from ocbjax.training import Runtime
 class Learned:
     """The `policy` that `learn` found, and the `certificate` of exactly that policy."""
 
-    policy: ScoringPolicy | Shortlist
+    policy: Any
     certificate: Certificate
 
     def __str__(self) -> str:
@@ -64,11 +63,12 @@ def learn(
     (True, [[0.0, 1.0]])
     """
     runtime = Runtime(progress, mesh, checkpoint)
-    parts = own_parts(logs, runtime.mesh)
+    chunks = own_chunks(logs, runtime.mesh)
     _checks.fraction("delta", delta)
     method = Holdout() if method is None else method
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     policy, certificate = method._learn(logs, delta=delta, seed=_checks.seed(seed), runtime=runtime)
-    trained_on = whole_fingerprint(sum(map(Fingerprint.of, parts), Fingerprint()), runtime.mesh)
-    return Learned(policy._certified(certificate, trained_on=trained_on), certificate)
+    if isinstance(policy, Certifiable):  # a user's own object is not ours to mark
+        policy = policy._certified(certificate, trained_on=Fingerprint.of_all(chunks, runtime.mesh))
+    return Learned(policy, certificate)

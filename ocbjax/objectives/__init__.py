@@ -14,11 +14,18 @@ from ocbjax.objectives._catalogue import (
     SampledCovariance,
     SlateCovariance,
 )
-from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimate
+from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
+from ocbjax.objectives._estimator import LOG_WEIGHT_CAP as LOG_WEIGHT_CAP
+from ocbjax.objectives._estimator import Declaration, Estimate, Estimator, Rows
+from ocbjax.objectives._estimator import predictions as predictions
 from ocbjax.objectives._penalties import EntropyBonus, NearLogger
+from ocbjax.objectives._penalties import require_loss as require_loss
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual
+from ocbjax.objectives._robust import without_duals as without_duals
 from ocbjax.objectives._rows import Fixed
+from ocbjax.objectives._rows import needs_of as needs_of
+from ocbjax.objectives._rows import start_of as start_of
 from ocbjax.objectives._supervised import Imitation, RewardRegression, WeightedLikelihood
 from ocbjax.objectives._surrogate import ConvexSurrogate, reanchor
 
@@ -34,10 +41,12 @@ __all__ = [
     "ConvexSurrogate",
     "Covariance",
     "DRODual",
+    "Declaration",
     "Direct",
     "DoublyRobust",
     "EntropyBonus",
     "Estimate",
+    "Estimator",
     "Fixed",
     "FullSoftmax",
     "Gradient",
@@ -47,6 +56,7 @@ __all__ = [
     "Reinforce",
     "RewardModel",
     "RewardRegression",
+    "Rows",
     "SampledCovariance",
     "SlateCovariance",
     "WeightedLikelihood",

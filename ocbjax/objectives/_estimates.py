@@ -2,73 +2,33 @@
 
 import abc
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax import _checks, estimators, weights
+from ocbjax import _checks, estimators
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
+from ocbjax.objectives._estimator import LOG_WEIGHT_CAP, Declaration, Estimate, Rows, predictions
 from ocbjax.objectives._reward_model import RewardModel
-from ocbjax.objectives._rows import Model, Result
+from ocbjax.objectives._rows import Model
 
 Regulariser = Callable[[Array], Array]
 
 _SMALL_VARIANCE = 0.01
 
 
-class Estimate(abc.ABC):
-    """A loss that is minus the mean of one term for each row. Subclass it to use a penalty on your own."""
-
-    @abc.abstractmethod
-    def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
-        """The terms [n] for the model's softmax or factorised policy, with rewards mapped to [0, 1]."""
-
-    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
-        return -self.terms(model, batch, fixed).mean(), {}
-
-
-class Predictions(NamedTuple):
-    """A reward model's word on each row."""
-
-    logged: Any  # [n], the logged action's reward
-    direct: Any  # [n], the policy's expected reward
-
-    @classmethod
-    def of(cls, probs: Array, predicted: Array, action: Array) -> "Predictions":
-        """From tables [n, K], or [n, L, 2] for sets of labels."""
-        if predicted.shape != probs.shape:
-            raise ValueError(f"the reward model must give shape {probs.shape}, got {predicted.shape}")
-        logged = jnp.take_along_axis(predicted, action[..., None], axis=-1)
-        parts = logged, estimators.direct(probs, predicted)
-        return cls(*(part.reshape(len(probs), -1).mean(axis=1) for part in parts))
-
-
-def _predictions(estimate: Estimate, model: Model, batch: Batch, fixed: Any) -> Predictions:
-    reward_model = _rows.needed(fixed, "reward_model", estimate)
-    if not callable(reward_model):
-        raise ValueError(
-            "Fixed.reward_model must be a function of contexts: an array cannot follow a minibatch"
-        )
-    predicted: Any = (
-        reward_model._on(batch) if isinstance(reward_model, RewardModel) else reward_model(batch.context)
-    )
-    probs = jnp.exp(_rows.log_table(model, batch))
-    return Predictions.of(probs, _rows.in_unit_range(predicted, batch), batch.action)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Weighted(Estimate):
-    """An estimate from the weights min(weight(pi / propensity(p)), clip)."""
+    """An estimate from the weights min(weight(pi / propensity(p)), clip). Its `row_terms` also train it."""
 
     clip: float | None = None
     weight: Regulariser | None = None
     propensity: Regulariser | None = None
-
-    _name: ClassVar[str]
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
@@ -79,25 +39,41 @@ class Weighted(Estimate):
                 raise ValueError(f"{name} must be a function of an array, got {getattr(self, name)!r}")
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
-        w = self._model_weights(model, batch)
-        predictions = _predictions(self, model, batch, fixed) if isinstance(self, DoublyRobust) else None
-        return self._combine(w, _rows.in_unit_range(batch.reward, batch), predictions)
+        return self.row_terms(self._rows_of(model, batch, fixed))
 
-    def _model_weights(self, model: Model, batch: Batch) -> Array:
-        return self._weights(_rows.log_prob(model, batch), batch.log_propensity, _rows.LARGEST_LOG_WEIGHT)
+    @abc.abstractmethod
+    def row_terms(self, rows: Rows) -> Any: ...
 
-    def _weights(self, log_prob: Any, log_propensity: Any, largest_log: float) -> Array:
+    def row_weights(self, log_prob: Any, log_propensity: Any, largest_log: float = LOG_WEIGHT_CAP) -> Any:
+        xp = log_prob.__array_namespace__()  # NumPy compiles nothing for a new number of rows
         if self.propensity:
             # A propensity too small for the type would become 0; its logarithm is then left alone.
             p = jnp.exp(log_propensity)
             regularised = self.propensity(p)
             log_propensity = jnp.where((p == 0) & (regularised == 0), log_propensity, jnp.log(regularised))
-        w = jnp.exp(jnp.minimum(log_prob - log_propensity, largest_log))
-        w = self.weight(w) if self.weight else w
-        return w if self.clip is None else weights.clip(w, self.clip)
+        w = xp.exp(xp.minimum(log_prob - log_propensity, largest_log))
+        w = self.weight(jnp.asarray(w)) if self.weight else w
+        return w if self.clip is None else xp.minimum(w, self.clip)
 
-    @abc.abstractmethod
-    def _combine(self, w: Any, reward: Any, predictions: Any) -> Array: ...
+    def _rows_of(self, model: Model, batch: Batch, fixed: Any) -> Rows:
+        w = self.row_weights(_rows.log_prob(model, batch), batch.log_propensity, _rows.LARGEST_LOG_WEIGHT)
+        predicted = _predictions(self, model, batch, fixed) if "reward_model" in self._needs else ()
+        return Rows(w, _rows.in_unit_range(batch.reward, batch), *predicted)
+
+    @property
+    def _regularised(self) -> bool:
+        return any(option is not None for option in (self.clip, self.weight, self.propensity))
+
+    def _declared(self, name: str, **known: Any) -> Declaration:
+        return Declaration(
+            name=f"regularised {name}" if self._regularised else name, uses_tables=False, **known
+        )
+
+    def _corrected(self, name: str, weight_limit: float, **known: Any) -> Declaration:
+        """For the terms d + w (r - q), with d and q in [0, 1]."""
+        if self._regularised:
+            return self._declared(name, doubt="regularised weights bias it in an unknown direction", **known)
+        return self._declared(name, bias="none", floor=-weight_limit, ceiling=1 + weight_limit, **known)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -110,10 +86,12 @@ class IPS(Weighted):
         propensity: one of propensities, such as `lambda p: weights.floor(p, 0.01)`.
     """
 
-    _name = "ips"
+    def declare(self, weight_limit: float) -> Declaration:
+        ceiling = min(self.clip or math.inf, weight_limit)
+        return self._declared("ips", rowwise=True, bias="low", floor=0.0, ceiling=ceiling)
 
-    def _combine(self, w: Any, reward: Any, predictions: Any) -> Array:
-        return estimators.ips(w, reward)
+    def row_terms(self, rows: Rows) -> Array:
+        return estimators.ips(rows.w, rows.reward)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,10 +101,11 @@ class SNIPS(Weighted):
     Under a variance penalty a policy can game it by avoiding rows: prefer `ControlVariate`.
     """
 
-    _name = "snips"
+    def declare(self, weight_limit: float) -> Declaration:
+        return self._declared("snips")
 
-    def _combine(self, w: Any, reward: Any, predictions: Any) -> Array:
-        return estimators.snips(w, reward)
+    def row_terms(self, rows: Rows) -> Array:
+        return estimators.snips(rows.w, rows.reward)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,23 +119,24 @@ class ControlVariate(Weighted):
 
     baseline: float | Literal["mean", "optimal"] = "mean"
 
-    _name = "control_variate"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         require_baseline(self.baseline, ("mean", "optimal"))
 
+    def declare(self, weight_limit: float) -> Declaration:
+        return self._corrected("control_variate", weight_limit, rowwise=not isinstance(self.baseline, str))
+
+    def row_terms(self, rows: Rows) -> Array:
+        return estimators.control_variate(rows.w, rows.reward, self.baseline)
+
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         if self.baseline != "optimal":
             return super().terms(model, batch, fixed)
-        w, reward = self._model_weights(model, batch), _rows.in_unit_range(batch.reward, batch)
+        w, reward = self._rows_of(model, batch, fixed)[:2]
         # Near the logger the weights hardly vary, and the optimal baseline's gradient would explode.
         trust = w.var() / (w.var() + _SMALL_VARIANCE)
         baseline = trust * estimators.optimal_baseline(w, reward) + (1 - trust) * reward.mean()
         return estimators.control_variate(w, reward, baseline)
-
-    def _combine(self, w: Any, reward: Any, predictions: Any) -> Array:
-        return estimators.control_variate(w, reward, self.baseline)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -169,24 +149,51 @@ class DoublyRobust(Weighted):
 
     self_normalised: bool = False
 
-    @property
-    def _name(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return "self_normalised_doubly_robust" if self.self_normalised else "doubly_robust"
+    def declare(self, weight_limit: float) -> Declaration:
+        name = "self_normalised_doubly_robust" if self.self_normalised else "doubly_robust"
+        return self._corrected(name, weight_limit, uses_reward_model=True, rowwise=not self.self_normalised)
 
-    def _combine(self, w: Any, reward: Any, predictions: Any) -> Array:
-        if self.self_normalised:
-            return estimators.self_normalised_doubly_robust(w, reward, *predictions)
-        return estimators.doubly_robust(w, reward, *predictions)
+    def row_terms(self, rows: Rows) -> Array:
+        terms = estimators.self_normalised_doubly_robust if self.self_normalised else estimators.doubly_robust
+        return terms(rows.w, rows.reward, rows.predicted_logged, rows.direct)
 
 
 @dataclasses.dataclass(frozen=True)
 class Direct(Estimate):
     """`estimators.direct`. As a loss it needs `Fixed.reward_model`; see also `EntropyBonus`."""
 
-    _name: ClassVar[str] = "direct"
+    def declare(self, weight_limit: float) -> Declaration:
+        return Declaration(
+            name="direct",
+            uses_reward_model=True,
+            uses_tables=False,
+            rowwise=True,
+            doubt="the direct method has its model's bias, which no bound can see",
+            caveat="The interval leaves out the reward model's errors, which may be far larger.",
+        )
+
+    def row_terms(self, rows: Rows) -> Array:
+        return rows.direct
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
-        return _predictions(self, model, batch, fixed).direct
+        return _predictions(self, model, batch, fixed)[1]
+
+    @property
+    def _needs(self) -> frozenset[str]:
+        return frozenset({"reward_model"})
+
+
+def _predictions(estimate: Estimate, model: Model, batch: Batch, fixed: Any) -> tuple[Array, Array]:
+    reward_model = _rows.needed(fixed, "reward_model", estimate)
+    if not callable(reward_model):
+        raise ValueError(
+            "Fixed.reward_model must be a function of contexts: an array cannot follow a minibatch"
+        )
+    predicted: Any = (
+        reward_model._on(batch) if isinstance(reward_model, RewardModel) else reward_model(batch.context)
+    )
+    table = jnp.exp(_rows.log_table(model, batch))
+    return predictions(table, _rows.in_unit_range(jnp.asarray(predicted), batch), batch.action)
 
 
 def require_baseline(baseline: Any, names: tuple[str, ...]) -> None:

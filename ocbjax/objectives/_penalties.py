@@ -12,7 +12,7 @@ from jax import Array
 from ocbjax import _checks
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.objectives._robust import Robust, without_duals
+from ocbjax.objectives._robust import without_duals
 from ocbjax.objectives._rows import Model, Result
 
 
@@ -26,6 +26,13 @@ class Penalised:
         _checks.plain_numbers(self)
         require_loss(self.objective)
         _checks.non_negative("strength", self.strength)
+
+    @property
+    def _needs(self) -> frozenset[str]:
+        return _rows.needs_of(self.objective)
+
+    def _start(self, model: Model, batch: Batch, fixed: Any) -> Any:
+        return _rows.start_of(self.objective, model, batch, fixed)
 
 
 class EntropyBonus(Penalised):
@@ -48,6 +55,10 @@ class NearLogger(Penalised):
     Source: London and Sandler (2019), "Bayesian counterfactual risk minimization".
     """
 
+    @property
+    def _needs(self) -> frozenset[str]:
+        return super()._needs | {"logger"}
+
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         loss, metrics = self.objective(model, batch, key, fixed)
         gap = jax.tree.map(jnp.subtract, without_duals(model), _rows.needed(fixed, "logger", self))
@@ -60,12 +71,3 @@ def require_loss(objective: Any) -> None:
         raise ValueError(
             f"objective must be a loss, hashable for jit, such as WeightedLikelihood(), got {objective!r}"
         )
-
-
-def find(objective: Any, *kinds: type) -> Any:
-    """The outermost of the objective and all that it wraps to be of one of these kinds, or None."""
-    if isinstance(objective, kinds):
-        return objective
-    if isinstance(objective, Penalised):
-        return find(objective.objective, *kinds)
-    return find(objective.estimator, *kinds) if isinstance(objective, Robust) else None

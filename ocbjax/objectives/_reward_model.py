@@ -53,10 +53,6 @@ class RewardModel:
 
     def _predict(self, model: Model, context: Any) -> Array:
         low, high = self._reward_range
-        return low + (high - low) * jax.nn.sigmoid(
-            as_table(run(model, self._encoder, context), self._multi_label)
-        )
-
-
-def as_table(scores: Array, multi_label: bool) -> Array:
-    return scores.reshape(len(scores), -1, 2) if multi_label else scores
+        scores = run(model, self._encoder, context)
+        table = scores.reshape(len(scores), -1, 2) if self._multi_label else scores
+        return low + (high - low) * jax.nn.sigmoid(table)

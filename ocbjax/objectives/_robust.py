@@ -14,7 +14,8 @@ from ocbjax import _checks, dro
 from ocbjax.batch import Batch
 from ocbjax.dro._divergences import Name, named
 from ocbjax.objectives import _rows
-from ocbjax.objectives._estimates import ControlVariate, Estimate
+from ocbjax.objectives._estimates import ControlVariate
+from ocbjax.objectives._estimator import Estimate
 from ocbjax.objectives._rows import Model, Result
 
 
@@ -26,6 +27,10 @@ class Robust(abc.ABC):
         _checks.plain_numbers(self)
         if not isinstance(self.estimator, Estimate):
             raise ValueError(f"estimator must be a record such as IPS(clip=10.0), got {self.estimator!r}")
+
+    @property
+    def _needs(self) -> frozenset[str]:
+        return _rows.needs_of(self.estimator)
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         terms = self.estimator.terms(model, batch, fixed)
@@ -151,6 +156,9 @@ class DRODual(DRO):
         terms = self.estimator.terms(model, batch, fixed)
         radius = self._radius(self.divergence, _rows.source(batch).rows)
         return WithDuals(model, dro.initial_duals(terms, divergence=self.divergence, radius=radius))
+
+    def _start(self, model: Model, batch: Batch, fixed: Any) -> WithDuals:
+        return self.init(model, batch, fixed)
 
     def _value(self, model: Any, terms: Array, batch: Batch) -> Array:
         if not isinstance(model, WithDuals):

@@ -1,4 +1,4 @@
-"""What every objective on logs reads from a batch, for single actions and for sets of labels alike."""
+"""What every objective on logs reads from a batch, whatever the kind of action."""
 
 import dataclasses
 import inspect
@@ -6,13 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from ocbjax._numerics import pooled
 from ocbjax.batch import Batch, Source
-from ocbjax.policies._factorised import off_or_on
-from ocbjax.policies._scoring import of_action
+from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 Model = Callable[[Array], Array]
 Result = tuple[Array, dict[str, Array]]
@@ -43,6 +41,19 @@ class Fixed:
             object.__setattr__(self, "reward_model", jax.tree_util.Partial(self.reward_model))
 
 
+def needs_of(objective: Any) -> frozenset[str]:
+    """What a learner must give a loss: the fields of `Fixed` that it reads, and maybe "imitation".
+
+    That is a start at the logger, which a ratio of probabilities needs, and so may any unknown loss.
+    """
+    return getattr(objective, "_needs", frozenset({"imitation"}))
+
+
+def start_of(objective: Any, model: Model, batch: Batch, fixed: Any) -> Any:
+    """The parameters to train: the model, and any that the loss keeps beside it."""
+    return objective._start(model, batch, fixed) if hasattr(objective, "_start") else model
+
+
 def needed(fixed: Any, name: str, objective: object) -> Any:
     if (value := getattr(fixed, name, None)) is None:
         raise ValueError(
@@ -61,33 +72,21 @@ def in_unit_range(reward: Array, batch: Batch) -> Array:
     return (reward - low) / (high - low)
 
 
-def is_multi_label(batch: Batch) -> bool:
-    return batch.action.ndim == 2
+def space_of(batch: Batch, n_scores: int) -> ActionSpace:
+    """The logs' space. A batch that was made by hand has ids [n], or 0/1 rows of labels."""
+    by_shape = OneOf(n_scores) if batch.action.ndim == 1 else Labels(n_scores)
+    return source(batch).space or by_shape
 
 
 def log_table(model: Model, batch: Batch) -> Array:
-    """The log-probabilities of the softmax [n, K], or of the factorised policy [n, L, 2]."""
+    """The softmax policy's log-probabilities of each choice: [n, K], or [n, L, 2] for sets of labels."""
     scores = model(batch.context)
-    return jax.nn.log_softmax(off_or_on(scores) if is_multi_label(batch) else scores)
-
-
-def logged(table: Array, batch: Batch) -> Array:
-    """The logged entries of a table [n, K] or [n, L, 2], as [n, 1] or [n, L]."""
-    return of_action(table, batch.action).reshape(len(table), -1)
+    return space_of(batch, scores.shape[-1]).log_table(scores, batch.action)
 
 
 def log_prob(model: Model, batch: Batch) -> Array:
-    if not is_multi_label(batch):
-        return logged(log_table(model, batch), batch)[:, 0]
-    return jax.nn.log_sigmoid(signed_scores(model, batch)).sum(axis=1)
-
-
-def signed_scores(model: Model, batch: Batch) -> Array:
-    """The log-odds [n, L] of each label's logged state."""
     scores = model(batch.context)
-    if scores.shape != batch.action.shape:
-        raise ValueError(f"the model must score each label, {batch.action.shape}, but gave {scores.shape}")
-    return jnp.where(batch.action, scores, -scores)
+    return space_of(batch, scores.shape[-1]).log_prob(scores, batch.action)
 
 
 def independent(terms: Array, batch: Batch) -> tuple[Array, int]:

@@ -2,9 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -13,6 +12,7 @@ from ocbjax import _checks
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
 from ocbjax.objectives._rows import Model, Result
+from ocbjax.spaces import of_action
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,8 @@ class WeightedLikelihood:
     """
 
     tau: float = 0.05
+
+    _needs: ClassVar = frozenset()
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
@@ -49,13 +51,15 @@ class RewardRegression:
     probability of the logged state. That suits a reward to which each label adds on its own.
     """
 
+    _needs: ClassVar = frozenset()
+
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         reward = _rows.in_unit_range(batch.reward, batch)
-        if _rows.is_multi_label(batch):
-            agreement = jax.nn.sigmoid(_rows.signed_scores(model, batch))
-            return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
-        logit = _rows.logged(model(batch.context), batch)[:, 0]
-        return optax.sigmoid_binary_cross_entropy(logit, reward).mean(), {}
+        scores = model(batch.context)
+        if batch.action.ndim == 1:
+            return optax.sigmoid_binary_cross_entropy(of_action(scores, batch.action), reward).mean(), {}
+        agreement = jnp.exp(_rows.space_of(batch, scores.shape[-1]).choice_log_probs(scores, batch.action))
+        return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Imitation:
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         if (probs := batch.logging_probs) is not None:
-            probs = jnp.stack([1 - probs, probs], axis=-1) if _rows.is_multi_label(batch) else probs
+            probs = _rows.space_of(batch, probs.shape[-1]).table_of(probs)
             return -jnp.sum(probs * _rows.log_table(model, batch)) / len(probs), {}
         log_w = _rows.log_prob(model, batch) - batch.log_propensity
         within = jnp.minimum(log_w, 1)

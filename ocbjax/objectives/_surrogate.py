@@ -10,7 +10,8 @@ from jax import Array
 from ocbjax import _checks, weights
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.objectives._estimates import Estimate, require_baseline
+from ocbjax.objectives._estimates import require_baseline
+from ocbjax.objectives._estimator import Estimate
 from ocbjax.objectives._rows import Fixed, Model
 
 
@@ -35,6 +36,10 @@ class ConvexSurrogate(Estimate):
 
     baseline: float | Literal["mean"] = 0.0
     clip: float | None = None
+
+    @property
+    def _needs(self) -> frozenset[str]:
+        return frozenset({"imitation", "anchor"})
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)

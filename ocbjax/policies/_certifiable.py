@@ -1,12 +1,14 @@
 """Tying a certificate to exactly the policy that it describes."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 
 from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
+from ocbjax.spaces import ActionSpace, OneOf
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +29,22 @@ class Certifiable:
     def _trained_on(self) -> Fingerprint | None:
         """Of the logs that `learn` was given. A copy has none, but a model changed in place keeps it."""
         return vars(self).get("_fingerprint")
+
+    @property
+    def _scores_held(self) -> int | None:
+        """How many scores `log_prob` computes for a row, if that is fewer than all."""
+        return None
+
+    def _space_of(self, n_scores: int) -> ActionSpace:
+        return OneOf(n_scores)
+
+    def _n_scores(self, row: Any) -> int:
+        """The width of its `probs`, given one row of context."""
+        raise NotImplementedError
+
+    def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
+        """A copy whose encoder is `change` of this one's."""
+        raise NotImplementedError
 
     def _certified(self, certificate: Certificate | None, *, trained_on: Fingerprint | None = None) -> Self:
         policy = dataclasses.replace(self)

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import Tracer
 
 from ocbjax import distributions
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.policies._serving import features_of, require_room
+from ocbjax.spaces import OneOf, of_action
 
 _CELLS_AT_ONCE = 2**13  # rows x actions; the quadrature multiplies them by its nodes
 
@@ -24,6 +26,16 @@ class GaussianPolicy(ScoringPolicy):
             raise ValueError(
                 f"{type(self).__name__} needs a models.Gaussian, got {type(self.model).__name__}"
             )
+
+    def probs(self, context: Any) -> Array:
+        """The probabilities [n, K] of all actions in context [n, features]."""
+        return jnp.exp(self._log_probs(context))
+
+    def log_prob(self, context: Any, action: Any) -> Array:
+        """The log-probability [n] of action [n] in context [n, features]."""
+        log_probs = self._log_probs(context)
+        checked = action if isinstance(action, Tracer) else OneOf(log_probs.shape[-1]).checked(action)
+        return jax.jit(of_action)(log_probs, checked)
 
     def sample(self, key: Array, context: Any) -> Array:
         """Actions [n], drawn exactly, with no quadrature."""

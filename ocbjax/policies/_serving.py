@@ -61,17 +61,18 @@ def features_of(encoder: Model | None, context: Any) -> Array:
     return jnp.asarray(context, float) if encoder is None else encoder(context)
 
 
+def output_width(model: Model, features: Array) -> int:
+    # A plain function need not be traceable, and a module that is run may change its state.
+    if isinstance(model, jax.tree_util.Partial):
+        return np.shape(model(features[:1]))[-1]
+    row = jax.ShapeDtypeStruct((1, *features.shape[1:]), features.dtype)
+    return _compiled_apply.eval_shape(model, row, _UNCHANGED).shape[-1]
+
+
 def require_room(model: Model, features: Array) -> None:
     """Refuse more outputs than memory holds. Only a large batch pays for asking how wide they are."""
     if not isinstance(features, Tracer) and len(features) > _FEW_ROWS:
-        # A plain function need not be traceable, and a module that is run may change its state.
-        is_function = isinstance(model, jax.tree_util.Partial)
-        row = (
-            model(features[:1])
-            if is_function
-            else _compiled_apply.eval_shape(model, features[:1], _UNCHANGED)
-        )
-        width = np.shape(row)[-1]
+        width = output_width(model, features)
         _checks.fits("the scores of all actions", len(features), width, "pass the rows in batches")
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -102,6 +102,17 @@ class Shortlist(Certifiable, Named):
     @property
     def _schema(self) -> Schema | None:
         return schema_of(self.recommender.encoder)
+
+    @property
+    def _scores_held(self) -> int:
+        return self.size
+
+    def _n_scores(self, row: Any) -> int:
+        return self.n_actions
+
+    def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
+        recommender = dataclasses.replace(self.recommender, encoder=change(self.recommender.encoder))
+        return dataclasses.replace(self, recommender=recommender)
 
     def _retrieve(self, context: Any) -> tuple[Array, Array]:
         """Ids and scores [n, size]. The scores are NaN where the tower has failed."""

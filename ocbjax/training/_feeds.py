@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
-from ocbjax.batch import Batch, Source
+from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.streams import Batches, LogStream
 from ocbjax.training._minibatches import Rows
@@ -114,5 +114,5 @@ def _as_one(batch: Any, mesh: Mesh) -> Any:
     rows, groups = np.transpose(_devices.gathered((batch.source.rows, batch.source.groups), mesh))
     return batch._replace(
         group=None if batch.group is None else batch.group + int(groups[: jax.process_index()].sum()),
-        source=Source(int(rows.sum()), int(groups.sum()), batch.source.reward_range),
+        source=dataclasses.replace(batch.source, rows=int(rows.sum()), groups=int(groups.sum())),
     )

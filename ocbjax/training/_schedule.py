@@ -1,10 +1,12 @@
 """The one way in which the learners call `train`."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
+import numpy as np
 import optax
+from flax import nnx
 from jax import Array
 
 from ocbjax.training._loop import train
@@ -27,6 +29,18 @@ class Schedule:
     runtime: Runtime
     checks: int = 20  # in a run of `steps`; a shorter run keeps their spacing, and so their program
     clip: bool = False  # the gradient's norm, at 1
+
+    @classmethod
+    def for_scorer(cls, rows: int, n_features: int, model: Any, *, seed: int, runtime: Runtime) -> Self:
+        """The default for a model of standardised features. A user's own module gets smaller steps."""
+        learning_rate = 0.05 / max(n_features, 1) ** 0.5
+        return cls(
+            steps=int(np.clip(20 * rows // 256, 400, 4000)),
+            batch_size=int(np.clip(rows // 400, 256, 4096)),
+            learning_rate=min(learning_rate, 0.01) if isinstance(model, nnx.Module) else learning_rate,
+            seed=seed,
+            runtime=runtime,
+        )
 
     def train(
         self,

@@ -5,8 +5,8 @@ from scipy import special, stats
 from support import betting_by_root_finding, leaving_users, play
 
 import ocbjax as ocb
+from ocbjax import _chunks
 from ocbjax import objectives as obj
-from ocbjax.evaluation import _weights
 
 N, WEIGHT_LIMIT = 500, 3.0
 RNG = np.random.default_rng(0)
@@ -76,7 +76,7 @@ def test_a_far_zero_does_not_magnify_rounded_probabilities():
 
 
 def test_a_policy_and_a_reward_model_are_asked_in_chunks(monkeypatch):
-    monkeypatch.setattr(_weights, "_CELLS_AT_ONCE", 128 * 64)
+    monkeypatch.setattr(_chunks, "_NUMBERS_IN_A_CHUNK", 128 * 64)
     asked = []
 
     def reward_model(context):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ocbjax as ocb
-from ocbjax.evaluation import _tabular
+from ocbjax import _encoding
 from ocbjax.learners.pac_bayes import _priors
 
 COLUMNS, NAMES = ("country", "age", "visit"), ("hat", "mug", "pen")
@@ -92,9 +92,9 @@ def test_an_unknown_action_has_probability_0(learned):
 @pytest.mark.parametrize(
     ("method", "split"),
     [
-        (QUICK, QUICK._split),
-        (ocb.Holdout(embeddings=np.eye(3)), QUICK._split),
-        (ocb.PacBayes(prior="split"), QUICK._split),
+        (QUICK, _priors.holdout_split),
+        (ocb.Holdout(embeddings=np.eye(3)), _priors.holdout_split),
+        (ocb.PacBayes(prior="split"), _priors.holdout_split),
         (ocb.PacBayes(), _priors.scaling_split),
     ],
 )
@@ -102,7 +102,7 @@ def test_the_encoding_sees_no_certified_row(method, split, monkeypatch):
     def stop(training, *, categorical):
         raise InterruptedError(training)
 
-    monkeypatch.setattr(_tabular.Column, "fit", lambda name, values, **options: stop(values, **options))
+    monkeypatch.setattr(_encoding.Column, "fit", lambda name, values, **options: stop(values, **options))
     logs = named(0, context=np.arange(600)[:, None], columns=["row"])
     with pytest.raises(InterruptedError) as caught:
         ocb.learn(logs, method=method, seed=3)
@@ -112,7 +112,10 @@ def test_the_encoding_sees_no_certified_row(method, split, monkeypatch):
 def test_a_shortlist_reads_a_table():
     recommender = ocb.policies.TwoTower(lambda x: x[:, :3], ocb.retrieval.ExactIndex.build(np.eye(3)))
     logs = named(0)
-    policy = _tabular.attach(ocb.policies.Shortlist(recommender, n_actions=3), _tabular.fit_schema(logs))
+    policy = ocb.policies.Shortlist(
+        dataclasses.replace(recommender, encoder=_encoding.table_encoder(None, _encoding.fit_schema(logs))),
+        n_actions=3,
+    )
     assert (policy.columns, policy.action_names) == (COLUMNS, NAMES)
     assert sorted(policy.recommend([[name, 1, None] for name in COUNTRIES], 1)[:, 0].tolist()) == [0, 1, 2]
 
@@ -134,13 +137,13 @@ def test_a_numeric_table_stays_plain_numbers():
     logs = named(0, context=context)
     np.testing.assert_array_equal(logs.context, context)
     plain = ocb.policies.Softmax(lambda x: x)
-    policy = _tabular.attach(plain, _tabular.fit_schema(logs))
+    policy = _encoding.attach(plain, _encoding.fit_schema(logs))
     np.testing.assert_allclose(jax.jit(policy.probs)(context), plain.probs(context), rtol=1e-6)
 
 
 def test_the_encoding_is_narrow_whatever_the_column():
     logs = named(0, context=[[f"value {row % 150}"] for row in range(600)], columns=["many"])
-    assert _tabular.encoded(logs, _tabular.fit_schema(logs)).context.shape == (600, 100)
+    assert _encoding.encoded(logs, _encoding.fit_schema(logs)).context.shape == (600, 100)
 
 
 def test_sizes_that_cannot_fit_are_refused():

@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ocbjax as ocb
+from ocbjax import _encoding
 from ocbjax._columns import cells
-from ocbjax.evaluation import _tabular
 from ocbjax.io._contexts import read_rows
 from ocbjax.io._spreadsheet import guard, unguard
 
@@ -218,7 +218,7 @@ def test_files_and_lists_give_the_same_cells():
 
 def uniform_policy(logs, width):
     policy = ocb.policies.Softmax(lambda x: np.zeros((len(x), width)))
-    return _tabular.attach(policy, _tabular.fit_schema(logs))
+    return policy._with_encoder(lambda scaler: _encoding.table_encoder(scaler, _encoding.fit_schema(logs)))
 
 
 def test_ids_line_up_whichever_the_later_file_holds():
@@ -227,8 +227,8 @@ def test_ids_line_up_whichever_the_later_file_holds():
 
     logs = read([0.0, 3.0])
     assert (logs.n_actions, logs.action_names) == (4, None)
-    assert "no training row has 1, 2" in _tabular.action_notes(logs)[0]
-    assert _tabular.action_notes(read([0, 3], n_actions=4)) == ()
+    assert "no training row has 1, 2" in _encoding.action_notes(logs, logs.action)[0]
+    assert _encoding.action_notes(read([0, 3], n_actions=4), [0, 3]) == ()
     policy = uniform_policy(logs, 4)
     for target in (policy, ocb.policies.Softmax(policy.model), np.full((2, 4), 0.25)):
         assert ocb.evaluate(read([0, 1]), target).value == pytest.approx(0.5)
@@ -241,7 +241,7 @@ def test_ids_line_up_whichever_the_later_file_holds():
 def test_categorical_numbers_get_a_feature_each():
     frame = pd.DataFrame({"zip": [75001, 10115] * 3, "action": 0, "reward": 1, "propensity": 1})
     logs = ocb.read_logs(frame, context="all", categorical=["ZIP"])
-    assert _tabular.encoded(logs, _tabular.fit_schema(logs)).context[:2].tolist() == [[0, 1], [1, 0]]
+    assert _encoding.encoded(logs, _encoding.fit_schema(logs)).context[:2].tolist() == [[0, 1], [1, 0]]
 
 
 def test_contexts_are_found_by_name(write):

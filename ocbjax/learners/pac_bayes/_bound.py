@@ -10,7 +10,7 @@ from jax import Array
 
 from ocbjax import pac_bayes
 from ocbjax.batch import Batch
-from ocbjax.policies._scoring import of_action
+from ocbjax.spaces import of_action
 
 SMOOTHED = ("log_smoothing", "moments")
 NAMES = (*SMOOTHED, "bernstein", "catoni", "mcallester")

@@ -11,11 +11,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks
+from ocbjax import _checks, _encoding
 from ocbjax._columns import Schema
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import _tabular
-from ocbjax.learners._holdout import Holdout
+from ocbjax.evaluation import column_notes
 from ocbjax.learners.pac_bayes import _priors
 from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Bound
 from ocbjax.learners.pac_bayes._certificate import certify_posterior
@@ -25,6 +24,7 @@ from ocbjax.learners.pac_bayes._priors import Priors, encoded, sizes_of
 from ocbjax.logs import Logs
 from ocbjax.policies import LIG, MixedLogit
 from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.spaces import OneOf
 from ocbjax.streams import LogStream
 from ocbjax.training import Runtime
 
@@ -124,8 +124,8 @@ class PacBayes:
         if isinstance(logs, LogStream):
             raise ValueError("PacBayes needs all the rows at once: use Holdout on a stream")
         self._check(logs)
-        schema, notes = self._schema(logs, seed), _tabular.action_notes(logs)
-        logs = _tabular.encoded(logs, schema)
+        schema, notes = self._schema(logs, seed), _encoding.action_notes(logs, logs.action)
+        logs = _encoding.encoded(logs, schema)
         unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
         loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
         trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, runtime=runtime)
@@ -139,20 +139,20 @@ class PacBayes:
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
         certificate = certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
-        policy = _tabular.attach(policy, schema)
-        notes = certificate.notes + _tabular.column_notes(policy) + notes
+        policy = policy._with_encoder(lambda features: _encoding.table_encoder(features, schema))
+        notes = certificate.notes + column_notes(policy) + notes
         return policy, dataclasses.replace(certificate, notes=notes)
 
     def _schema(self, logs: Logs, seed: int) -> Schema | None:
         """Fitted on the rows that `_priors` keeps from the bound, if it keeps any."""
         if self._strategy == "split":
-            return _tabular.fit_schema(Holdout()._split(logs, seed)[0])
+            return _encoding.fit_schema(_priors.holdout_split(logs, seed)[0])
         if self._strategy == "given" or self.reference is not None or not self.standardise:
-            return _tabular.unfitted_schema(logs, "PacBayes with an array of means or standardise=False")
-        return _tabular.fit_schema(_priors.scaling_split(logs, seed)[0])
+            return _encoding.unfitted_schema(logs, "PacBayes with an array of means or standardise=False")
+        return _encoding.fit_schema(_priors.scaling_split(logs, seed)[0])
 
     def _check(self, logs: Logs) -> None:
-        if logs.n_labels:
+        if logs.space != OneOf(logs.space.n_scores):
             raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
         _checks.scorable(logs.n_actions, "use Holdout(embeddings=...)")
         _checks.fits("PacBayes's table of probabilities", len(logs), logs.n_actions, "use Holdout")
@@ -186,7 +186,7 @@ class PacBayes:
             mean, encoder = _given("prior", self.prior, logs)
             return Priors([(mean,)], encoder, logs)
         if self._strategy == "split":
-            return _priors.from_split(logs, Holdout(standardise=self.standardise), trainer)
+            return _priors.from_split(logs, self.standardise, trainer)
         if self.reference is not None:
             centre, encoder = _given("reference", self.reference, logs)
             return _priors.from_halves(logs, encoder, lambda _: centre, loss, trainer, delta)

@@ -13,7 +13,7 @@ from ocbjax.batch import Batch
 from ocbjax.learners.pac_bayes._bound import Bound, Sizes
 from ocbjax.models import Gaussian
 from ocbjax.policies._gaussian import GaussianPolicy
-from ocbjax.training import Loss, Runtime, annealed_adam, train
+from ocbjax.training import Loss, Runtime, Schedule
 
 _CHECKS = 5
 _KL_DISCOUNTS = (0.05, 0.3)  # until the first and the second check
@@ -56,20 +56,15 @@ class Trainer:
 
     def fit(self, loss: Loss, params: Any, batch: Batch, fixed: Any, **options: Any) -> Any:
         rows, n_features = batch.context.shape
-        steps = self.steps or int(np.clip(15 * rows // 256, 600, 3000))
-        return train(
-            loss,
-            params,
-            batch,
-            key=jax.random.key(self.seed),
-            fixed=fixed,
-            optimizer=annealed_adam(self.learning_rate or min(n_features**-0.5, 0.1), steps),
+        schedule = Schedule(
+            steps=self.steps or int(np.clip(15 * rows // 256, 600, 3000)),
             batch_size=int(np.clip(rows // 400, 256, 4096)),
-            steps=steps,
-            check_every=-(-steps // _CHECKS),
-            **self.runtime.for_next_run(),
-            **options,
-        ).params
+            learning_rate=self.learning_rate or min(n_features**-0.5, 0.1),
+            seed=self.seed,
+            runtime=self.runtime,
+            checks=_CHECKS,
+        )
+        return schedule.train(loss, params, batch, fixed=fixed, **options).params
 
     def maximise(self, loss: Loss, start: Any, batch: Batch, setting: Setting, **options: Any) -> Any:
         """At the prior the best lambda is small, which makes any move look dear. So the KL starts cheap."""

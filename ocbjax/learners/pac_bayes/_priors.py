@@ -9,10 +9,11 @@ from jax import Array
 
 from ocbjax._scaling import Standardiser
 from ocbjax.batch import Batch
-from ocbjax.learners._holdout import Holdout
+from ocbjax.learners._splitting import default_fraction
 from ocbjax.learners.pac_bayes._bound import Sizes
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
+from ocbjax.learners.tabular import Tabular
 from ocbjax.logs import Logs
 from ocbjax.models import Gaussian
 from ocbjax.objectives import Imitation
@@ -45,12 +46,16 @@ def sizes_of(logs: Logs) -> Sizes:
     return Sizes(float(len(logs)), float(logs._count_units()))
 
 
-def from_split(logs: Logs, holdout: Holdout, trainer: Trainer) -> Priors:
+def from_split(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
     """One prior, which nearly always plays as the hold-out method's policy does."""
-    fit, certified = holdout._split(logs, trainer.seed)
-    greedy = holdout._fit(fit, trainer.seed, trainer.runtime)
+    fit, certified = holdout_split(logs, trainer.seed)
+    greedy = Tabular(runtime=trainer.runtime, standardise=standardise)(fit, jax.random.key(trainer.seed))
     mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
     return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
+
+
+def holdout_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:
+    return logs.split(default_fraction(logs), seed=seed)
 
 
 def scaling_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:

@@ -6,14 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from ocbjax.evaluation._weights import LOG_WEIGHT_CAP
 from ocbjax.learners.recommender._recall import planned_k
 from ocbjax.logs import Logs
+from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.policies import Shortlist, TwoTower
 
-_VALIDATION_SHARE = 0.2
-_MOST_VALIDATION_ROWS = 100_000
-_FEWEST_UNITS_TO_VALIDATE = 20
 _SIZES = (2, 4, 8, 16, 32, 64, 128)
 # In units of the typical drop in score from the first item of a shortlist to the last.
 _TEMPERATURES = (1 / 8, 1 / 4, 1 / 2, 1, 4)
@@ -22,13 +19,6 @@ _LAMBDAS = np.geomspace(1e-5, 10, 19)
 _CONFIDENCE = 4.5
 # A longer shortlist is slower to serve, so it must promise this much more.
 _LEAD = 1e-3
-
-
-def set_aside(logs: Logs, seed: int) -> tuple[Logs, Logs]:
-    """Rows to train on, and rows to choose on. If there are too few to split, they serve as both."""
-    if logs._count_units() < _FEWEST_UNITS_TO_VALIDATE:
-        return logs, logs
-    return logs.split(1 - min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(logs)), seed=seed + 1)
 
 
 def most_certifiable(

@@ -6,23 +6,31 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 from numpy.typing import NDArray
 
+from ocbjax import _checks
+from ocbjax._encoding import encoded, fit_schema, table_encoder
+from ocbjax.learners._protocol import seed_of
+from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.recommender._candidates import OnCandidates
 from ocbjax.learners.recommender._learn import learn_recommender
 from ocbjax.learners.recommender._start import Tower, default_learning_rate
+from ocbjax.learners.shortlist._choice import most_certifiable
 from ocbjax.logs import Logs
 from ocbjax.objectives import LGP, Covariance, Gradient
-from ocbjax.policies import TwoTower
+from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
+from ocbjax.streams import in_parts
 from ocbjax.training import Runtime
 
 # Early stopping counts near misses, as exact hits are rare; but only a little, or it would favour
 # the logger, all of whose top items are in the logs.
 _RANKS_WATCHED = 4
 _BATCH_SIZE = 128
+_MOST_VALIDATION_ROWS = 100_000
 
 
 class _Logged(NamedTuple):
@@ -55,31 +63,61 @@ _IMPROVE = (_Stage(Covariance(), 0.25), _Stage(Covariance()), _Stage(LGP()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShortlistTraining:
-    """The options of `Holdout` that apply to a catalogue."""
+class OverCatalogue:
+    """A `Learner` with the options of `Holdout` that apply to a catalogue."""
 
+    runtime: Runtime
     embeddings: NDArray[np.float32]
     index: Index | None
-    tower: Tower
-    whiten: bool
-    imitate: bool
+    model: Tower | None
+    explore: float
+    standardise: bool
+    imitate: bool | None
     steps: int | None
     learning_rate: float | None
-    seed: int
-    runtime: Runtime
+    train_fraction: float  # from which follows how many rows will certify the policy
 
-    def candidates(self, logs: Logs) -> list[TwoTower]:
+    def __call__(self, logs: Logs, key: Array) -> Shortlist:
+        if in_parts(logs, self.runtime.mesh):
+            raise ValueError("Holdout(embeddings=...) needs all the rows in one process's memory")
+        if logs.action.ndim > 1:
+            raise ValueError("embeddings need logs with one item id for each action, not sets of labels")
+        if len(self.embeddings) != logs.n_actions:
+            raise ValueError(f"embeddings has {len(self.embeddings)} rows but the logs have {logs.space}")
+        seed, schema = seed_of(key), fit_schema(logs)
+        logs = encoded(logs, schema)
+        if isinstance(self._tower, nnx.Module):
+            if not logs.context.shape[1]:
+                raise ValueError("the logs have no context for a module to read: leave model out")
+            _checks.maps_to("model", self._tower, logs.context.shape[1], self.embeddings.shape[1])
+        rest, validation = set_aside(logs, _MOST_VALIDATION_ROWS, seed)
+        certified_rows = len(logs) * (1 / self.train_fraction - 1)
+        policy = most_certifiable(
+            self._candidates(rest, seed), validation, explore=self.explore, certified_rows=certified_rows
+        )
+        return policy._with_encoder(lambda encoder: table_encoder(encoder, schema))
+
+    @property
+    def _tower(self) -> Tower:
+        return "linear" if self.model is None else self.model
+
+    def _candidates(self, logs: Logs, seed: int) -> list[TwoTower]:
         """The recommender after each stage that raised the validation reward, the last first."""
         earns, found = logs._unit_reward() > 0, []
-        if self.imitate or not earns.any():
+        if self.imitate in (None, True) or not earns.any():
             ones = np.ones(len(logs))
-            found = self._fit(logs.context, _Logged(logs.action, ones, ones), _IMITATE, None, epochs=2)
+            found = self._fit(
+                logs.context, _Logged(logs.action, ones, ones), _IMITATE, None, epochs=2, seed=seed
+            )
         if earns.any():
             rows = logs._take(earns)  # the others have no gradient
             # Rarer actions are too noisy to certify, so larger weights would only lure the tower to them.
             weight = 1 / np.maximum(rows.propensity, min(4 / len(logs) ** 0.5, 0.1))
             logged = _Logged(rows.action, rows._unit_reward(), weight)
-            found = self._fit(rows.context, logged, _IMPROVE, found[0] if found else None, epochs=8) + found
+            found = (
+                self._fit(rows.context, logged, _IMPROVE, found[0] if found else None, epochs=8, seed=seed)
+                + found
+            )
         return found
 
     def _fit(
@@ -90,6 +128,7 @@ class ShortlistTraining:
         start: TwoTower | None,
         *,
         epochs: int,
+        seed: int,
     ) -> list[TwoTower]:
         rows = np.resize(np.arange(len(context)), max(len(context), 2))  # one is needed to validate on
         action, *factors = (column[rows] for column in logged)
@@ -99,7 +138,7 @@ class ShortlistTraining:
         context = np.asarray(encoder(context[rows])) if encoder else context[rows]
         # `learn_recommender` would train a tower of its own making as gently as a user's module.
         default_rate = default_learning_rate(
-            self.tower, len(rows), context.shape[1], self.embeddings.shape[1]
+            self._tower, len(rows), context.shape[1], self.embeddings.shape[1]
         )
         result = learn_recommender(
             context,
@@ -108,12 +147,12 @@ class ShortlistTraining:
             slate_size=min(_RANKS_WATCHED, len(self.embeddings)),
             gradient=[OnCandidates(stage) for stage in stages],
             index=start.index if start else self.index,
-            tower=start.tower if start else self.tower,  # pyright: ignore[reportArgumentType]
-            standardise=self.whiten and encoder is None,
+            tower=start.tower if start else self._tower,  # pyright: ignore[reportArgumentType]
+            standardise=self.standardise and encoder is None,
             steps=self.steps or int(np.clip(epochs * len(rows) / _BATCH_SIZE, 500, 2000)),
             batch_size=_BATCH_SIZE,
             learning_rate=self.learning_rate or default_rate,
-            seed=self.seed,
+            seed=seed,
             **self.runtime.for_next_run(),
         )
         towers = [stage.params for stage in reversed(result.stages) if stage.step] or [result.policy.tower]

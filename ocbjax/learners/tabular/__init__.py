@@ -1,1 +1,5 @@
-"""The default method of `learn`."""
+"""The default learner: small networks that score every action."""
+
+from ocbjax.learners.tabular._learner import Tabular
+
+__all__ = ["Tabular"]

@@ -7,9 +7,9 @@ import jax
 from jax import Array
 
 from ocbjax.batch import Batch
-from ocbjax.evaluation._schedule import default_models
 from ocbjax.learners.tabular._candidates import Candidate
 from ocbjax.logs import Logs
+from ocbjax.models import default_models
 from ocbjax.objectives import RewardRegression
 
 _FEW_GROUPS_PER_FEATURE = 30
@@ -33,7 +33,8 @@ class BlurredRegression:
 def blurred_candidates(logs: Logs, seed: int) -> list[Candidate]:
     """One if the logs are scarce, and else none."""
     n_features, level = logs.context.shape[1], float(logs.reward.mean())
-    if logs.n_labels or logs._count_units() >= _FEW_GROUPS_PER_FEATURE * n_features:
+    if logs._count_units() >= _FEW_GROUPS_PER_FEATURE * n_features:
         return []
-    (model,) = default_models("mlp", n_features, logs.n_actions, level=level, seed=seed, hidden=_HIDDEN)
-    return [Candidate(model, BlurredRegression(), imitate=False)]
+    (model,) = default_models("mlp", n_features, logs.space.n_scores, level=level, seed=seed, hidden=_HIDDEN)
+    # Where it is tried it is usually the best, and the rows are too few to show it.
+    return [Candidate(model, BlurredRegression(), imitate=False, stops_early=False, lead=1.0)]

@@ -1,4 +1,4 @@
-"""Running any objective on some logs, with whatever it needs beside the model."""
+"""Fitting a candidate on some logs, with whatever its objective needs beside the model."""
 
 import dataclasses
 import functools
@@ -8,28 +8,18 @@ import jax
 from jax import Array
 
 from ocbjax.batch import Batch
-from ocbjax.evaluation._reward_model import fit_reward_model
-from ocbjax.evaluation._schedule import Schedule
+from ocbjax.evaluation import fit_reward_model
 from ocbjax.logs import Logs
-from ocbjax.objectives import (
-    ConvexSurrogate,
-    Direct,
-    DoublyRobust,
-    DRODual,
-    Fixed,
-    Imitation,
-    NearLogger,
-    reanchor,
-)
-from ocbjax.objectives._penalties import find
-from ocbjax.objectives._robust import without_duals
-from ocbjax.training import Loss
+from ocbjax.objectives import Fixed, Imitation, needs_of, reanchor, start_of, without_duals
+from ocbjax.training import Loss, Schedule
 
 
 class Candidate(NamedTuple):
     model: Any
     objective: Loss
     imitate: bool
+    stops_early: bool = True
+    lead: float = 0.5  # if it is the first, by how many standard errors another must beat it
 
 
 class Stopped(NamedTuple):
@@ -39,7 +29,7 @@ class Stopped(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class Fitter:
     """Logs to train on, and what the candidates share: a reward model, and imitations of the logger."""
 
     logs: Logs
@@ -67,15 +57,14 @@ class Stage:
         return Stopped(without_duals(run.params), run.step, -run.validation[run.step])
 
     def _start(self, candidate: Candidate) -> tuple[Any, dict[str, Any]]:
-        objective = candidate.objective
+        needs = needs_of(candidate.objective)
         fixed = Fixed(
-            reward_model=self._reward_model if find(objective, Direct, DoublyRobust) else None,
-            logger=self._logger(candidate.model) if find(objective, NearLogger) else None,
+            reward_model=self._reward_model if "reward_model" in needs else None,
+            logger=self._logger(candidate.model) if "logger" in needs else None,
         )
-        params = self._logger(candidate.model) if candidate.imitate else candidate.model
-        if dual := find(objective, DRODual):
-            params = dual.init(params, self._batch, fixed)
-        return params, {"fixed": fixed, "refresh": reanchor if find(objective, ConvexSurrogate) else None}
+        model = self._logger(candidate.model) if candidate.imitate else candidate.model
+        params = start_of(candidate.objective, model, self._batch, fixed)
+        return params, {"fixed": fixed, "refresh": reanchor if "anchor" in needs else None}
 
     def _logger(self, model: Any) -> Any:
         if id(model) not in self._loggers:

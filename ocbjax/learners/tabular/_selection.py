@@ -9,69 +9,54 @@ from numpy.typing import NDArray
 
 from ocbjax import _devices
 from ocbjax.batch import Batch
-from ocbjax.evaluation._schedule import Schedule
-from ocbjax.evaluation._weights import importance_weights, target_log_prob
-from ocbjax.learners.tabular._blurred import BlurredRegression
-from ocbjax.learners.tabular._candidates import Candidate, Stage
+from ocbjax.evaluation import Judged, importance_weights
+from ocbjax.learners._splitting import set_aside
+from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.logs import Logs
-from ocbjax.policies import Factorised, Greedy, GreedyFactorised
-from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.policies import policy_in
+from ocbjax.training import Schedule
 
-_VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**24
-_FEWEST_UNITS_TO_VALIDATE = 20
-
-Acting = type[ScoringPolicy]
 
 
 class Choice(NamedTuple):
-    acting: Acting
     candidate: Candidate
+    greedy: bool
     steps: int  # for which to train it on all the logs
 
 
-def choose(
-    candidates: Sequence[Candidate], logs: Logs, schedule: Schedule, mesh: Mesh | None = None
-) -> Choice:
+def choose(candidates: Sequence[Candidate], logs: Logs, schedule: Schedule, mesh: Mesh | None) -> Choice:
     """The candidate that does best on a part of `logs`. All processes of `mesh` follow the first."""
-    # Among many labels, the logger may never have played a greedy policy's exact set.
-    ways = (Factorised, GreedyFactorised) if logs.n_labels else (Greedy,)
-    if logs._count_units() < _FEWEST_UNITS_TO_VALIDATE:
-        return Choice(ways[0], candidates[0], schedule.steps)
-    acting, chosen, steps = _choose(ways, candidates, logs, schedule)
-    place = [candidate is chosen for candidate in candidates].index(True)
-    way, place, steps = map(int, _devices.gathered((ways.index(acting), place, steps), mesh)[0])
-    return Choice(ways[way], candidates[place], steps)
-
-
-def _choose(
-    ways: Sequence[Acting], candidates: Sequence[Candidate], logs: Logs, schedule: Schedule
-) -> tuple[Acting, Candidate, int]:
-    affordable = _MOST_VALIDATION_SCORES / max(logs._n_scores, 128) / len(logs)
-    fit, validation = logs.split(1 - min(_VALIDATION_SHARE, affordable), seed=schedule.seed + 1)
+    # Among actions of many choices, the logger may never have played a greedy policy's exact one.
+    ways, n_scores = (False, True) if logs.action.ndim > 1 else (True,), logs.space.n_scores
+    fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / max(n_scores, 128), schedule.seed)
+    if validation is fit:
+        return Choice(candidates[0], ways[0], schedule.steps)
     options, w = [], []
-    for candidate, model, steps in _finalists(candidates, Stage(fit, schedule), validation.batch()):
-        for acting in ways:
-            options.append((acting, candidate, steps))
-            w.append(importance_weights(validation, target_log_prob(validation, acting(model))))
-    # Where the blurred candidate is tried it is usually the best, and the rows are too few to show it.
-    lead = 1.0 if isinstance(candidates[0].objective, BlurredRegression) else 0.5
-    return options[_most_certifiable(np.stack(w), validation._unit_reward(), logs._n_scores, lead)]
+    for place, model, steps in _finalists(candidates, Fitter(fit, schedule), validation.batch()):
+        for greedy in ways:
+            policy = policy_in(logs.space, model, greedy=greedy)
+            options.append((place, greedy, steps))
+            w.append(importance_weights(validation, Judged.of(validation, policy).log_prob()))
+    best = _most_certifiable(np.stack(w), validation.reward, n_scores, candidates[0].lead)
+    place, greedy, steps = _devices.gathered(options[best], mesh)[0]
+    return Choice(candidates[int(place)], bool(greedy), int(steps))
 
 
 def _finalists(
-    candidates: Sequence[Candidate], stage: Stage, validation: Batch
-) -> Iterator[tuple[Candidate, Any, int]]:
-    """For each objective, the candidate with the least loss, its model, and the steps to repeat it."""
-    schedule = stage.schedule
+    candidates: Sequence[Candidate], fitter: Fitter, validation: Batch
+) -> Iterator[tuple[int, Any, int]]:
+    """For each objective, the place, model and steps to repeat of the candidate with the least loss."""
+    most = fitter.schedule.steps
     for objective in dict.fromkeys(candidate.objective for candidate in candidates):
-        rivals = [candidate for candidate in candidates if candidate.objective == objective]
-        if isinstance(objective, BlurredRegression):
-            yield rivals[0], stage.fit(rivals[0], schedule.steps), schedule.steps
-        else:
-            runs = [(rival, stage.stop_early(rival, validation)) for rival in rivals]
-            winner, run = min(runs, key=lambda pair: pair[1].loss)
-            yield winner, run.model, schedule.steps_to_repeat(run.step)
+        rivals = [place for place, candidate in enumerate(candidates) if candidate.objective == objective]
+        if not candidates[rivals[0]].stops_early:
+            yield rivals[0], fitter.fit(candidates[rivals[0]], most), most
+            continue
+        runs = {place: fitter.stop_early(candidates[place], validation) for place in rivals}
+        place, run = min(runs.items(), key=lambda pair: pair[1].loss)
+        # Annealed to its end, a run twice as long travels as far, and ends without the steps' noise.
+        yield place, run.model, min(2 * run.step, most) if fitter.schedule.batch_size else run.step
 
 
 def _most_certifiable(

@@ -1,4 +1,4 @@
-"""How much evidence some logs hold, and what a bound on them must pay and disclose."""
+"""How many rows and groups some logs hold, and what a bound on them must pay and disclose."""
 
 from typing import NamedTuple
 
@@ -7,22 +7,21 @@ from ocbjax.evaluation._overlap import Overlap
 _FEW_FULL_GROUPS = 30
 
 
-class Extent(NamedTuple):
+class Counts(NamedTuple):
     """It adds up over parts of the logs."""
 
     all_rows: Overlap
     kept_rows: Overlap  # each group's first `stated_limit`
-    total_reward: float  # of the kept rows, mapped to [0, 1]
     groups: int
     largest_group: int  # 0 for logs without groups
     stated_limit: int | None
 
     @classmethod
-    def merged(cls, parts: list["Extent"]) -> "Extent":
-        all_rows, kept_rows, reward, groups, largest, limits = map(list, zip(*parts, strict=True))
+    def merged(cls, parts: list["Counts"]) -> "Counts":
+        all_rows, kept_rows, groups, largest, limits = map(list, zip(*parts, strict=True))
         overlaps = Overlap.merged(all_rows), Overlap.merged(kept_rows)
         limit = limits[0] and int(limits[0])
-        return cls(*overlaps, float(sum(reward)), int(sum(groups)), int(max(largest)), limit)
+        return cls(*overlaps, int(sum(groups)), int(max(largest)), limit)
 
     @property
     def rows(self) -> int:

@@ -9,68 +9,65 @@ from numpy.typing import NDArray
 
 from ocbjax._columns import Schema, cells, schema_of
 from ocbjax.logs import Logs
-from ocbjax.objectives._reward_model import RewardModel
-from ocbjax.policies import Policy, Shortlist
-from ocbjax.policies._factorised import require_kind
+from ocbjax.objectives import RewardModel
+from ocbjax.policies import Certifiable, Policy
+from ocbjax.spaces import OneOf
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class LinedUp:
+class Matched:
     """A policy that takes the columns and the action ids of some logs."""
 
     policy: Any
     columns: list[int] | slice  # the place among the logs' columns of each of the policy's
-    ids: NDArray[np.intp]  # the policy's id for each action of the logs, or -1
+    ids: NDArray[np.intp] | None  # the policy's id for each action of the logs, or -1; None if they agree
 
     def log_prob(self, context: Any, action: Any) -> Any:
-        if np.ndim(action) == 2:  # labels have no names
+        if self.ids is None:
             return self.policy.log_prob(context[:, self.columns], action)
         ids = self.ids[action]
         return np.where(ids >= 0, self.policy.log_prob(context[:, self.columns], ids.clip(min=0)), -np.inf)
 
     def probs(self, context: Any) -> Any:
-        return np.where(
-            self.ids >= 0, np.asarray(self.policy.probs(context[:, self.columns]))[:, self.ids], 0
-        )
+        probs = np.asarray(self.policy.probs(context[:, self.columns]))
+        return probs if self.ids is None else np.where(self.ids >= 0, probs[:, self.ids], 0)
+
+    def _n_scores(self, row: NDArray[Any]) -> int:
+        return self.policy._n_scores(row[:, self.columns]) if self.ids is None else len(self.ids)
 
 
-def line_up(logs: Logs, target: Any) -> tuple[Logs, Any]:
+def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     """Logs and a target that agree on columns and actions.
 
     The logs keep their cells and ids, and gain any actions that only the target has, after their own.
     """
-    if not isinstance(logs, Logs) or isinstance(target, LinedUp):
-        return logs, target
     schema = getattr(target, "_schema", None)
     if isinstance(target, Policy) and (schema is None or schema.columns is None):
         cells.require_numbers(logs.context, logs.columns, "a policy that was not learned from a table")
     if schema is None:
         return _widened(logs, target), target
-    require_kind(target, multi_label=bool(logs.n_labels))
     columns = _column_places(schema, logs)
-    width = _width(target, logs.context[:1, columns])
-    if logs.n_labels or _by_position(schema, logs):
-        if isinstance(columns, slice) or width != logs._n_scores:
-            return logs, target  # any difference in width is refused with the weights
-        return logs, LinedUp(target, columns, np.arange(width))
+    if _by_position(schema, logs):
+        return logs, Matched(target, columns, None)
+    width = n_scores_of(target, logs.context[:1, columns])
     if schema.action_names is None and logs.action_names is None:
-        logs = logs._replace(n_actions=max(logs.n_actions, width))
+        logs = logs._replace(space=OneOf(max(logs.n_actions, width)))
         ids = np.arange(logs.n_actions)
-        return logs, LinedUp(target, columns, np.where(ids < width, ids, -1))
+        return logs, Matched(target, columns, np.where(ids < width, ids, -1))
     own, logged = schema.action_names or _numerals(width), _action_names(logs)
-    if own == logged and isinstance(columns, slice):
-        return logs, target
+    if own == logged:
+        return logs, Matched(target, columns, None)
     names = logged + tuple(name for name, id_ in zip(own, _ids(own, logged), strict=True) if id_ < 0)
     if len(names) == len(logged) + len(own):
         raise ValueError(
             f"the policy plays {cells.listed(own, 5)}, but the logs hold none of those: they have "
             f"{cells.listed(logged, 5)}"
         )
-    logs = logs._replace(n_actions=len(names), action_names=names, logging_probs=None)
-    return logs, LinedUp(target, columns, _ids(names, own))
+    logs = logs._replace(space=OneOf(len(names)), action_names=names, logging_probs=None)
+    return logs, Matched(target, columns, _ids(names, own))
 
 
-def line_up_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callable[..., Any]:
+def match_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callable[..., Any]:
     """`predict`, which calls `model` on a context, made to take the logs' columns and give their actions.
 
     An action that the model does not know gets the row's mean prediction.
@@ -81,18 +78,18 @@ def line_up_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Call
     if schema is None:
         return predict
     columns = _column_places(schema, logs)
-    if logs.n_labels or _by_position(schema, logs):
+    if _by_position(schema, logs):
         return lambda context, *rest: predict(context[:, columns], *rest)
     own = schema.action_names or _numerals(model(logs.context[:1, columns]).shape[1])
     ids = _ids(_action_names(logs), own)
     if (ids < 0).all():
         raise ValueError(f"the reward model knows {cells.listed(own, 5)}, but the logs hold none of those")
 
-    def lined_up(context: Any, *rest: Any) -> NDArray[Any]:
+    def matched(context: Any, *rest: Any) -> NDArray[Any]:
         predicted = np.asarray(predict(context[:, columns], *rest))
         return np.where(ids >= 0, predicted[:, ids], predicted.mean(axis=1, keepdims=True))
 
-    return lined_up
+    return matched
 
 
 def _column_places(schema: Schema, logs: Logs) -> list[int] | slice:
@@ -103,6 +100,8 @@ def _column_places(schema: Schema, logs: Logs) -> list[int] | slice:
 
 def _by_position(schema: Schema, logs: Logs) -> bool:
     """Whether the logs state a number of actions, and give no names to match."""
+    if logs.space != OneOf(logs.space.n_scores):  # only single actions have names
+        return True
     if logs.action_names or logs._actions_inferred:
         return False
     return schema.action_names is None or len(schema.action_names) == logs.n_actions
@@ -112,13 +111,13 @@ def _widened(logs: Logs, target: Any) -> Logs:
     """Ids that were counted from a file stop at the largest that it happens to hold."""
     if logs.action_names or not logs._actions_inferred:
         return logs
-    return logs._replace(n_actions=max(logs.n_actions, _width(target, logs.context[:1])))
+    return logs._replace(space=OneOf(max(logs.n_actions, n_scores_of(target, logs.context[:1]))))
 
 
-def _width(target: Any, row: NDArray[Any]) -> int:
-    """The target's number of actions, or 0 if it does not say."""
-    if isinstance(target, Shortlist):
-        return target.n_actions
+def n_scores_of(target: Any, row: NDArray[Any]) -> int:
+    """The width of the target's table of probabilities, or 0 if it does not say."""
+    if isinstance(target, Certifiable | Matched):
+        return target._n_scores(row)
     shape = np.shape(target.probs(row) if hasattr(target, "probs") else target)
     return shape[1] if len(shape) == 2 else 0
 

@@ -1,0 +1,141 @@
+"""A target's probabilities on some logs, whether it is a policy or a table of them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks, _devices
+from ocbjax._chunks import in_chunks, rows_at_once
+from ocbjax._columns import TableEncoder
+from ocbjax.evaluation._matching import match, n_scores_of
+from ocbjax.logs import Logs, checked_probs
+from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.policies import Certifiable, Policy, ScoringPolicy, require_space
+
+Target = Policy | ArrayLike
+Places = NDArray[np.intp]
+
+_FEWEST_PADDED = 64
+_SPOT_CHECKS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Judged:
+    """A target, and logs that agree with it on columns and actions."""
+
+    logs: Logs
+    target: Any  # a policy, or checked probabilities
+    size: int  # of a chunk
+    pad: bool  # a user's own object gets the logs' rows and no others
+
+    @classmethod
+    def of(cls, logs: Logs, target: Any, mesh: Mesh | None = None) -> Self:
+        own, devices = isinstance(target, Certifiable), 1 if mesh is None else mesh.local_mesh.size
+        require_space(target, logs.space)
+        width = target._scores_held if own else None
+        if mesh is not None and isinstance(target, ScoringPolicy):
+            target = target._with_encoder(functools.partial(_on_mesh, mesh.local_mesh))
+        logs, target = match(logs, target)
+        if not isinstance(target, Policy):
+            own, target = True, _checked_table(logs, target)
+        if (n_scores := n_scores_of(target, logs.context[:1])) not in (0, logs.space.n_scores):
+            kind = "actions" if logs.action.ndim == 1 else "labels"
+            raise ValueError(f"the target has {n_scores} {kind} but the logs have {logs.space}")
+        # Logs of about one size then share their programs.
+        enough = max(_FEWEST_PADDED, 2 ** (len(logs) - 1).bit_length())
+        size = min(rows_at_once(max(width or logs.space.n_scores, logs.context.shape[1])), enough)
+        return cls(logs, target, -(-size // devices) * devices, own)
+
+    def in_chunks(self, function: Callable[[Places], Any], *, pad: bool = True) -> Any:
+        """`function` of the rows' places, at the precision that certificates assume."""
+        with jax.default_matmul_precision("highest"):
+            return in_chunks(function, np.arange(len(self.logs)), self.size, pad=pad and self.pad)
+
+    def log_prob(self) -> NDArray[np.float64]:
+        """The log-probability [n] of each logged action."""
+        if isinstance(self.target, Policy):
+            log_prob = self.in_chunks(self._log_prob_at)
+            _checks.require("the policy's log_prob", log_prob, log_prob <= 1e-5, "must be at most 0")
+            return np.minimum(log_prob, 0)
+        if self.target.ndim == 2:
+            return self.logs._log_prob_under(self.target)
+        with np.errstate(divide="ignore"):
+            return np.log(self.target.astype(np.float64))
+
+    def table(self, user: str) -> Callable[[Places], NDArray[np.float64]]:
+        """The probabilities [m, *space.shape] of every choice in some rows, for a `user` that needs them."""
+        target, logs = self.target, self.logs
+        if not (hasattr(target, "probs") or np.ndim(target) == 2):
+            raise ValueError(
+                f"{user} needs the target's probability of every action: pass a policy with probs, or an "
+                f"array [n, {logs.space.n_scores}]"
+            )
+        probs = (
+            (lambda rows: target.probs(logs.context[rows]))
+            if isinstance(target, Policy)
+            else target.__getitem__
+        )  # pyright: ignore[reportAttributeAccessIssue]
+        return lambda rows: logs.space.table_of(np.asarray(probs(rows), np.float64))
+
+    def require_independent_rows(self, log_prob: NDArray[np.float64]) -> None:
+        """Refuse a policy, such as one with batch normalisation, that would act otherwise on one row."""
+        if not isinstance(self.target, Policy):
+            return
+        rows = np.unique(np.linspace(0, len(self.logs) - 1, _SPOT_CHECKS).astype(int))
+        with jax.default_matmul_precision("highest"):
+            alone = in_chunks(self._log_prob_at, rows, 1)
+        # Among many labels every probability is tiny, so their geometric means are compared.
+        alone, in_batch = (np.exp(each / self.logs.action[0].size) for each in (alone, log_prob[rows]))
+        # One disagreement may be a tie that rounding broke the other way.
+        if np.sum(np.abs(alone - in_batch) > 0.02) > 1:
+            raise ValueError(
+                "the policy's action for a row depends on the rest of the batch, so no bound describes it"
+            )
+
+    def _log_prob_at(self, rows: Places) -> NDArray[np.float64]:
+        name, given = (
+            "the policy's log_prob",
+            self.target.log_prob(self.logs.context[rows], self.logs.action[rows]),
+        )
+        log_prob = _checks.numeric(name, given, ndim=1)
+        _checks.same_rows(name, len(log_prob), "the logs", len(rows))
+        return log_prob.astype(np.float64)
+
+
+def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.exp(np.minimum(log_prob - logs.log_propensity, LOG_WEIGHT_CAP))
+
+
+def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:
+    if np.ndim(target) not in (1, 2):
+        raise ValueError(
+            "target must be a policy (such as policies.Softmax(model)), [n] probabilities of the logged "
+            f"actions, or [n, n_actions]; got a {type(target).__name__} of shape {np.shape(target)}"
+        )
+    given = (
+        checked_probs("target", target, logs.space)
+        if np.ndim(target) == 2
+        else _checks.probabilities("target", target, ndim=1)
+    )
+    _checks.same_rows("target", len(given), "the logs", len(logs))
+    return given
+
+
+def _on_mesh(mesh: Mesh, encoder: Any) -> Any:
+    """An encoder that deals its rows to the devices, where the model then follows them."""
+    if isinstance(encoder, TableEncoder):
+        return dataclasses.replace(encoder, scaler=_on_mesh(mesh, encoder.scaler))
+
+    def dealt(context: Any) -> Array:
+        features = jnp.asarray(context, float) if encoder is None else encoder(context)
+        return features if len(features) % mesh.size else jax.device_put(features, _devices.by_rows(mesh))
+
+    return dealt

@@ -1,0 +1,122 @@
+"""Try a few models and objectives on training rows, and fit the best on all of them."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from flax import nnx
+from jax import Array
+
+from ocbjax import _checks, _devices
+from ocbjax._encoding import encoded, fit_schema, table_encoder
+from ocbjax._scaling import Standardiser
+from ocbjax.learners._protocol import seed_of
+from ocbjax.learners.tabular._blurred import blurred_candidates
+from ocbjax.learners.tabular._candidates import Candidate, Fitter
+from ocbjax.learners.tabular._sampling import sample_of
+from ocbjax.learners.tabular._selection import Choice, choose
+from ocbjax.logs import Logs
+from ocbjax.models import default_models
+from ocbjax.objectives import ControlVariate, RewardRegression, WeightedLikelihood, needs_of
+from ocbjax.policies import ScoringPolicy, policy_in
+from ocbjax.streams import Census, LogStream, in_parts
+from ocbjax.training import Loss, Runtime, Schedule
+
+_LBFGS_STEPS = 60
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Tabular:
+    """A `Learner` with the options of `Holdout`.
+
+    On logs in parts, the encoding and every choice come from a sample, and the choice trains on all rows.
+    """
+
+    runtime: Runtime
+    objectives: tuple[Loss, ...] = ()
+    model: str | nnx.Module | None = None
+    explore: float = 0.0
+    standardise: bool = True
+    imitate: bool | None = None
+    lbfgs: bool = False
+    steps: int | None = None
+    learning_rate: float | None = None
+
+    def __call__(self, logs: Logs | LogStream, key: Array) -> ScoringPolicy:
+        if self.lbfgs and isinstance(logs, LogStream):
+            raise ValueError('optimizer="lbfgs" needs all the rows at once, which a stream never holds')
+        seed, mesh = seed_of(key), self.runtime.mesh
+        whole = isinstance(logs, Logs) and not in_parts(logs, mesh)
+        sample = logs if isinstance(logs, Logs) and whole else sample_of(logs, seed, mesh)
+        _checks.scorable(sample.space.n_scores, "give Holdout(embeddings=...)")
+        schema = fit_schema(sample)
+        sample = encoded(sample, schema)
+        scaler = Standardiser.fit(sample.context) if self.standardise else None
+        sample = _scaled(sample, scaler)
+        runtime = self.runtime if whole else Runtime(self.runtime.progress)
+        fitter = Fitter(sample, self._schedule(len(sample), sample, seed, runtime))
+        choice = choose(self._candidates(sample, seed), sample, fitter.schedule, mesh)
+        if whole:
+            model = fitter.fit(choice.candidate, choice.steps)
+        else:
+            model = self._fit_parts(fitter, choice, logs, lambda rows: _scaled(encoded(rows, schema), scaler))
+        encoder = table_encoder(scaler, schema)
+        return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, encoder=encoder)
+
+    def _fit_parts(self, fitter: Fitter, choice: Choice, logs: Logs | LogStream, prepare: Any) -> Any:
+        mesh, rows = self.runtime.mesh, Census.of(logs, self.runtime.mesh).rows
+        if isinstance(logs, LogStream):
+            batch = logs._map(lambda chunk, _: prepare(chunk), same_rows=True).batch()
+            lengths = batch.rows
+        else:
+            with _devices.failing_together(mesh):
+                batch, lengths = prepare(logs)._host_batch(), [rows]
+        final = self._schedule(rows, fitter.logs, fitter.schedule.seed, self.runtime)
+        steps = choice.steps * final.steps // fitter.schedule.steps
+        if self.steps is None and final.batch_size and rows > len(fitter.logs):
+            steps = max(steps, sum(-(-length // final.batch_size) for length in lengths))  # every row is seen
+        model = fitter.fit(choice.candidate, steps, on=(batch, final))
+        # A model that took no step together may differ between processes by rounding.
+        return jax.device_put(_devices.gathered(model, mesh)[0])
+
+    def _schedule(self, rows: int, like: Logs, seed: int, runtime: Runtime) -> Schedule:
+        default = Schedule.for_scorer(rows, like.context.shape[1], self.model, seed=seed, runtime=runtime)
+        return dataclasses.replace(
+            default,
+            steps=self.steps or (_LBFGS_STEPS if self.lbfgs else default.steps),
+            batch_size=None if self.lbfgs else default.batch_size,
+            learning_rate=self.learning_rate or default.learning_rate,
+        )
+
+    def _candidates(self, logs: Logs, seed: int) -> list[Candidate]:
+        # The propensity of an action of many choices lies below any useful floor of the likelihood.
+        compound = logs.action.ndim > 1
+        safest = ControlVariate(clip=len(logs) ** 0.5) if compound else WeightedLikelihood()
+        level = 0.5 if compound else float(logs.reward.mean())
+        may_blur = (
+            self.standardise
+            and self.model in (None, "mlp")
+            and not (self.lbfgs or self.objectives or compound)
+        )
+        return (blurred_candidates(logs, seed) if may_blur else []) + [
+            Candidate(model, objective, imitate)
+            for model in default_models(
+                self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed
+            )
+            for objective in self.objectives or (safest, RewardRegression())
+            for imitate in self._starts(objective)
+        ]
+
+    def _starts(self, objective: Loss) -> tuple[bool, ...]:
+        if self.imitate is not None:
+            return (self.imitate,)
+        if "imitation" not in needs_of(objective):
+            return (False,)
+        # Imitation would undo a module's pre-training, if it has had any.
+        return (True, False) if isinstance(self.model, nnx.Module) else (True,)
+
+
+def _scaled(logs: Logs, scaler: Standardiser | None) -> Logs:
+    """As every objective takes them."""
+    context = scaler.scaled(logs.context) if scaler else logs.context
+    return logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))

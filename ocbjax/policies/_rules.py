@@ -1,0 +1,150 @@
+"""Policies whose probabilities follow from a model's scores by the rule of an action space."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from ocbjax import _checks
+from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.policies._serving import Model, run
+from ocbjax.spaces import ActionSpace, Labels, OneOf
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A way to act on scores. If `space` is a class, their number is its size."""
+
+    space: Any
+    greedy: bool
+
+    def space_of(self, n_scores: int) -> ActionSpace:
+        return self.space(n_scores) if isinstance(self.space, type) else self.space
+
+
+class RulePolicy(ScoringPolicy):
+    _rule: ClassVar[Rule]
+
+    def probs(self, context: Any) -> Array:
+        """The probabilities [n, K] of all actions in context [n, features]; [n, L] of including labels."""
+        return self._run(_probs, context)
+
+    def log_prob(self, context: Any, action: Any) -> Array:
+        """The log-probability [n] of each row's action in context [n, features]."""
+        if isinstance(action, Tracer):
+            return self._run(_log_prob, context, action)[0]
+        with np.errstate(invalid="ignore"):  # the check comes last, since only the model knows its width
+            ids = _checks.numeric("action", action, ndim=(1, 2)).astype(np.int32)
+        log_prob, no_scores = self._run(_log_prob, context, ids)
+        self._space_of(no_scores.shape[-1]).checked(action)
+        return log_prob
+
+    def sample(self, key: Array, context: Any) -> Array:
+        """Actions, drawn independently for the rows of context [n, features]."""
+        return self._run(_sample, context, key)
+
+    def _space_of(self, n_scores: int) -> ActionSpace:
+        return self._rule.space_of(n_scores)
+
+    def _run(self, step: Any, context: Any, *arguments: Any) -> Any:
+        finish = jax.tree_util.Partial(step, self._rule, float(self.explore), *arguments)
+        return run(self.model, self.encoder, context, finish)
+
+
+class Softmax(RulePolicy):
+    """Plays a with probability (1 - explore) softmax(scores)_a + explore / K.
+
+    Args:
+        model: an NNX module, which is copied, or a pure function, from contexts to scores [n, K].
+        explore: the probability of a uniformly random action.
+        encoder: a pytree that is called on contexts before the model.
+
+    >>> Softmax(lambda x: x, explore=0.5).probs([[0.0, 0.0]]).tolist()
+    [[0.5, 0.5]]
+    """
+
+    _rule = Rule(OneOf, greedy=False)
+
+
+class Greedy(RulePolicy):
+    """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
+
+    _rule = Rule(OneOf, greedy=True)
+
+
+class Factorised(RulePolicy):
+    """Includes label l with probability (1 - explore) sigmoid(scores_l) + explore / 2, independently.
+
+    It has 2^L actions, which are 0/1 rows, and costs O(L). Its arguments are `Softmax`'s, with scores
+    [n, L]. Source: Swaminathan and Joachims (2015), "Counterfactual risk minimization".
+
+    >>> round(float(Factorised(lambda x: x).log_prob([[0.0] * 1000], [[1] * 1000])[0]))
+    -693
+    """
+
+    _rule = Rule(Labels, greedy=False)
+
+
+class GreedyFactorised(RulePolicy):
+    """Includes the labels whose scores are positive. Its arguments are `Factorised`'s."""
+
+    _rule = Rule(Labels, greedy=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InSpace(RulePolicy, register=False):
+    """The softmax or `greedy` policy of any `spaces.ActionSpace`. Its other arguments are `Softmax`'s."""
+
+    space: ActionSpace
+    greedy: bool = False
+
+    @property
+    def _rule(self) -> Rule:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return Rule(self.space, self.greedy)
+
+
+jax.tree_util.register_dataclass(InSpace, ["model", "encoder"], ["explore", "space", "greedy"])
+
+_NAMED = {kind._rule: kind for kind in (Softmax, Greedy, Factorised, GreedyFactorised)}
+
+
+def policy_in(space: ActionSpace, model: Model, *, greedy: bool, **options: Any) -> RulePolicy:
+    """The policy of a model, in the class that files and users know it by, if there is one."""
+    kind = _NAMED.get(Rule(type(space), greedy))
+    return kind(model, **options) if kind else InSpace(model, space=space, greedy=greedy, **options)
+
+
+def require_space(policy: Any, space: ActionSpace) -> None:
+    """Policies of different spaces can give probabilities of one shape, so no shape reveals the mistake."""
+    if isinstance(policy, Certifiable) and policy._space_of(space.n_scores) != space:
+        fitting = _NAMED.get(Rule(type(space), greedy=False), InSpace).__name__
+        raise ValueError(
+            f"a {type(policy).__name__} policy does not fit {type(space).__name__} actions: use {fitting}"
+        )
+
+
+@jax.jit
+def _probs(rule: Rule, explore: Array, scores: Array) -> Array:
+    space = rule.space_of(scores.shape[-1])
+    if not space.independent:
+        raise ValueError(f"no table holds the probabilities of {space}: use log_prob or sample")
+    return space.probs_of(jnp.exp(space.log_table(scores, None, greedy=rule.greedy, explore=explore)))
+
+
+@jax.jit
+def _log_prob(rule: Rule, explore: Array, action: Array, scores: Array) -> tuple[Array, Array]:
+    """With no rows of the scores, whose width is all that is wanted of them."""
+    space = rule.space_of(scores.shape[-1])
+    log_prob = space.log_prob(scores, action.astype(jnp.int32), greedy=rule.greedy, explore=explore)
+    return log_prob, jnp.zeros((0, scores.shape[-1]))
+
+
+@jax.jit
+def _sample(rule: Rule, explore: Array, key: Array, scores: Array) -> Array:
+    return rule.space_of(scores.shape[-1]).sample(key, scores, greedy=rule.greedy, explore=explore)

@@ -1,0 +1,8 @@
+"""Kinds of action. `Logs` infer theirs from the shape of `action`, or take it as `space`."""
+
+from ocbjax.spaces._labels import Labels
+from ocbjax.spaces._one_of import OneOf
+from ocbjax.spaces._protocol import ActionSpace
+from ocbjax.spaces._protocol import of_action as of_action
+
+__all__ = ["ActionSpace", "Labels", "OneOf"]

@@ -1,0 +1,46 @@
+"""One action of several."""
+
+import dataclasses
+
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from ocbjax import _checks
+from ocbjax.spaces._protocol import ActionSpace
+
+
+@dataclasses.dataclass(frozen=True)
+class OneOf(ActionSpace):
+    """Ids [n] from 0 to `size - 1`, with a score for each. The items of a catalogue are such actions too."""
+
+    size: int
+
+    def __post_init__(self) -> None:
+        if _checks.count("n_actions", self.size) > np.iinfo(np.int32).max:
+            raise ValueError(f"n_actions must be below 2^31, got {self.size}")
+
+    def __str__(self) -> str:
+        return f"n_actions={self.size}"
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.size)
+
+    @property
+    def n_scores(self) -> int:
+        return self.n_actions
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.n_actions,)
+
+    @property
+    def independent(self) -> bool:
+        return True
+
+    def checked(self, action: ArrayLike) -> NDArray[np.int32]:
+        return _checks.ids("action", action, ndim=1, low=0, count=self.size)
+
+    def choices(self, scores: Array, action: Array) -> Array:
+        return scores

@@ -1,0 +1,124 @@
+"""What a kind of action must say, and the policies that follow from that."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+
+@runtime_checkable
+class ActionSpace(Protocol):
+    """A kind of action, seen as one or more choices that a model's scores decide in turn.
+
+    One of K is a single choice, a set of L labels is L choices between off and on, and a slate is a
+    choice for each slot among the items left. Subclass it in a frozen dataclass, and write `n_actions`,
+    `n_scores`, `shape`, `checked` and `choices`; the other methods follow from those.
+
+    The policy of some scores makes each choice by their softmax or, if `greedy`, takes the first
+    highest. With probability `explore` it makes that choice uniformly instead, so `explore=1` is the
+    uniform policy. `eligible` is a mask like the scores, which neither way of choosing leaves.
+    """
+
+    @property
+    @abc.abstractmethod
+    def n_actions(self) -> int:
+        """How many different actions there are."""
+
+    @property
+    @abc.abstractmethod
+    def n_scores(self) -> int:
+        """How many scores a model gives for a context."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one action, and then the number of alternatives in each of its choices."""
+
+    @property
+    def independent(self) -> bool:
+        """Whether `choices` ignores `action`. Only then can one table describe a policy or its rewards."""
+        return False
+
+    @abc.abstractmethod
+    def checked(self, action: ArrayLike) -> NDArray[np.int32]:
+        """Actions [n, *shape[:-1]] as integers, or a ValueError that names the first invalid row."""
+
+    @abc.abstractmethod
+    def choices(self, scores: Array, action: Array) -> Array:
+        """From scores [n, n_scores], those [n, *shape] of each choice, given the earlier ones in `action`.
+
+        An alternative that is not available scores -inf.
+        """
+
+    def log_table(
+        self, scores: Array, action: Any, *, greedy: bool = False, explore: Any = None, eligible: Any = None
+    ) -> Array:
+        """The log-probabilities [n, *shape] of each choice, given the earlier ones in `action`."""
+
+        def available(scores: Array) -> Array:
+            return self.choices(scores if eligible is None else jnp.where(eligible, scores, -jnp.inf), action)
+
+        own = available(scores)
+        table = _log_one_hot(own) if greedy else jax.nn.log_softmax(own)
+        if explore is not None:
+            uniform = jax.nn.log_softmax(available(jnp.zeros_like(scores)))
+            table = jnp.logaddexp(jnp.log1p(-explore) + table, jnp.log(explore) + uniform)
+        return table
+
+    def choice_log_probs(self, scores: Array, action: Array, **policy: Any) -> Array:
+        """The log-probability of each choice that `action` made, with the options of `log_table`."""
+        return of_action(self.log_table(scores, action, **policy), action)
+
+    def log_prob(self, scores: Array, action: Array, **policy: Any) -> Array:
+        """The log-probability [n] of whole actions, with the options of `log_table`."""
+        each = self.choice_log_probs(scores, action, **policy)
+        return each.sum(axis=tuple(range(scores.ndim - 1, each.ndim)))
+
+    def sample(self, key: Array, scores: Array, **policy: Any) -> Array:
+        """Actions drawn independently for the rows, with the options of `log_table`."""
+        return _in_turn(self, scores, policy, lambda table: jax.random.categorical(key, table))
+
+    def best(self, scores: Array, *, eligible: Any = None) -> Array:
+        """The greedy policy's actions."""
+        return _in_turn(self, scores, {"eligible": eligible}, lambda table: table.argmax(axis=-1))
+
+    def table_of(self, probs: Any) -> Any:
+        """Probabilities [n, *shape] of each choice, from those [n, n_scores] that users give and get."""
+        return probs
+
+    def probs_of(self, table: Any) -> Any:
+        """The inverse of `table_of`."""
+        return table
+
+    def scores_of(self, log_table: Any) -> Any:
+        """Scores whose softmax policy has this `log_table`."""
+        return log_table
+
+
+def of_action(table: Array, action: Array) -> Array:
+    """The entries of a table that `action` chose; NaN out of range, which cannot raise in compiled code."""
+    if action.shape != table.shape[:-1]:
+        raise ValueError(f"action must have shape {table.shape[:-1]}, got {action.shape}")
+    return jnp.take_along_axis(table, action[..., None], axis=-1, wrap_negative_indices=False)[..., 0]
+
+
+def _log_one_hot(scores: Array) -> Array:
+    best = jnp.log(jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1], dtype=scores.dtype))
+    # An argmax would hide a broken model behind an arbitrary action.
+    return jnp.where(jnp.isnan(scores).any(axis=-1, keepdims=True), jnp.nan, best)
+
+
+def _in_turn(
+    space: ActionSpace, scores: Array, policy: dict[str, Any], pick: Callable[[Array], Array]
+) -> Array:
+    """Every pass picks with the same noise, so it keeps the choices settled so far, and settles the next."""
+    action = jnp.zeros(scores.shape[:-1] + space.shape[:-1], int)
+    for _ in range(1 if space.independent else math.prod(space.shape[:-1])):
+        action = pick(space.log_table(scores, action, **policy))
+    return action
