@@ -77,7 +77,8 @@ class Fingerprint:
     ) -> Self:
         """Of the chunks of every process."""
         own = sum((cls.of(chunk, columns=columns) for chunk in chunks), cls())
-        return sum(map(cls.from_array, _devices.gathered(own.to_array(), mesh)), cls())
+        arrays = _devices.gathered(own.to_array(), mesh)
+        return sum(map(cls.from_array, arrays), cls(n_features=own.n_features))
 
     def __add__(self, other: Self) -> Self:
         samples = tuple(map(_merged, self.samples, other.samples))
