@@ -11,7 +11,6 @@ from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.shortlist._learner import _NO_FEATURES
-from ocbjax.models import _saved as _saved  # lists the models' kinds
 from ocbjax.objectives._reward_model import RewardModel
 
 KINDS |= {

@@ -1,5 +1,6 @@
 """What trains: scorers and towers, which are Flax NNX modules, and the Bayesian models BLO and BLOB."""
 
+from ocbjax.models import _saved as _saved  # lists the models' kinds
 from ocbjax.models._blo import BLO
 from ocbjax.models._blob import BLOB
 from ocbjax.models._clicks import ClickPriors
