@@ -12,9 +12,9 @@ import workloads
 from measuring import seconds_per_step, timed
 
 import ocbjax as ocb
-from ocbjax.learners.recommender import _candidates
+from ocbjax.learners.recommender import _searches, _stages
 from ocbjax.objectives import LGP, Covariance
-from ocbjax.retrieval._rowwise import Candidates
+from ocbjax.retrieval import Candidates
 
 BATCH = 32
 
@@ -91,13 +91,13 @@ class DefaultStep(NamedTuple):
 
 def default_step(setting: Setting) -> DefaultStep:
     """As `learn_recommender` steps. If it keeps candidates, they are renewed as often as it ever does."""
-    count, index, search = _candidates.candidate_count(1), setting.fixed[1], 0.0
-    if not _candidates.is_cheap_to_search(index, count):
+    count, index, search = _searches.candidate_count(1), setting.fixed[1], 0.0
+    if not _searches.is_cheap_to_search(index, count):
         queries = np.asarray(setting.tower(setting.batch[0]))
         nothing = np.zeros((len(queries), 0), np.int32)
-        _candidates.top_items(index, queries[:1], nothing[:1], count, len(index))  # compiles
-        kept, seconds = timed(_candidates.top_items, index, queries, nothing, count, len(index))
-        search = seconds / (_candidates.FEWEST_EPOCHS * len(queries) / BATCH)
+        _searches.top_items(index, queries[:1], nothing[:1], count, len(index))  # compiles
+        kept, seconds = timed(_searches.top_items, index, queries, nothing, count, len(index))
+        search = seconds / (_stages.FEWEST_EPOCHS * len(queries) / BATCH)
         setting = setting._replace(batch=(*setting.batch, jnp.asarray(kept)))
     steps, compiling = zip(*(step_time(Loss(each), setting) for each in (Covariance(), LGP())), strict=True)
     return DefaultStep(*steps, search, sum(compiling))

@@ -37,9 +37,8 @@ from ocbjax.learners._holdout import Holdout
 from ocbjax.learners._learn import Learned, learn
 from ocbjax.learners._protocol import Learner
 from ocbjax.learners.pac_bayes import PacBayes
-from ocbjax.learners.recommender._items import ItemTraining
-from ocbjax.learners.recommender._learn import LearnedRecommender, learn_recommender
-from ocbjax.learners.sessions._learn import LearnedFromSessions, learn_from_sessions
+from ocbjax.learners.recommender import ItemTraining, LearnedRecommender, learn_recommender
+from ocbjax.learners.sessions import LearnedFromSessions, learn_from_sessions
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ocbjax.datasets import supervised_to_bandit, true_value
 from ocbjax.learners._learn import learn
-from ocbjax.learners.recommender._learn import learn_recommender
+from ocbjax.learners.recommender import learn_recommender
 from ocbjax.policies import Softmax
 from ocbjax.retrieval import BlockIndex, ExactIndex
 from ocbjax.rewards import Reward

@@ -11,12 +11,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks
+from ocbjax._chunks import in_chunks
 from ocbjax._columns import cells
 from ocbjax.logs import Logs
 
 __all__ = ["Reward"]
-
-_ROWS_AT_ONCE = 4096
 
 
 @jax.tree_util.register_dataclass
@@ -157,13 +156,14 @@ def _as_pytree(model: Any) -> Any:
 
 
 def _predict_logged(model: Any, logs: Logs) -> np.ndarray:
-    parts = []
-    for start in range(0, len(logs), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        ids = jnp.asarray(logs.action[rows, None])
-        parts.append(np.asarray(model(jnp.asarray(logs.context[rows]), ids), np.float64))
-        if parts[-1].shape != ids.shape:
-            raise ValueError(f"predict must return its ids' shape {ids.shape}, got {parts[-1].shape}")
-    predicted = np.concatenate(parts)[:, 0]
+    def predict(rows: Any) -> np.ndarray:
+        context, ids = map(jnp.asarray, rows)
+        predicted = np.asarray(model(context, ids), np.float64)
+        if predicted.shape != ids.shape:
+            raise ValueError(f"predict must return its ids' shape {ids.shape}, got {predicted.shape}")
+        return predicted[:, 0]
+
+    # The model runs uncompiled, so its chunks are large.
+    predicted = in_chunks(predict, (logs.context, logs.action[:, None]), min(len(logs), 4096))
     _checks.require("the reward model's predictions", predicted, np.isfinite(predicted), "must be finite")
     return predicted

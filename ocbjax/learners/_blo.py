@@ -17,7 +17,7 @@ from ocbjax.models._encoder import SessionEncoder
 from ocbjax.objectives._organic import PSEUDO_VIEWS, Bound, Corpus, OrganicLoss, Params
 from ocbjax.organic import Items
 from ocbjax.sessions import Sessions
-from ocbjax.training import Runtime, annealed_adam, train
+from ocbjax.training import Runtime, Schedule
 
 _LARGE_CATALOGUE = 4096
 _NEGATIVES = 2048
@@ -87,18 +87,17 @@ def fit_blo(
         _FIRST_SCALE * jax.random.normal(start_key, (n_items, dim), jnp.float32), jnp.log(popularity)
     )
     model = BLO(items, SessionEncoder(n_items, dim, deep=encoder == "deep", rngs=nnx.Rngs(seed)))
-    return train(
-        loss,
-        Params(model, -items.popularity, jnp.float32(0)),
-        sessions._spans,
-        key=key,
-        fixed=Corpus(device_views(sessions), proposal, float(len(sessions)), float(sessions.lengths.sum())),
-        # A sampled sum of exponentials has heavy tails.
-        optimizer=annealed_adam(learning_rate, steps, clip=True),
-        batch_size=_BATCH_SIZE,
+    schedule = Schedule(
         steps=steps,
-        **runtime.for_next_run(),
-    ).params.model
+        batch_size=_BATCH_SIZE,
+        learning_rate=learning_rate,
+        seed=seed,
+        runtime=runtime,
+        clip=True,  # a sampled sum of exponentials has heavy tails
+    )
+    corpus = Corpus(device_views(sessions), proposal, float(len(sessions)), float(sessions.lengths.sum()))
+    start = Params(model, -items.popularity, jnp.float32(0))
+    return schedule.train(loss, start, sessions._spans, key=key, fixed=corpus).params.model
 
 
 def _loss(bound: Bound | None, negatives: int | None, n_items: int) -> OrganicLoss:

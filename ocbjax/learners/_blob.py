@@ -1,9 +1,8 @@
 """Views and ads in, a Bayesian model of clicks out."""
 
 import os
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -17,17 +16,11 @@ from ocbjax.learners._blo import fit_blo
 from ocbjax.models import BLO, BLOB, ClickPriors
 from ocbjax.models._clicks import Basis, ClickPosterior
 from ocbjax.organic import Items
-from ocbjax.training import Runtime, annealed_adam, train
+from ocbjax.training import Runtime, Schedule
 
 _LEARNING_RATE = 0.03
 _BATCH_SIZE = 1024
 _PRIORS = ClickPriors()
-
-
-class _Ads(NamedTuple):
-    taste: Array
-    item: Array
-    click: Array
 
 
 def fit_blob(
@@ -75,30 +68,30 @@ def fit_blob(
     item, click = events.item[events.is_ad], events.click[events.is_ad]
     default_steps = int(np.clip(20 * len(item) // _BATCH_SIZE, 3000, 20_000))
     steps = default_steps if steps is None else _checks.count("steps", steps)
-    key = jax.random.key(_checks.seed(seed))
+    schedule = Schedule(
+        steps=steps,
+        batch_size=_BATCH_SIZE,
+        learning_rate=_LEARNING_RATE,
+        seed=_checks.seed(seed),
+        runtime=runtime,
+    )
 
     organic = organic or fit_blo(events, seed=seed, **runtime.for_next_run())
     taste = organic.posterior(events.histories, inference=inference).mean
     # Views cannot tell a shift that all items share. Left in, it would blur what `base` and the rest mean.
     basis = Basis.of(Items(*(part - part.mean(axis=0, keepdims=True) for part in organic.items)))
     level = float(special.logit((click.sum() + 0.5) / (len(click) + 1)))
-    trained = train(
-        _negative_elbo,
-        ClickPosterior(events.n_items, taste.shape[1], priors, matrix_normal=posterior == "mnq", level=level),
-        _Ads(taste, jnp.asarray(item), jnp.asarray(click, jnp.float32)),
-        key=key,
-        fixed=(basis, float(len(item))),
-        optimizer=annealed_adam(_LEARNING_RATE, steps),
-        batch_size=_BATCH_SIZE,
-        steps=steps,
-        **runtime.for_next_run(),
-    ).params
+    start = ClickPosterior(
+        events.n_items, taste.shape[1], priors, matrix_normal=posterior == "mnq", level=level
+    )
+    ads = taste, jnp.asarray(item), jnp.asarray(click, jnp.float32)
+    trained = schedule.train(_negative_elbo, start, ads, fixed=(basis, float(len(item)))).params
     return BLOB(organic, trained.embeddings(basis), trained, basis, inference)
 
 
 def _negative_elbo(
-    posterior: ClickPosterior, ads: _Ads, key: Array, fixed: tuple[Basis, float]
+    posterior: ClickPosterior, ads: tuple[Array, ...], key: Array, fixed: tuple[Basis, float]
 ) -> tuple[Array, dict[str, Array]]:
-    basis, n_ads = fixed
-    logits = posterior.draw_logits(basis, key, ads.taste, ads.item)
-    return optax.sigmoid_binary_cross_entropy(logits, ads.click).mean() + posterior.kl() / n_ads, {}
+    (taste, item, click), (basis, n_ads) = ads, fixed
+    logits = posterior.draw_logits(basis, key, taste, item)
+    return optax.sigmoid_binary_cross_entropy(logits, click).mean() + posterior.kl() / n_ads, {}

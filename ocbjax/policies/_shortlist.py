@@ -16,9 +16,8 @@ from ocbjax._columns import Schema, TableEncoder, schema_of
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
-from ocbjax.policies._two_tower import TwoTower, checked_exclusions, size_of
-from ocbjax.retrieval import HostIndex, Index
-from ocbjax.retrieval._rowwise import without
+from ocbjax.policies._two_tower import TwoTower, checked_exclusions
+from ocbjax.retrieval import HostIndex, Index, size_of, without
 
 # Matrix products round differently for each number of rows. Between items with equal or nearly equal
 # embeddings, that alone would make a row's action depend on the size of its batch.

@@ -1,7 +1,6 @@
 """A policy over a catalogue too large to score."""
 
 import dataclasses
-from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -11,8 +10,7 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax.policies._serving import Model, frozen, run
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._rowwise import without
+from ocbjax.retrieval import Index, size_of, without
 
 
 @jax.tree_util.register_dataclass
@@ -52,11 +50,6 @@ class TwoTower:
 
     def __repr__(self) -> str:
         return f"TwoTower({type(self.tower).__name__}, {type(self.index).__name__})"
-
-
-def size_of(index: Index) -> int | None:
-    """The number of items, if the index tells. A named tuple's length is that of its fields."""
-    return len(index) if isinstance(index, Sized) and not isinstance(index, tuple) else None
 
 
 def checked_exclusions(exclude: Any, rows: int, n_items: int | None) -> Any:

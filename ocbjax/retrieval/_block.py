@@ -19,7 +19,7 @@ from ocbjax.retrieval._partition import BLOCK, partition
 from ocbjax.retrieval._planning import Plan, Planner, cheapest_plans, within_budget
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._probing import Blocks, ranks_by_codes, search_blocks
-from ocbjax.retrieval._protocol import checked_embeddings, checked_queries
+from ocbjax.retrieval._protocol import Traits, checked_embeddings, checked_queries
 from ocbjax.retrieval._routing import promise_of
 from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
 from ocbjax.retrieval._split import SplitTable, beside, placed
@@ -157,6 +157,15 @@ class BlockIndex:
             planners.append(Planner(slots // BLOCK, ranks, promise[: len(ids)], sizes, target))
         plans, measured = cheapest_plans(planners, sample.max_k)
         return type(self)(blocks, jnp.asarray(measured, jnp.float32), plans, float(target))
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(
+            max_k=len(self._recall),
+            on_a_budget=self._on_a_budget(),
+            scanned=lambda k: np.inf if self._plan(k).probes else self._plan(k).cost,
+            queries_at_once=1024,
+        )
 
     def _on_a_budget(self) -> Self:
         """A copy whose searches stay sublinear, at whatever loss of recall; `recall` no longer applies."""

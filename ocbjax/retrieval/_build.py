@@ -1,6 +1,7 @@
 """Choosing an index from the data."""
 
 import importlib.util
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -10,15 +11,11 @@ from ocbjax import _checks
 from ocbjax.retrieval._block import BlockIndex
 from ocbjax.retrieval._exact import ExactIndex
 from ocbjax.retrieval._fast_scan import TYPICAL_K, FastScanIndex
-from ocbjax.retrieval._graph import GraphIndex
-from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._protocol import checked_embeddings
 from ocbjax.retrieval._sampling import RECALL, sample_of
 
-# The indexes that size their searches on sample queries, and those that can fail on the host.
-Calibrated = BlockIndex | GraphIndex | FastScanIndex
-Hosted = HostIndex | GraphIndex | FastScanIndex
+AnyIndex = TypeVar("AnyIndex")
 
 _MOST_ITEMS_TO_SCAN = 4096
 # An accelerator scans this many numbers in less time than it takes to start a search's other kernels.
@@ -71,9 +68,10 @@ def unplanned(vectors: NDArray[np.float32], seed: int) -> BlockIndex | ExactInde
     return BlockIndex._unplanned(vectors, np.random.default_rng(seed))
 
 
-def or_exact(index: BlockIndex, vectors: NDArray[np.float32]) -> BlockIndex | ExactIndex:
-    """`index`, unless a scan of its `vectors` costs less."""
-    return index if _typical(index).cost < len(vectors) else ExactIndex.build(vectors)
+def or_exact(index: AnyIndex, vectors: ArrayLike) -> AnyIndex | ExactIndex:
+    """`index`, unless it has blocks and a scan of its `vectors` costs less."""
+    is_slower = isinstance(index, BlockIndex) and _typical(index).cost >= len(index)
+    return ExactIndex.build(vectors) if is_slower else index
 
 
 def _typical(index: BlockIndex) -> Plan:

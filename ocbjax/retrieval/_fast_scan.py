@@ -16,6 +16,7 @@ from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._faiss import library
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._planning import depths, reaches, recall_by_k
+from ocbjax.retrieval._protocol import Traits
 from ocbjax.retrieval._sampling import Sample, Vectors
 
 # A search rescores so many items for each that it returns, and a spare number that suits the codes.
@@ -90,6 +91,10 @@ class FastScanIndex:
     def check(self) -> None:
         """As `HostIndex.check`."""
         self._host.check()
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(max_k=len(self._recall), check=self.check)
 
     def __len__(self) -> int:
         return self._faiss.ntotal

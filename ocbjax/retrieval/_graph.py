@@ -16,7 +16,7 @@ from ocbjax.retrieval._exact import ExactIndex, scan_items
 from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_efforts, plan_number
 from ocbjax.retrieval._host import HostIndex, TopK
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
-from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
+from ocbjax.retrieval._protocol import Traits, checked_embeddings, checked_queries, search_in_chunks
 from ocbjax.retrieval._sampling import (
     SAMPLE_QUERIES,
     Vectors,
@@ -78,6 +78,10 @@ class GraphIndex:
         """Raise the first failure that the graph has met in compiled code, as `HostIndex.check` does."""
         if self._graph is not None:
             self._graph.check()
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(max_k=len(self._recall), check=self.check)
 
     def __len__(self) -> int:
         return len(self._ids)

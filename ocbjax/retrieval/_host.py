@@ -15,7 +15,7 @@ from jax.custom_batching import custom_vmap
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax.retrieval._protocol import checked_queries
+from ocbjax.retrieval._protocol import Traits, checked_queries
 
 # A callback that is sent 128 KiB can deadlock under `shard_map` on a CPU.
 _BYTES_AT_ONCE = 32 * 1024
@@ -86,6 +86,10 @@ class HostIndex:
             failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(check=self.check)
 
     def __repr__(self) -> str:
         name = getattr(self._top_k, "__name__", type(self._top_k).__name__)

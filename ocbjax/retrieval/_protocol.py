@@ -1,7 +1,7 @@
 """What every index promises, and the parts of that promise that the built-in ones share."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Sized
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,35 @@ class Index(Protocol):
         method must work under `jit`, `scan` and `vmap`.
         """
         ...
+
+
+class Traits(NamedTuple):
+    """What an index may tell a learner, as its `_traits`. The defaults suit one that only has `search`."""
+
+    max_k: int | None = None  # the largest k that it is sized for, if `calibrate` sizes it anew
+    check: Callable[[], None] = lambda: None  # raises a failure that compiled searches could only pad
+    on_a_budget: Index | None = None  # a copy whose searches stay sublinear, at a loss of recall
+    scanned: Callable[[int], float] | None = None  # the items scanned for a k; infinite if it does more
+    queries_at_once: int | None = None  # if it gains from large batches, and is slow to compile for each
+
+
+def traits_of(index: Index) -> Traits:
+    return getattr(index, "_traits", Traits())
+
+
+def size_of(index: Index) -> int | None:
+    """The number of items, if the index tells. A named tuple's length is that of its fields."""
+    return len(index) if isinstance(index, Sized) and not isinstance(index, tuple) else None
+
+
+def checked_index(index: Index, n_items: int) -> Index:
+    if isinstance(index, type) or not isinstance(index, Index):
+        raise ValueError(f"index must be a built index, such as BlockIndex.build(embeddings), got {index!r}")
+    if jax.tree_util.all_leaves([index]):
+        raise ValueError("index must be a pytree, such as a NamedTuple, to enter the compiled step")
+    if size_of(index) not in (None, n_items):
+        raise ValueError(f"index holds {size_of(index)} items but embeddings has {n_items}")
+    return index
 
 
 def checked_embeddings(embeddings: ArrayLike) -> NDArray[np.float32]:

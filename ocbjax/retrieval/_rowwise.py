@@ -25,12 +25,9 @@ class Excluding:
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         ids, scores = self.index.search(queries, k + self.excluded.shape[1])
-        places = places_without(ids, jnp.repeat(self.excluded, len(queries) // len(self.excluded), axis=0))[
-            :, :k
-        ]
-        return jnp.where(places >= 0, pick(ids, places), -1), jnp.where(
-            places >= 0, pick(scores, places), -jnp.inf
-        )
+        excluded = jnp.repeat(self.excluded, len(queries) // len(self.excluded), axis=0)
+        ids, places = _kept(ids, excluded, k)
+        return ids, jnp.where(ids >= 0, pick(scores, places), -jnp.inf)
 
 
 @jax.tree_util.register_dataclass
@@ -58,18 +55,17 @@ def excluded_by(index: Index, rows: int) -> Array:
     return index.excluded if isinstance(index, Excluding | Candidates) else jnp.zeros((rows, 0), int)
 
 
-def places_without(ids: Array, excluded: Array) -> Array:
-    """The columns of each row's real `ids` [n, k] that are not in its row of `excluded`, and then -1."""
+@jax.jit
+def without(ids: Array, excluded: Array) -> Array:
+    """Each row of `ids` in order, less those in its row of `excluded`, and then -1."""
+    return _kept(ids, excluded, ids.shape[1])[0]
+
+
+def _kept(ids: Array, excluded: Array, k: int) -> tuple[Array, Array]:
+    """The first `k` columns of `without`, and where each was in `ids`."""
     # A binary search spares long histories the [n, k, m] of comparing every pair.
     unwanted = jnp.sort(jnp.pad(excluded.astype(ids.dtype), ((0, 0), (1, 0)), constant_values=-1), axis=1)
     dropped = pick(unwanted, jax.vmap(jnp.searchsorted)(unwanted, ids)) == ids
     width = ids.shape[1]
-    places = jnp.sort(jnp.where(dropped, width, jnp.arange(width)[None]), axis=1)
-    return jnp.where(places < width, places, -1)
-
-
-@jax.jit
-def without(ids: Array, excluded: Array) -> Array:
-    """Each row of `ids` in order, less those in its row of `excluded`, and then -1."""
-    places = places_without(ids, excluded)
-    return jnp.where(places >= 0, pick(ids, places), -1)
+    places = jnp.sort(jnp.where(dropped, width, jnp.arange(width)[None]), axis=1)[:, :k]
+    return jnp.where(places < width, pick(ids, places), -1), places

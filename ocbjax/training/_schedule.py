@@ -42,6 +42,10 @@ class Schedule:
             runtime=runtime,
         )
 
+    @property
+    def check_every(self) -> int:
+        return -(-self.steps // self.checks)
+
     def train(
         self,
         loss: Loss,
@@ -50,6 +54,7 @@ class Schedule:
         *,
         steps: int | None = None,
         key: Array | None = None,
+        check_every: int | None = None,
         **options: Any,
     ) -> Trained[Any]:
         """`train`, with its other `options`, as the runtime's next run."""
@@ -62,7 +67,7 @@ class Schedule:
             optimizer=annealed_adam(self.learning_rate, steps, clip=self.clip) if self.batch_size else _LBFGS,
             batch_size=self.batch_size,
             steps=steps,
-            check_every=-(-self.steps // self.checks),
+            check_every=check_every or self.check_every,
             **self.runtime.for_next_run(),
             **options,
         )

@@ -18,7 +18,7 @@ from ocbjax.objectives import (
     SampledCovariance,
     SlateCovariance,
 )
-from ocbjax.retrieval._rowwise import Candidates, Excluding
+from ocbjax.retrieval import Candidates, Excluding
 
 TRAIN, DIM = 1500, 8
 

@@ -1,6 +1,7 @@
 """Training the item embeddings along with the tower."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,10 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ocbjax import _checks
-from ocbjax.learners.recommender._task import Users, check_index
-from ocbjax.learners.recommender._training import Catalogue, Served, TowerLoss, Training
+from ocbjax.learners.recommender._searches import for_training
+from ocbjax.learners.recommender._stages import Served, TowerLoss, Training
 from ocbjax.objectives import Gradient
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._build import unplanned
+from ocbjax.retrieval import Index, checked_index, unplanned
 from ocbjax.training import Trained
 
 
@@ -44,50 +44,36 @@ class ItemTraining:
         if self.build is not None and not callable(self.build):
             raise ValueError(f"build must be a function such as BlockIndex.build, got {self.build!r}")
 
-    def _index(self, embeddings: NDArray[np.float32], training: Training) -> Index:
-        index = self.build(embeddings) if self.build else unplanned(embeddings, training.seed)
-        check_index(index, len(embeddings))
-        return index
+    def _index(self, embeddings: NDArray[np.float32], seed: int) -> Index:
+        index = self.build(embeddings) if self.build else unplanned(embeddings, seed)
+        return checked_index(index, len(embeddings))
 
     def _improve(
         self, training: Training, best: Served, gradient: Gradient, key: Array
     ) -> tuple[Served, Trained[Any]]:
+        schedule, catalogue, latest = training.schedule, training.catalogue(best), best
         # Held in these units, the table moves at its own rate under the tower's optimiser.
-        unit = (
-            (float(jnp.sqrt(jnp.mean(best.embeddings**2))) or 1) * self.learning_rate / training.learning_rate
-        )
-        latest: Served | None = None
-        catalogue = training.catalogue(best)
+        size = float(jnp.sqrt(jnp.mean(best.embeddings**2))) or 1
+        unit, checks = size * self.learning_rate / schedule.learning_rate, itertools.count()
 
         def rebuild_and_validate(params: tuple[Any, Array]) -> float:
             nonlocal best, latest
-            if latest is None:
-                latest = best
-            else:
+            if next(checks):  # the first is of the start
                 embeddings = unit * params[1]
-                latest = training.serve(params[0], embeddings, self._index(np.asarray(embeddings), training))
+                latest = training.serve(
+                    params[0], embeddings, self._index(np.asarray(embeddings), schedule.seed)
+                )
                 best = latest if latest.reward > best.reward else best
             return latest.reward
 
-        trained = training.run(
-            _JointLoss(TowerLoss(gradient, training.slate_size)),
+        trained = schedule.train(
+            TowerLoss(gradient, training.slate_size),
             (best.tower, best.embeddings / unit),
-            key,
-            fixed=dataclasses.replace(
-                catalogue, embeddings=None, inverse_temperature=unit * catalogue.inverse_temperature
-            ),
+            training.fit.sharing(None),
+            key=key,
+            fixed=catalogue._replace(embeddings=None, sharpness=unit * catalogue.sharpness),
             validate=rebuild_and_validate,
-            refresh=lambda _, fixed: dataclasses.replace(fixed, index=(latest or best).training_index),
+            refresh=lambda _, fixed: fixed._replace(search=for_training(latest.search)),
             check_every=self.rebuild_every,
         )
         return best, dataclasses.replace(trained, params=(best.tower, best.embeddings))
-
-
-@dataclasses.dataclass(frozen=True)
-class _JointLoss:
-    loss: TowerLoss
-
-    def __call__(
-        self, params: tuple[Any, Array], users: Users, key: Array, fixed: Catalogue
-    ) -> tuple[Array, dict[str, Array]]:
-        return self.loss(params[0], users, key, dataclasses.replace(fixed, embeddings=params[1]))

@@ -12,29 +12,20 @@ from jax import Array
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from ocbjax import _checks, _devices, _display
+from ocbjax import _checks, _devices, _display, retrieval
 from ocbjax._scaling import Whitener
-from ocbjax.learners.recommender._candidates import OnCandidates, bare, candidate_count, search_depth
-from ocbjax.learners.recommender._estimators import checked_estimators
+from ocbjax.learners.recommender._gradients import chosen_gradients
 from ocbjax.learners.recommender._items import ItemTraining
-from ocbjax.learners.recommender._recall import checked_recall, planned_k
-from ocbjax.learners.recommender._start import Tower, default_learning_rate, regression, starting_towers
-from ocbjax.learners.recommender._task import (
-    Users,
-    check_index,
-    checked_users,
-    split_users,
-    training_mesh,
-)
-from ocbjax.learners.recommender._training import Training
-from ocbjax.objectives import LGP, Gradient
+from ocbjax.learners.recommender._searches import candidate_count, checked_recall, for_training, search_depth
+from ocbjax.learners.recommender._stages import Training
+from ocbjax.learners.recommender._towers import Tower, default_learning_rate, regression, starting_towers
+from ocbjax.learners.recommender._users import Users, checked_users, split_users
+from ocbjax.objectives import Gradient
+from ocbjax.objectives._catalogue import needs_of
 from ocbjax.policies import TwoTower
-from ocbjax.retrieval import BlockIndex, Index
-from ocbjax.retrieval._build import or_exact
-from ocbjax.retrieval._protocol import checked_embeddings
-from ocbjax.retrieval._split import mesh_of, placed
+from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
-from ocbjax.training import Runtime, Trained
+from ocbjax.training import Runtime, Schedule, Trained
 
 _LARGEST_PLANNED_K = 1024
 # Full steps would throw away what a tower that starts at a regression already knows.
@@ -136,80 +127,69 @@ def learn_recommender(
         seed: fixes the validation users, the starting parameters and the draws.
         mesh, checkpoint, progress: as in `train`, in one process.
     """
-    runtime = Runtime(progress, training_mesh(mesh, index), checkpoint)
+    split_over = retrieval.mesh_of(index)
+    if split_over is not None and _devices.checked_mesh(mesh) not in (None, split_over):
+        raise ValueError("mesh differs from the mesh that index is split over: leave it out")
+    runtime = Runtime(progress, mesh if split_over is None else split_over, checkpoint)
     runtime.require_one_process("learn_recommender")
-    vectors = checked_embeddings(embeddings)
-    users = checked_users(contexts, reward, exclude, len(vectors))
-    if _checks.count("slate_size", slate_size) > len(vectors):
-        raise ValueError(f"slate_size is {slate_size} but embeddings has only {len(vectors)} items")
-    if train_items is not None and not isinstance(train_items, ItemTraining):
+    vectors, seed = retrieval.checked_embeddings(embeddings), _checks.seed(seed)
+    users = checked_users(contexts, reward, exclude, n_items := len(vectors))
+    if _checks.count("slate_size", slate_size) > n_items:
+        raise ValueError(f"slate_size is {slate_size} but embeddings has only {n_items} items")
+    if not isinstance(train_items, ItemTraining | None):
         raise ValueError(f"train_items must be a record such as ItemTraining(), got {train_items!r}")
-    if train_items is not None and index is not None:
+    if train_items and index is not None:
         raise ValueError(
             "a built index cannot follow embeddings that train: give ItemTraining(build=...) instead"
         )
-    estimators = checked_estimators(
-        gradient, users, len(vectors), slate_size, train_items=train_items is not None
-    )
-    fit, validation = split_users(users, _checks.seed(seed))
+    gradients, on_candidates = chosen_gradients(gradient, users, n_items, slate_size, bool(train_items))
+
+    fit, validation = split_users(users, seed)
     (n_users, n_features), dim = fit.contexts.shape, vectors.shape[1]
     encoder = Whitener.fit(fit.contexts) if standardise else None
     fit, validation = _encoded(fit, encoder), _encoded(validation, encoder)
-    as_published = not isinstance(estimators[0], OnCandidates)
-    fitted = None if as_published or not isinstance(tower, str) else regression(fit, vectors, slate_size)
+    # An estimator that the user names runs as published, from a random start.
+    fitted = regression(fit, vectors, slate_size) if on_candidates and isinstance(tower, str) else None
     towers = starting_towers(tower, n_features, dim, encoder, fitted, seed)
     epoch = n_users / _checks.count("batch_size", batch_size)
     steps = int(np.clip(20 * epoch, 500, 4000)) if steps is None else _checks.count("steps", steps)
     if learning_rate is None:
-        learning_rate = default_learning_rate(tower, n_users, n_features, dim) * (
-            1 if fitted is None else _FROM_A_FIT
-        )
+        learning_rate = default_learning_rate(tower, n_users, n_features, dim)
+        learning_rate *= 1 if fitted is None else _FROM_A_FIT
     _checks.positive("learning_rate", learning_rate)
-    candidates = candidate_count(slate_size)
-    depth = search_depth(candidates, users.excluded)
-    searched = [
-        max(getattr(each, "head", None) or 16, slate_size)
-        for each in estimators
-        if train_items or not isinstance(each, OnCandidates)
-    ]
-    training = Training(
-        fit=fit,
-        validation=validation,
-        slate_size=slate_size,
-        learning_rate=learning_rate,
-        steps=steps,
-        batch_size=batch_size,
-        seed=seed,
-        runtime=runtime,
-        n_items=len(vectors),
-        candidates=candidates,
-        max_k=max([depth, *(k + users.excluded.shape[1] for k in searched)]),
+    schedule = Schedule(
+        steps=steps, batch_size=batch_size, learning_rate=learning_rate, seed=seed, runtime=runtime, checks=10
     )
-    search = (train_items or ItemTraining())._index(vectors, training) if index is None else index
-    check_index(search, len(vectors))
+    max_k = depth = search_depth(candidate_count(slate_size), users.excluded)
+    if train_items or not on_candidates:  # the steps search too
+        head = max(slate_size, *(getattr(each, "head", None) or 16 for each in gradients))
+        max_k = max(depth, head + users.excluded.shape[1])
+    training = Training(fit, validation, schedule, slate_size, n_items, max_k, on_candidates)
 
-    best = start = training.start(towers, placed(vectors, mesh_of(index)), search)
+    items = train_items or ItemTraining()
+    search = items._index(vectors, seed) if index is None else retrieval.checked_index(index, n_items)
+    best = start = training.start(towers, retrieval.placed(vectors, split_over), search)
     if index is not None:  # a wrong index should not cost a whole run
         checked_recall(start.search, training.queries(start.tower), start.embeddings, depth)
     stages = []
-    for estimator, key in zip(
-        estimators, jax.random.split(jax.random.key(seed), len(estimators)), strict=True
-    ):
-        if train_items is None or isinstance(bare(estimator), LGP):
-            best, trained = training.improve(best, estimator, key, first=not stages)
+    for each, key in zip(gradients, jax.random.split(jax.random.key(seed), len(gradients)), strict=True):
+        if train_items and not needs_of(each).fixed_items:
+            best, trained = train_items._improve(training, best, each, key)
         else:
-            best, trained = train_items._improve(training, best, estimator, key)
+            best, trained = training.improve(best, each, key, first=not stages)
         stages.append(trained)
-    recall = checked_recall(best.training_index, training.queries(best.tower), best.embeddings, depth)
-    search = training.sized(best.tower, best.search, max(planned_k(index, _LARGEST_PLANNED_K), slate_size))
-    if index is None and not (train_items and train_items.build) and isinstance(search, BlockIndex):
-        search = or_exact(search, np.asarray(best.embeddings))
+
+    recall = checked_recall(for_training(best.search), training.queries(best.tower), best.embeddings, depth)
+    served_k = _LARGEST_PLANNED_K if index is None else retrieval.traits_of(index).max_k or 0
+    search = training.sized(best.tower, best.search, max(served_k, slate_size))
+    if index is None and not items.build:
+        search = retrieval.or_exact(search, best.embeddings)
     return LearnedRecommender(
         policy=TwoTower(best.tower, search, encoder=encoder),
         starting_reward=training.served_reward(start.tower, start.search if train_items else search),
         validation_reward=training.served_reward(best.tower, search),
         recall=recall,
-        embeddings=best.embeddings if mesh_of(index) is None else _on_host(vectors),
+        embeddings=best.embeddings if split_over is None else _on_host(vectors),
         stages=tuple(stages),
     )
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from ocbjax.learners.recommender._recall import planned_k
 from ocbjax.logs import Logs
 from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.policies import Shortlist, TwoTower
+from ocbjax.retrieval import traits_of
 
 _SIZES = (2, 4, 8, 16, 32, 64, 128)
 # In units of the typical drop in score from the first item of a shortlist to the last.
@@ -37,7 +37,7 @@ def most_certifiable(
     unit = rows._units()
     earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LOG_WEIGHT_CAP))
     for recommender in recommenders:
-        most = min(_SIZES[-1], n_actions, planned_k(recommender.index, n_actions))
+        most = min(_SIZES[-1], n_actions, traits_of(recommender.index).max_k or n_actions)
         widest = Shortlist(recommender, n_actions=n_actions, size=most)
         ids, scores = map(np.asarray, widest._retrieve(rows.context))
         for size, temperature, prob in _spreads(ids, scores, rows.action):

@@ -14,12 +14,11 @@ from ocbjax import _checks
 from ocbjax._encoding import encoded, fit_schema, table_encoder
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners._splitting import set_aside
-from ocbjax.learners.recommender._candidates import OnCandidates
-from ocbjax.learners.recommender._learn import learn_recommender
-from ocbjax.learners.recommender._start import Tower, default_learning_rate
+from ocbjax.learners.recommender import Tower, default_learning_rate, learn_recommender
 from ocbjax.learners.shortlist._choice import most_certifiable
 from ocbjax.logs import Logs
 from ocbjax.objectives import LGP, Covariance, Gradient
+from ocbjax.objectives._catalogue import Needs
 from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
@@ -50,6 +49,7 @@ class _Stage:
 
     gradient: Gradient
     power: float = 1.0
+    _needs = Needs(candidates_suffice=True)
 
     def surrogate(self, queries: Array, reward: Reward, *, slate_size: int = 1, **options: Any) -> Array:
         logged = reward.data._replace(weight=reward.data.weight**self.power)
@@ -145,7 +145,7 @@ class OverCatalogue:
             self.embeddings,
             Reward(_earned, logged, action[:, None]),
             slate_size=min(_RANKS_WATCHED, len(self.embeddings)),
-            gradient=[OnCandidates(stage) for stage in stages],
+            gradient=stages,
             index=start.index if start else self.index,
             tower=start.tower if start else self._tower,  # pyright: ignore[reportArgumentType]
             standardise=self.standardise and encoder is None,

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ocbjax import _checks, gradients
 from ocbjax._numerics import among, log_total
-from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
+from ocbjax.objectives._catalogue._protocol import Needs, item_rewards, item_scores
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._head import head_of
 from ocbjax.retrieval._rowwise import excluded_by
@@ -68,6 +68,10 @@ class Covariance:
         if self.log:
             return rewards.max(axis=1) * gradients.log_covariance(logits, rewards)
         return gradients.covariance(logits, rewards)
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(non_negative=self.log)
 
     def _disjoint_parts(
         self, queries: Array, support: Array, embeddings: Array, index: Index, key: Array

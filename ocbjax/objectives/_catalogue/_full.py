@@ -8,7 +8,13 @@ from jax import Array
 from ocbjax import _checks, gradients
 from ocbjax._numerics import log_total
 from ocbjax.distributions import plackett_luce_sample
-from ocbjax.objectives._catalogue._protocol import all_scores, item_rewards, item_scores, rewarding_items
+from ocbjax.objectives._catalogue._protocol import (
+    Needs,
+    all_scores,
+    item_rewards,
+    item_scores,
+    rewarding_items,
+)
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 
@@ -50,6 +56,10 @@ class FullSoftmax:
             terms = estimate(jnp.where(empty[:, None], 0, inside), rewards)
             terms = terms + log_mass if self.log else terms * jnp.exp(log_mass)
         return rewards.max(axis=1) * terms if self.log else terms
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(non_negative=self.log)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,6 +140,10 @@ class PLRank:
             position_weights=self._relative_weights(slate_size),
             items=ids,
         )
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(position_weights=self._relative_weights)
 
     def _relative_weights(self, slate_size: int) -> Array:
         weights = self.position_weights or tuple(0.5**k for k in range(slate_size))

@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from ocbjax import _checks, gradients
+from ocbjax.objectives._catalogue._protocol import Needs
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
 
@@ -77,3 +78,7 @@ class LGP:
         return gradients.latent_perturbation(
             direction, slope(noise), rewards, sigma=sigma, leave_one_out=self.baseline == "leave_one_out"
         )
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(fixed_items=True)

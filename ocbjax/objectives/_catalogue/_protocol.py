@@ -1,6 +1,7 @@
 """What a gradient estimator offers, and how the built-in ones read scores and rewards."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax.numpy as jnp
 from jax import Array
@@ -32,6 +33,19 @@ class Gradient(Protocol):
     ) -> Array:
         """Terms [n] whose gradient in queries [n, d] is to be ascended; `reward` has the same rows."""
         ...
+
+
+class Needs(NamedTuple):
+    """What a gradient may tell a learner, as its `_needs`. The defaults suit one with only `surrogate`."""
+
+    non_negative: bool = False  # rewards, since it takes their logarithm
+    position_weights: Callable[[int], Array] | None = None  # by slate size, if rewards must be such a sum
+    fixed_items: bool = False  # it has no gradient in the embeddings
+    candidates_suffice: bool = False  # its searches may be answered from items kept for each user
+
+
+def needs_of(gradient: Gradient) -> Needs:
+    return getattr(gradient, "_needs", Needs())
 
 
 def item_rewards(reward: Reward, ids: Array, slate_size: int) -> Array:

@@ -1,28 +1,22 @@
-"""The inputs of `learn_recommender`, checked and split into training and validation users."""
+"""Each user's context, reward and excluded items: checked, and split for training and validation."""
 
 import dataclasses
-from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax._devices import checked_mesh
+from ocbjax._chunks import in_chunks
 from ocbjax.objectives._catalogue import item_rewards
 from ocbjax.policies._two_tower import checked_exclusions
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._rowwise import without
-from ocbjax.retrieval._split import mesh_of
+from ocbjax.retrieval import without
 from ocbjax.rewards import Reward, distinct_ids
 
 _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_USERS = 200
 _MOST_VALIDATION_USERS = 4096
-_ROWS_AT_ONCE = 4096
-_PROBED_ITEMS = 16
 
 
 class Users(NamedTuple):
@@ -85,40 +79,13 @@ def split_users(users: Users, seed: int) -> tuple[Users, Users]:
     return users.take(order[held:]), users.take(order[:held])
 
 
-def single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[np.floating]:
-    """What each item of the support [n, m] earns on its own; without a support, a few items spread evenly."""
-    ids = users.reward.support
-    if ids is None:
-        ids = np.broadcast_to(
-            np.linspace(0, n_items - 1, _PROBED_ITEMS, dtype=np.int32), (len(users.contexts), _PROBED_ITEMS)
-        )
-        ids = ids if users.reward._salient is None else np.hstack([users.reward._salient, ids])
-    rewards = rewards_of(users, ids, slate_size)
-    _checks.require("the reward of a single item", rewards, np.isfinite(rewards), "must be finite")
-    return rewards
-
-
 def rewards_of(users: Users, ids: NDArray[np.integer], slate_size: int) -> NDArray[np.floating]:
     """What each of ids [n, m] earns on its own."""
-    chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(len(ids), 1), _ROWS_AT_ONCE))
-    return np.concatenate([_item_rewards(users.take(rows).reward, ids[rows], slate_size) for rows in chunks])
 
+    def earned(rows: tuple[Users, Any]) -> jax.Array:
+        return _item_rewards(rows[0].sharing(users.reward.fixed).reward, rows[1], slate_size)
 
-def training_mesh(mesh: Mesh | None, index: Index | None) -> Mesh | None:
-    """That of a split index, since one program has one mesh."""
-    mesh, split_over = checked_mesh(mesh), mesh_of(index)
-    if split_over is not None and mesh not in (None, split_over):
-        raise ValueError("mesh differs from the mesh that index is split over: leave it out")
-    return mesh if split_over is None else split_over
-
-
-def check_index(index: Index, n_items: int) -> None:
-    if isinstance(index, type) or not isinstance(index, Index):
-        raise ValueError(f"index must be a built index, such as BlockIndex.build(embeddings), got {index!r}")
-    if jax.tree_util.all_leaves([index]):
-        raise ValueError("index must be a pytree, such as a NamedTuple, to enter the compiled step")
-    if isinstance(index, Sized) and not isinstance(index, tuple) and len(index) != n_items:
-        raise ValueError(f"index holds {len(index)} items but embeddings has {n_items}")
+    return in_chunks(earned, (users.sharing(None), ids))
 
 
 _item_rewards = jax.jit(item_rewards, static_argnums=2)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
-from ocbjax.learners.recommender._task import Users, rewards_of
+from ocbjax.learners.recommender._users import Users, rewards_of
 from ocbjax.models._scorers import QueryTower
 
 _HIDDEN = (128,)
