@@ -316,6 +316,23 @@ def test_an_own_index_is_never_asked_for_more_items_than_there_are():
     assert result.validation_reward > 0.6
 
 
+def test_an_own_gradient_and_index_need_only_their_one_method():
+    class Busy(PlainIndex):
+        """Its other methods have names that the built-in indexes use."""
+
+        def calibrate(self, *_):
+            raise AssertionError("this is no hook")
+
+        check = calibrate
+
+    class TowardsTheSupport:
+        def surrogate(self, queries, reward, *, embeddings, **_):
+            return jax.nn.log_softmax(queries @ embeddings.T)[jnp.arange(len(queries)), reward.support[:, 0]]
+
+    index, best = Busy(jnp.asarray(task()[1])), task()[2][:TRAIN, :1]
+    assert learn(reward=best, gradient=TowardsTheSupport(), index=index, steps=200)[1] > 0.9
+
+
 def test_the_start_follows_the_reward_and_not_the_support():
     # Every support holds both items, and the context tells which one pays.
     kind = np.arange(400) % 2

@@ -49,10 +49,10 @@ class Catalogue(NamedTuple):
     """What a step reads and leaves fixed."""
 
     embeddings: Any  # None if they train
-    search: Any
-    sharpness: Array
+    search: Any  # None if there are `candidates`
+    sharpness: Array  # multiplies the queries
     reward_fixed: Any
-    candidates: Any = None  # [users, c], in place of `search`
+    candidates: Any = None  # [users, c]
 
 
 @dataclasses.dataclass(frozen=True)
