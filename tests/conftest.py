@@ -20,10 +20,23 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """Workers and later runs share compiled programs. `--cache-clear` forgets them."""
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(config.rootpath / ".pytest_cache/d/jax")
-    jax.config.update("jax_compilation_cache_dir", folder)
+    """Workers and later runs share compiled programs, which JAX keeps apart by its version and XLA_FLAGS."""
+    if not jax.config.jax_compilation_cache_dir and hasattr(config, "cache"):
+        folder = config.cache.mkdir("jax")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        if not hasattr(config, "workerinput"):  # before the workers start
+            _empty_if_large(folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    # One worker may read an entry that another is still writing. JAX then compiles the program itself.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache entry")
+
+
+def _empty_if_large(folder):
+    """JAX's own limit lists the whole folder, under a lock, at every write."""
+    entries = list(folder.iterdir())
+    if sum(entry.stat().st_size for entry in entries) > 2**30:
+        for entry in entries:
+            entry.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,7 +54,7 @@ def mesh():
 
 @pytest.fixture
 def compilations():
-    """The names of the programs compiled during the test."""
+    """The names of the programs compiled during the test, or loaded from the cache in place of that."""
     names = []
 
     def record(event, duration, **details):
