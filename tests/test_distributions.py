@@ -41,6 +41,7 @@ def test_unequal_scales_match_integration(n_actions, spread):
 
 
 @pytest.mark.parametrize(("nodes", "scaled"), [(16, False), (64, False), (64, True)])
+@pytest.mark.optimised
 def test_thousands_of_rows_compile_to_the_right_values_and_gradients(nodes, scaled):
     scores, weights = np.random.default_rng(0).normal(size=(2, 5000, 10))
     probs, pull_back = jax.vjp(
@@ -76,6 +77,7 @@ def test_every_rule_has_the_gradient_of_the_integral():
         lambda s: mixed_logit_probs(s, scale=1.0),
     ],
 )
+@pytest.mark.optimised
 def test_values_and_gradients_are_finite_at_extremes(rule):
     scores = jnp.array([[0, 0, 0], [1e4, 0, -1e4], [0, 1e4, 0], [0, 0, -jnp.inf]])
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(lambda s: rule(s)[0])))(scores)

@@ -11,6 +11,7 @@ def arms(rng, n, logger, **options):
     return play(rng, None, np.tile(CLICK, (n, 1)), np.tile(logger, (n, 1)), **options)
 
 
+@pytest.mark.optimised
 def test_bounds_match_the_formulas_in_the_users_units():
     rng = np.random.default_rng(0)
     reward, propensity, target = rng.uniform(-2, 8, 500), rng.uniform(0.1, 1, 500), rng.random(500)
@@ -56,6 +57,7 @@ def test_coverage_with_users_who_leave_after_a_click(group_limit):
     assert np.mean(np.array(averaged) > true[0]) > 0.9  # the simulation does catch a wrong treatment
 
 
+@pytest.mark.optimised
 def test_groups_keep_their_first_rows_and_pay_for_an_unstated_limit():
     rng = np.random.default_rng(3)
     group = np.tile(np.arange(100), 3)
@@ -100,6 +102,7 @@ def test_any_object_with_log_prob_is_a_policy():
     assert ocb.certify(LastArm(), logs) == ocb.certify(logs.action == 3, logs)
 
 
+@pytest.mark.optimised
 def test_a_vanishing_propensity_gives_a_finite_certificate():
     logs = ocb.Logs(action=[0] * 50, reward=[1] * 50, log_propensity=[-5000.0] + [0] * 49, n_actions=2)
     assert 0 <= ocb.certify(np.ones(50), logs).value <= 1

@@ -11,6 +11,7 @@ def uniform_logs(n=400, **options):
     return ocb.Logs(**columns | {"context": rng.normal(size=(n, 3)), "n_actions": 3} | options)
 
 
+@pytest.mark.optimised
 def test_every_form_of_target_gives_the_formulas():
     logs = uniform_logs(reward_range=(-1, 3))
     policy = ocb.policies.Softmax(lambda x: x)

@@ -32,6 +32,7 @@ def rebuilt(logs, **changes):
     return ocb.Logs(**{name: getattr(logs, name) for name in names} | changes)
 
 
+@pytest.mark.optimised
 def test_certifies_a_true_gain_on_a_thousand_rows():
     runs = [ocb.learn(easy_logs(seed), seed=seed) for seed in range(20)]
     true = np.array([true_value(run.policy) for run in runs])
@@ -59,6 +60,7 @@ def test_says_why_when_the_logger_never_explored():
     assert "never explored" in certificate.verdict
 
 
+@pytest.mark.optimised
 def test_raw_features_with_offsets_outliers_and_a_constant():
     def raw(context):
         context = context * [1e-6, 100, 1e5, 0] + [0, 1.7e12, -5e5, 3]
@@ -73,6 +75,7 @@ def test_raw_features_with_offsets_outliers_and_a_constant():
         jax.jit(result.policy.probs)(raw(logs.context))
 
 
+@pytest.mark.optimised
 def test_the_policy_acts_alike_under_jit_and_vmap():
     logs = easy_logs()
     policy = ocb.learn(logs, method=ocb.Holdout(explore=0.3)).policy
@@ -117,6 +120,7 @@ def test_a_second_call_compiles_nothing(compilations):
     assert compilations == []
 
 
+@pytest.mark.optimised
 def test_the_default_finds_what_is_not_linear():
     context = np.random.default_rng(0).normal(size=(5000, 2))
     labels = (context.prod(axis=1) > 0) * 1

@@ -52,6 +52,7 @@ def test_each_variant_certifies_a_true_gain(options):
     assert not result.certificate.notes
 
 
+@pytest.mark.optimised
 def test_the_certificate_is_the_formula_for_the_policy_returned_on_groups_in_the_rewards_units():
     copies = np.tile(np.arange(N // 2), 2)
     logs = rebuilt(copies, group=copies, reward=4 * LOGS.reward[copies] - 1, reward_range=(-1, 3))

@@ -46,6 +46,7 @@ BUILDERS = {
     "pynndescent": functools.partial(PyNNDescentIndex.build, beam=300, max_k=4),
     "graph index with no graph": PyNNDescentIndex.build,
 }
+pytestmark = pytest.mark.optimised
 SAVED = Path(__file__).parent / "saved"
 RNG = np.random.default_rng(0)
 ITEMS = RNG.normal(size=(300, 4)).astype(np.float32)
