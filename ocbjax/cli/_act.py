@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import secrets
 import sys
-import types
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax._columns import Column, Schema, cells
-from ocbjax.cli._inputs import FILE_OPTIONS, Served, given, policy_of
+from ocbjax._columns import Column, cells
+from ocbjax.cli._inputs import FILE_OPTIONS, Served, column_names, given, policy_of
 from ocbjax.cli._messages import counted, show_json, tell
-from ocbjax.cli._outputs import require_writable
-from ocbjax.cli._tables import Drawn, write_delimited, write_parquet
-from ocbjax.io._contexts import read_rows
-from ocbjax.io._replacing import replacing
+from ocbjax.cli._out_path import require_writable
+from ocbjax.io import Drawn, columns_of, read_rows, replacing, write_delimited, write_parquet
 from ocbjax.policies import Shortlist
 
 _CELLS_AT_ONCE = 2**21
@@ -28,7 +25,9 @@ _CELLS_AT_ONCE = 2**21
 def run(options: argparse.Namespace) -> None:
     suffix = _checked_suffix(options)
     policy, reading = policy_of(options), given(options, FILE_OPTIONS)
-    rows = read_rows(options.source, _named(policy, options.context), **reading)
+    names = column_names(policy, options)
+    columns = list(map(Column, names)) if policy.columns is None else columns_of(policy)
+    rows = read_rows(options.source, columns, **reading)
     _require_new_columns(rows.header, options)
     seed = secrets.randbits(48) if options.seed is None else options.seed
     action, propensity = _draw(policy, rows.context, seed)
@@ -40,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         with replacing(options.out) as draft:
             if suffix == ".parquet":
-                write_parquet(draft, options.source, reading, _columns(policy, options), drawn)
+                write_parquet(draft, options.source, reading, names, drawn)
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     write_delimited(file, rows, drawn, decimal=decimal, tabs=suffix == ".tsv")
@@ -52,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
             "warning: every propensity is 1, so these rows cannot teach another policy. Use learn --explore."
         )
     if options.json:
-        show_json({"rows": len(action), "seed": seed, "context": _columns(policy, options)})
+        show_json({"rows": len(action), "seed": seed, "context": names})
 
 
 def _checked_suffix(options: argparse.Namespace) -> str:
@@ -65,19 +64,6 @@ def _checked_suffix(options: argparse.Namespace) -> str:
     if suffix not in (".csv", ".tsv", ".parquet"):
         raise ValueError(f"--out must end in .csv, .tsv or .parquet, got {options.out}")
     return suffix
-
-
-def _columns(policy: Served, options: argparse.Namespace) -> list[str]:
-    return list(options.context if policy.columns is None else policy.columns)
-
-
-def _named(policy: Served, columns: list[str] | None) -> Any:
-    """What tells the reader which columns to find."""
-    return (
-        policy
-        if columns is None
-        else types.SimpleNamespace(_schema=Schema(tuple(map(Column, columns)), None))
-    )
 
 
 def _require_new_columns(header: list[str], options: argparse.Namespace) -> None:

@@ -6,15 +6,14 @@ import warnings
 from typing import Any
 
 from ocbjax._display import confidence
-from ocbjax.cli._inputs import Served, describe, logs_of, policy_of
+from ocbjax.cli._inputs import Served, column_names, describe, logs_of, policy_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
-from ocbjax.evaluation._evaluate import evaluate
-from ocbjax.evaluation._report import Report
+from ocbjax.evaluation import Report, evaluate
 
 
 def run(options: argparse.Namespace) -> None:
     policy = policy_of(options)
-    columns = list(options.context if policy.columns is None else policy.columns)
+    columns = column_names(policy, options)
     logs = logs_of(options, context=columns, **_kinds(policy, options))
     tell(f"evaluating on {describe(logs)}")
     with warnings.catch_warnings(record=True) as caught:

@@ -2,15 +2,10 @@
 
 import argparse
 import inspect
-from pathlib import Path
 from typing import Any
 
 from ocbjax import io
 from ocbjax.cli._messages import counted, flag
-from ocbjax.io._logs import read_logs
-from ocbjax.io._saving import load
-from ocbjax.io._sources import is_parquet
-from ocbjax.io._stream import stream_logs
 from ocbjax.logs import Logs
 from ocbjax.policies import Factorised, GreedyFactorised, ScoringPolicy, Shortlist
 from ocbjax.streams import LogStream
@@ -20,7 +15,7 @@ Served = ScoringPolicy | Shortlist
 FILE_OPTIONS = ("encoding", "decimal", "skip_rows", "missing")
 _LOGS_OPTIONS = ("context", "action", "reward", "propensity", "group", "reward_range")
 _NAME_OPTIONS = ("action_names", "n_actions", "categorical")
-_READERS = {"table": read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
+_READERS = {"table": io.read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
 
 
 def given(options: argparse.Namespace, keywords: tuple[str, ...]) -> dict[str, Any]:
@@ -29,23 +24,21 @@ def given(options: argparse.Namespace, keywords: tuple[str, ...]) -> dict[str, A
 
 def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
     """`implied` are further keywords for the reader. A flag that it has no use for is refused."""
-    if options.stream and not (options.format == "table" and is_parquet(Path(options.source))):
-        raise ValueError(f"--stream needs a .parquet table, got {options.source}")
-    reader: Any = stream_logs if options.stream else _READERS[options.format]
+    if options.stream and options.format != "table":
+        raise ValueError(f"--stream does not go with --format {options.format}")
+    reader: Any = io.stream_logs if options.stream else _READERS[options.format]
     keywords = given(options, _LOGS_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
     for keyword in keywords:
         if keyword not in inspect.signature(reader).parameters:
             other = "--stream" if options.stream else f"--format {options.format}"
             raise ValueError(f"{flag(keyword)} does not go with {other}")
-    if {"action_names", "n_actions"} <= keywords.keys():
-        raise ValueError("give --action-names, which are names, or --n-actions, for ids; not both")
     if options.reward_range:
         keywords["reward_range"] = tuple(options.reward_range)
     return reader(options.source, **keywords | implied)
 
 
 def policy_of(options: argparse.Namespace) -> Served:
-    policy = load(options.policy)
+    policy = io.load(options.policy)
     if not isinstance(policy, Served) or isinstance(policy, Factorised | GreedyFactorised):
         raise ValueError(
             f"{options.policy} holds a {type(policy).__name__}, which does not play one action with a known "
@@ -58,6 +51,10 @@ def policy_of(options: argparse.Namespace) -> Served:
     if policy.columns is not None and options.context is not None:
         raise ValueError(f"{options.policy} knows its own columns: leave out --context")
     return policy
+
+
+def column_names(policy: Served, options: argparse.Namespace) -> list[str]:
+    return list(options.context if policy.columns is None else policy.columns)
 
 
 def describe(logs: Logs | LogStream) -> str:

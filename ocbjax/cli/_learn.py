@@ -6,8 +6,8 @@ import dataclasses
 from ocbjax._columns import cells
 from ocbjax.cli._inputs import describe, logs_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
-from ocbjax.cli._outputs import require_writable
-from ocbjax.io._saving import save
+from ocbjax.cli._out_path import require_writable
+from ocbjax.io import save
 from ocbjax.learners._holdout import Holdout
 from ocbjax.learners._learn import learn
 from ocbjax.learners.pac_bayes import PacBayes

@@ -3,9 +3,7 @@
 import argparse
 import io
 import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
 
@@ -25,8 +23,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # what the readers expect
-    if arguments is None:
-        sys.unraisablehook = _interrupt_again
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
@@ -48,14 +44,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tell(f"error: {reason}")
         return 1
     return 0
-
-
-def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that arrives while JAX's garbage-collection callback runs."""
-    if issubclass(unraisable.exc_type, KeyboardInterrupt):
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-    else:
-        sys.__unraisablehook__(unraisable)
 
 
 def _reason(error: BaseException, options: argparse.Namespace) -> str | None:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from ocbjax._columns import Column, cells
 from ocbjax.io import _sql
-from ocbjax.io._sources import open_table
+from ocbjax.io._open_table import open_table
 from ocbjax.io._table import Options
 
 
 class Rows(NamedTuple):
-    """A table's `header` and `cells` as text, less any `_spreadsheet.guard`, and the same rows' `context`."""
+    """A table's `header` and `cells` as text, less any guard on formulas, and the same rows' `context`."""
 
     header: list[str]
     cells: list[tuple[str | None, ...]]
@@ -40,16 +40,15 @@ def read_contexts(
         missing, encoding, decimal, skip_rows: as in `read_logs`.
     """
     options = Options(encoding=encoding, decimal=decimal, skip_rows=skip_rows, missing=missing)
-    return _read(path, policy, options, keep_text=False).context
+    return _read(path, columns_of(policy), options, keep_text=False).context
 
 
-def read_rows(path: Any, policy: Any, **options: Any) -> Rows:
+def read_rows(path: Any, columns: Sequence[Column], **options: Any) -> Rows:
     """`read_contexts`, with every column as it was written, for copying to an output."""
-    return _read(path, policy, Options(**options), keep_text=True)
+    return _read(path, columns, Options(**options), keep_text=True)
 
 
-def _read(path: Any, policy: Any, options: Options, *, keep_text: bool) -> Rows:
-    columns = _columns_of(policy)
+def _read(path: Any, columns: Sequence[Column], options: Options, *, keep_text: bool) -> Rows:
     names = [column.name for column in columns]
     with open_table(path, options, names) as table:
         if table.kind == "memory":  # the caller will match the actions with the table's rows
@@ -71,7 +70,7 @@ def _read(path: Any, policy: Any, options: Options, *, keep_text: bool) -> Rows:
         return Rows(list(table.names), table.db.execute(query).fetchall() if keep_text else [], context)
 
 
-def _columns_of(policy: Any) -> tuple[Column, ...]:
+def columns_of(policy: Any) -> tuple[Column, ...]:
     schema = getattr(policy, "_schema", None)
     if schema is None or schema.columns is None:
         raise ValueError(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ocbjax._columns import cells
-from ocbjax.io import _spreadsheet, _sql
+from ocbjax.io import _formula_guard, _sql
 from ocbjax.io._table import UNCLOSED, Options, Table
 
 _DIALECT = """quote = '"', escape = '"', comment = ''"""
@@ -32,7 +32,7 @@ def open_delimited(
         f"read_csv({file}, {_DIALECT}, auto_detect = false, header = true, store_rejects = true, "
         f"delim = {_sql.literal(header.delimiter)}, skip = {header.skip:d}, columns = {{{types}}})"
     )
-    guarded = _sql.literal(_spreadsheet.GUARDED)
+    guarded = _sql.literal(_formula_guard.GUARDED)
     unguarded = (
         rf"CASE WHEN starts_with({c}, '''') THEN regexp_replace({c}, {guarded}, '\1') ELSE {c} END AS {c}"
         for c in columns
@@ -93,7 +93,7 @@ def _row(lines: Sequence[str], skip: int, delimiter: str) -> _Row:
         names = next(csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:  # a field too long to be a name
         names = [""]
-    return _Row(skip, delimiter, [_spreadsheet.unguard(name.strip()) for name in names])
+    return _Row(skip, delimiter, [_formula_guard.unguard(name.strip()) for name in names])
 
 
 def _require_closed_quotes(lines: Sequence[str], header: _Row, label: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ocbjax.io._decisions import (
+from ocbjax.io._vowpal_decisions import (
     SAME_ACTIONS,
     ActionSet,
     Decision,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ocbjax.io._actions import Actions
-from ocbjax.io._roles import Roles
-from ocbjax.io._sources import open_table
+from ocbjax.io._action_ids import Actions
+from ocbjax.io._log_columns import Roles
+from ocbjax.io._open_table import open_table
 from ocbjax.io._table import Options
 from ocbjax.logs import Logs
 

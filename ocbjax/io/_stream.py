@@ -10,9 +10,9 @@ from typing import Literal
 
 from ocbjax import _checks
 from ocbjax.io import _sql
-from ocbjax.io._actions import Actions
-from ocbjax.io._roles import Roles, action_text, group_key
-from ocbjax.io._sources import is_parquet, open_table, parquet_rows
+from ocbjax.io._action_ids import Actions
+from ocbjax.io._log_columns import Places, Roles, action_text, group_key
+from ocbjax.io._open_table import is_parquet, open_table, parquet_rows
 from ocbjax.io._table import Options, Table
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
@@ -45,7 +45,7 @@ def stream_logs(
         chunk_rows: the rows in a chunk, give or take those of a group, which is never divided.
     """
     if not (isinstance(path, str | os.PathLike) and is_parquet(Path(path))):
-        raise ValueError("stream_logs needs the path of a .parquet file; read_logs takes other tables")
+        raise ValueError("stream_logs needs a .parquet table on disk; for any other, use read_logs")
     chunk_rows = _checks.count("chunk_rows", chunk_rows)
     roles = Roles(
         action=action,
@@ -61,12 +61,14 @@ def stream_logs(
     with open_table(path, options, roles.wanted) as table:
         version = _version(file)
         _limit_memory(table, file)
-        roles.places(table)
+        places = roles.places(table)
         rows = table.db.execute(f"SELECT count(*) FROM ({table.query})").fetchone()[0]
         if not rows:
             raise ValueError(f"{table.label} has no rows of data")
-        roles = dataclasses.replace(roles, actions=roles.actions or _actions(table, roles))
-        starts = range(0, rows, chunk_rows) if group is None else _starts(table, file, group, chunk_rows)
+        roles = dataclasses.replace(roles, actions=roles.actions or _actions(table, places))
+        starts = (
+            _starts(table, file, places.group[0], chunk_rows) if places.group else range(0, rows, chunk_rows)
+        )
     read = functools.partial(_chunk, file, version, roles, options)
     return LogStream._of_one_table(
         [functools.partial(read, *ends) for ends in itertools.pairwise([*starts, rows])]
@@ -97,17 +99,16 @@ def _limit_memory(table: Table, file: Path) -> None:
     table.db.execute(f"SET threads = 2; SET memory_limit = '{limit:d}MiB'")
 
 
-def _actions(table: Table, roles: Roles) -> Actions:
-    places = roles.places(table)
+def _actions(table: Table, places: Places) -> Actions:
     counts = table.db.execute(
         f"SELECT {action_text(places.action)}, count(*) FROM ({table.query}) GROUP BY 1"
     )
     return Actions.infer(dict(counts.fetchall()), categorical=places.action in places.categorical)
 
 
-def _starts(table: Table, file: Path, group: str, chunk_rows: int) -> list[int]:
+def _starts(table: Table, file: Path, place: int, chunk_rows: int) -> list[int]:
     """The first row of the first group to begin in each stretch of `chunk_rows`."""
-    (place,), db = table.places([group]), table.db
+    db = table.db
     rows = parquet_rows(file, len(table.names), numbered=True)
     db.execute(
         "CREATE TABLE runs AS SELECT row, unit FROM (SELECT row, unit, lag(unit) OVER () AS before "

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ocbjax import _checks
-from ocbjax.io._decisions import SAME_ACTIONS, ActionSet, Decision, Decisions, at_line, numbered_lines
+from ocbjax.io._vowpal_decisions import SAME_ACTIONS, ActionSet, Decision, Decisions, at_line, numbered_lines
 from ocbjax.io._vowpal_lines import Line, parse_line
 from ocbjax.logs import Logs
 

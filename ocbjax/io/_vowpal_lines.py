@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ocbjax.io._decisions import Features, finite
+from ocbjax.io._vowpal_decisions import Features, finite
 
 # VW separates words by spaces and tabs only, whereas str.split would also cut at a no-break space.
 _WORD = re.compile(r"[^ \t]+")

@@ -19,8 +19,7 @@ from hypothesis import strategies as st
 import ocbjax as ocb
 from ocbjax import _encoding
 from ocbjax._columns import cells
-from ocbjax.io._contexts import read_rows
-from ocbjax.io._spreadsheet import guard, unguard
+from ocbjax.io._formula_guard import guard, unguard
 
 HEADER = ["user", "city", "age", "member", "action", "reward", "propensity"]
 ROWS = [
@@ -248,7 +247,7 @@ def test_contexts_are_found_by_name(write):
     policy = uniform_policy(EXPECTED, 3)
     file = write("Member;id;age;city\ntrue;007;31,50;Orléans\n;;;\nfalse;'=1;;Oslo\n")
     np.testing.assert_array_equal(ocb.io.read_contexts(file, policy, decimal=","), EXPECTED.context[:2])
-    rows = read_rows(file, policy, decimal=",")
+    rows = ocb.io.read_rows(file, ocb.io.columns_of(policy), decimal=",")
     assert rows.header == ["Member", "id", "age", "city"]
     assert rows.cells == [("true", "007", "31,50", "Orléans"), ("false", "=1", None, "Oslo")]
     assert len(ocb.io.read_contexts(FRAME.reindex(range(4)), policy)) == 4

@@ -5,8 +5,6 @@ import io
 import json
 import os
 import shlex
-import subprocess
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -214,28 +212,6 @@ def test_flags_reach_the_library_and_ctrl_c_leaves_no_file(monkeypatch, interrup
     assert (type(options["method"]), options["checkpoint"]) == (ocb.PacBayes, "saved")
 
 
-def test_a_ctrl_c_that_python_drops_still_stops_the_command():
-    script = """
-import gc, sys, time
-from ocbjax.cli import _main
-
-def interrupt(*_):
-    gc.callbacks.remove(interrupt)
-    raise KeyboardInterrupt
-
-def command(_):
-    gc.callbacks.append(interrupt)
-    gc.collect()
-    for _ in range(1000):
-        time.sleep(0.01)
-
-_main._COMMANDS["demo"] = command
-sys.exit(_main.main())
-"""
-    ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (130, "ocbjax: interrupted\n")
-
-
 LEARN = "learn logs.csv --context all --out new"
 
 
@@ -260,6 +236,7 @@ LEARN = "learn logs.csv --context all --out new"
         (f"{LEARN} --delta nan", "--delta: must be a number between 0 and 1"),
         (f"{LEARN} --method pac-bayes --explore 0.1", "--explore does not go with --method pac-bayes"),
         (f"{LEARN} --format vw --group id", "--group does not go with --format vw"),
+        (f"{LEARN} --format vw --stream", "--stream does not go with --format vw"),
         (f"{LEARN} --stream", "--stream needs a .parquet table"),
         (f"{LEARN} --action-names a,b --n-actions 2", "give --action-names"),
         ("evaluate logs.csv --policy absent", "absent: No such file"),

@@ -26,7 +26,7 @@ class Actions:
     @classmethod
     def stated(cls, action_names: Sequence[str | int] | None, n_actions: int | None) -> Self | None:
         if action_names is not None and n_actions is not None:
-            raise ValueError("give action_names, which are names, or n_actions, for ids; not both")
+            raise ValueError("give `action_names`, which are names, or `n_actions`, for ids; not both")
         if action_names is not None:
             if not (names := cells.distinct_names("action_names", action_names)):
                 raise ValueError("action_names is empty")

@@ -12,8 +12,6 @@ def require_writable(out: str, *inputs: str) -> None:
     for path in map(os.path.expanduser, inputs):
         if target.exists() and os.path.exists(path) and target.samefile(path):
             raise ValueError(f"--out would overwrite the input {path}")
-    if not target.parent.is_dir():
-        raise ValueError(f"cannot write --out {out}: its folder does not exist")
     if target.exists() and not os.access(target, os.W_OK):
         raise ValueError(f"cannot write --out {out}: it is read-only")
     try:

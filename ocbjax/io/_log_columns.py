@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ocbjax._columns import cells
 from ocbjax.io import _sql
-from ocbjax.io._actions import Actions
+from ocbjax.io._action_ids import Actions
 from ocbjax.io._table import Loaded, Table, names_in
 from ocbjax.logs import Logs, _checked_range
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ocbjax._columns import cells
 from ocbjax.io import _sql
 from ocbjax.io._contexts import Rows
-from ocbjax.io._sources import open_table
-from ocbjax.io._spreadsheet import guard
+from ocbjax.io._formula_guard import guard
+from ocbjax.io._open_table import open_table
 from ocbjax.io._table import Options
 
 
