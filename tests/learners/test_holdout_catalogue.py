@@ -183,6 +183,12 @@ def test_the_shortlist_is_no_longer_than_the_index_was_sized_for(logs):
     assert most_certifiable([recommender], logs, explore=0, certified_rows=300).size == 3
 
 
+def test_a_graph_index_too_small_for_a_graph_does_not_limit_the_shortlist(logs):
+    policy = learn(logs, index=ocb.retrieval.FaissIndex.build(ITEMS)).policy
+    assert isinstance(policy.recommender.index, ocb.retrieval.FaissIndex)
+    assert policy.size > 1
+
+
 def test_a_usual_reward_above_the_bottom_is_noted(learned):
     notes = learn(changed(logged(300), reward_range=(-1, 1))).certificate.notes
     assert any("Most rewards are 0" in note for note in notes)
