@@ -15,7 +15,7 @@ from ocbjax.training._steps import State
 
 Record = dict[str, NDArray[Any]]
 
-_FORMAT = 1
+_FORMAT = 2
 _ROUNDING = 1e-3
 _NUMBERS_AT_ONCE = 2**20
 
@@ -26,6 +26,7 @@ class Identity:
 
     exact: int
     numbers: NDArray[np.float64]  # [m, 2]: each with its scale
+    of_rows: NDArray[np.bool_]  # [m]: which of them describe the rows, and not the outcome
 
     @classmethod
     def of(cls, settings: Any, rows: Any, outcome: Any, mesh: Mesh | None) -> "Identity":
@@ -37,15 +38,16 @@ class Identity:
         signed = [_signed_sum(column) for column in columns if column.dtype.kind not in "biu"]
         sizes = [np.linalg.norm(np.asarray(leaf, np.float64).ravel()) for leaf in jax.tree.leaves(outcome)]
         numbers = np.array([*signed, *((size, size + _ROUNDING * max(sizes)) for size in sizes)])
-        everyone = _devices.gathered((exact, numbers), mesh)
-        return cls(
-            _devices.checksum([each for each, _ in everyone]), np.vstack([each for _, each in everyone])
-        )
+        own = exact, numbers, np.arange(len(numbers)) < len(signed)
+        exact, numbers, of_rows = zip(*_devices.gathered(own, mesh), strict=True)
+        return cls(_devices.checksum(exact), np.vstack(numbers), np.concatenate(of_rows))
 
-    def matches(self, exact: int, numbers: NDArray[np.float64]) -> bool:
-        return self.exact == exact and bool(
-            np.all(np.abs(self.numbers[:, 0] - numbers[:, 0]) <= _ROUNDING * numbers[:, 1])
-        )
+    def matches(self, saved: Any) -> bool:
+        if self.exact != saved["exact"]:
+            return False
+        close = np.abs(self.numbers[:, 0] - saved["numbers"][:, 0]) <= _ROUNDING * saved["numbers"][:, 1]
+        # Format 1 drew other minibatches, so its first steps had another outcome.
+        return bool(np.all(close[self.of_rows] if saved["format"] == 1 else close))
 
 
 class Checkpoints:
@@ -81,7 +83,7 @@ class Checkpoints:
         saved: Any = self._manager.restore(step, args=self._restore_args())
         if saved["format"] > _FORMAT:
             raise ValueError(f"the checkpoint in {self._folder} is from a newer ocbjax: upgrade to resume it")
-        if not self._identity.matches(int(saved["exact"]), saved["numbers"]):
+        if not self._identity.matches(saved):
             raise ValueError(
                 f"the checkpoint in {self._folder} is from a run with other data or settings: "
                 "repeat those to resume it, or name an empty folder"

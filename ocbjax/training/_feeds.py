@@ -10,11 +10,15 @@ from jax import Array
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
+from ocbjax._chunks import coarse_size
 from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.streams import Batches, LogStream
 from ocbjax.training._minibatches import Rows
-from ocbjax.training._sharding import Layout, padded, replicated
+from ocbjax.training._sharding import Layout, padded
+from ocbjax.training._traced import is_traced
+
+_MOST_PADDED_NUMBERS = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,16 +30,16 @@ class Resident:
     sample: Any  # this process's own rows
 
     @classmethod
-    def of(cls, batch: Any, batch_size: int | None, key: Array, mesh: Mesh | None) -> "Resident":
+    def of(cls, batch: Any, batch_size: int | None, mesh: Mesh | None) -> "Resident":
         count = _count_rows(batch)
         layout = None if mesh is None else Layout.of(count, mesh)
-        data = layout.split(_as_one(batch, layout.mesh)) if layout else jax.device_put(batch)
         count = sum(layout.counts) if layout else count
-        batch_size = min(count, batch_size or count)
-        order = jax.random.permutation(key, count) if batch_size < count else None
-        if layout and order is not None:
-            order = replicated(layout.places[order], mesh)
-        return cls(Rows(data, order, batch_size, layout), -(-count // batch_size), batch)
+        batch_size = batch_size if batch_size and batch_size < count else None
+        if layout:
+            data = layout.split(_as_one(batch, layout.mesh))
+        else:
+            data = jax.device_put(_in_a_common_shape(batch, count) if batch_size else batch)
+        return cls(Rows(data, batch_size, layout, count), -(-count // (batch_size or count)), batch)
 
     def between(self, start: int, stop: int) -> Iterator[tuple[Rows, int, int]]:
         """The rows for these steps, each time with the steps that they serve."""
@@ -79,21 +83,17 @@ class Streamed:
     def _load(self, chunk: int, first_step: int) -> Rows:
         count, layout = self._batches.rows[chunk], self._layout
         data = jax.tree.map(lambda column: padded(column, self._longest), self._batches.load(chunk))
-        order = np.random.default_rng([self._seed, chunk, first_step]).permutation(count).astype(np.int32)
-        return Rows(
-            layout.split(data) if layout else jax.device_put(data),
-            replicated(padded(order, self._longest), layout.mesh if layout else None),
-            self._batch_size,
-            layout,
-            (count, first_step),
-        )
+        data = layout.split(data) if layout else jax.device_put(data)
+        return Rows(data, self._batch_size, layout, count, first_step)
 
 
 def feed_of(batch: Any, batch_size: int | None, key: Array, mesh: Mesh | None) -> Resident | Streamed:
     if isinstance(batch, Logs | LogStream):
         raise ValueError("batch must be a pytree of arrays: pass logs.batch()")
     batch_size = None if batch_size is None else _checks.count("batch_size", batch_size)
-    return (Streamed if isinstance(batch, Batches) else Resident.of)(batch, batch_size, key, mesh)
+    if isinstance(batch, Batches):
+        return Streamed(batch, batch_size, key, mesh)
+    return Resident.of(batch, batch_size, mesh)
 
 
 def _count_rows(batch: Any) -> int:
@@ -102,6 +102,15 @@ def _count_rows(batch: Any) -> int:
     if len(rows) != 1 or rows & {(), (0,)}:
         raise ValueError(f"the arrays of batch must have the same number of rows, at least one; got {shapes}")
     return rows.pop()[0]
+
+
+def _in_a_common_shape(batch: Any, count: int) -> Any:
+    """Small NumPy arrays are padded, so that runs on somewhat more or fewer rows share a program."""
+    columns, rows = jax.tree.leaves(batch), coarse_size(count)
+    if is_traced() or not all(isinstance(column, np.ndarray) for column in columns):
+        return batch
+    small = rows * sum(column[0].size for column in columns) <= _MOST_PADDED_NUMBERS
+    return jax.tree.map(lambda column: padded(column, rows), batch) if small else batch
 
 
 def _as_one(batch: Any, mesh: Mesh) -> Any:

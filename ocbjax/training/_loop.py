@@ -100,8 +100,7 @@ def train(
     mesh = _devices.checked_mesh(mesh)
     if checkpoint is not None and jax.process_count() > 1 and not _devices.spans_processes(mesh):
         raise ValueError("under jax.distributed, checkpoint needs a mesh that spans every process")
-    shuffle_key, key = jax.random.split(key)
-    feed = feed_of(batch, batch_size, shuffle_key, mesh)
+    feed = feed_of(batch, batch_size, key, mesh)
     steps = _count_steps(steps, epochs, steps_per_epoch=feed.steps_per_epoch)
     length = (
         -(-steps // _DEFAULT_CHECKS) if check_every is None else _checks.count("check_every", check_every)
@@ -180,7 +179,8 @@ class _Stepper:
     def identity(self, settings: Any, state: State, fixed: Any) -> Identity:
         later, record = self.advance(state, fixed, 0, min(_STEPS_TO_RECOGNISE_A_RUN, self.length))
         moved = jax.tree.map(np.subtract, *jax.device_get((later.params, state.params)))
-        key = _devices.checksum(plain(jax.random.key_data(self.key), self.mesh))
+        # The second half of the key is what checkpoints have always held.
+        key = _devices.checksum(plain(jax.random.key_data(jax.random.split(self.key)), self.mesh)[1])
         own, data = (settings, key, _options_of(self.loss)), (self.feed.sample, _readable(fixed))
         return Identity.of(own, data, (moved, *record["loss"]), self.mesh)
 

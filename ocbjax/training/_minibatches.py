@@ -1,10 +1,12 @@
 """Which rows each step sees."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ocbjax.training._sharding import Layout
@@ -15,40 +17,46 @@ from ocbjax.training._sharding import Layout
 class Rows:
     """The rows that are on the devices, and the order in which steps visit them.
 
-    Each epoch visits every row, in new company. Reshuffling would cost more than the epoch on a CPU.
-    So the rows, shuffled once into `order`, are dealt into one lane for each place in the batch, and
-    each epoch turns every lane by its own random amount. The last lanes wrap around to fill up, from
-    a point that moves too.
+    Each epoch visits every row, in new company. Sorting random keys would cost more than the epoch on a
+    CPU, so the order is computed: the rows fill a grid with one lane for each place in the batch, and
+    two rounds of a Feistel network shuffle its cells. The last lanes wrap around to fill up, from a
+    point that moves too.
     """
 
     data: Any
-    order: Array | None  # None if each step takes all the rows
-    batch_size: int = dataclasses.field(metadata={"static": True})
+    batch_size: int | None = dataclasses.field(metadata={"static": True})  # None takes all the rows
     layout: Layout | None = dataclasses.field(metadata={"static": True})
-    # A stream's chunks are padded to one shape: how many rows are real, and the first step on them.
-    visit: tuple[Any, Any] | None = None
+    count: Any  # of the rows that are not padding; no program depends on it
+    first_step: Any = 0  # on these rows, if they are a chunk of a stream
 
     def whole(self) -> Any:
         return self.layout.without_padding(self.data) if self.layout else self.data
 
     def places(self, key: Array, first: Array, steps: int) -> Array | None:
         """Where the rows [steps, batch_size] of the steps from `first` are; None if each takes them all."""
-        if self.order is None:
+        if self.batch_size is None:
             return None
-        count, origin = self.visit or (len(self.order), 0)
-        lane_length = -(-count // self.batch_size)
-        epoch, position = divmod(first - origin + jnp.arange(steps), lane_length)
-
-        def turns_of(epoch: Array) -> Array:
-            return jax.random.randint(jax.random.fold_in(key, epoch), (self.batch_size + 1,), 0, count)
-
-        # Drawing for every step would take a third of a small step's time. A visit lasts one epoch.
-        epochs = 1 if self.visit else 1 + -(-(steps - 1) // lane_length)
-        turns = jax.vmap(turns_of)(epoch[0] + jnp.arange(epochs))[jnp.minimum(epoch - epoch[0], epochs - 1)]
-        lanes = jnp.arange(self.batch_size)[None] * lane_length
-        return self.order[(lanes + (position[:, None] + turns[:, 1:]) % lane_length + turns[:, :1]) % count]
+        count, first, first_step = map(jnp.uint32, (self.count, first, self.first_step))
+        length = (count - 1) // self.batch_size + 1
+        step = first + jnp.arange(steps, dtype=jnp.uint32)[:, None]
+        lane = jnp.arange(self.batch_size, dtype=jnp.uint32)[None]
+        position = (step - first_step) % length
+        epoch = functools.reduce(_hash, [*jax.random.key_data(key), step - position])
+        position = (position + _hash(epoch, lane) % length) % length
+        lane = (lane + _hash(epoch, ~position) % self.batch_size) % self.batch_size
+        row = ((lane * length + position + epoch % count) % count).astype(jnp.int32)
+        return self.layout.place_of(row) if self.layout else row
 
     def take(self, places: Array) -> Any:
         if self.layout:
             return self.layout.take(self.data, places)
         return jax.tree.map(lambda column: column[places], self.data)
+
+
+@jax.jit
+def _hash(seed: Array, number: Array) -> Array:
+    """MurmurHash3's finaliser. With `jax.random` in its place, the steps take twice as long to compile."""
+    bits = (seed + 1) * np.uint32(0x9E3779B9) ^ number
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16

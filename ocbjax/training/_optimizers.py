@@ -4,10 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 _ROUNDING = 1e-5
+_MOST_ZEROS_FROM_THE_HOST = 2**18
 
 
 @optax.inject_hyperparams
@@ -15,19 +17,28 @@ def _adam(peak: float, steps: float) -> optax.GradientTransformation:
     return optax.adam(lambda step: peak * (1 + jnp.cos(jnp.pi * step / steps)) / 2)
 
 
-def _clipped_adam(peak: float, steps: float) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(1.0), _adam(peak, steps))
-
-
-_UPDATES = {build: build(1.0, 1.0).update for build in (_adam, _clipped_adam)}
+_WITH_ANY_SETTINGS = {
+    False: _adam(1.0, 1.0),
+    True: optax.chain(optax.clip_by_global_norm(1.0), _adam(1.0, 1.0)),
+}
 
 
 def annealed_adam(learning_rate: float, steps: int, *, clip: bool = False) -> optax.GradientTransformation:
     """Adam with a cosine decay to 0. Its settings live in its state, so new ones compile nothing."""
-    build = _clipped_adam if clip else _adam
-    return optax.GradientTransformationExtraArgs(
-        build(float(learning_rate), float(steps)).init, _UPDATES[build]
-    )
+    adam, settings = _WITH_ANY_SETTINGS[bool(clip)], {"peak": float(learning_rate), "steps": float(steps)}
+
+    def init(params: Any) -> optax.OptState:
+        # Eager JAX would compile a program for the zeros of each shape, which only a large array is worth.
+        if any(np.size(leaf) > _MOST_ZEROS_FROM_THE_HOST for leaf in jax.tree.leaves(params)):
+            memory = adam.init(params)
+        else:
+            shapes = jax.eval_shape(adam.init, params)
+            memory = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        old = optax.tree.get(memory, "hyperparams")
+        new = {name: np.asarray(value, old[name].dtype) for name, value in settings.items()}
+        return optax.tree.set(memory, hyperparams=new)
+
+    return optax.GradientTransformationExtraArgs(init, adam.update)
 
 
 def without_init(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -6,6 +6,7 @@ which couples its rows, as a ratio or a robust penalty does, keeps its gradient.
 
 import dataclasses
 import functools
+import itertools
 from typing import Any, Self
 
 import jax
@@ -38,11 +39,10 @@ class Layout:
             )
         return cls(mesh, tuple(counts.tolist()))
 
-    @property
-    def places(self) -> NDArray[np.int32]:
-        """Where each row is, in the padded arrays."""
-        real = np.arange(max(self.counts))[None] < np.array(self.counts)[:, None]
-        return np.flatnonzero(real).astype(np.int32)
+    def place_of(self, row: Any) -> Any:
+        """Where a row is, in the padded arrays."""
+        gaps = zip(itertools.accumulate(self.counts), max(self.counts) - np.array(self.counts), strict=True)
+        return row + sum(int(gap) * (row >= end) for end, gap in gaps if gap)
 
     def split(self, data: Any) -> Any:
         """This process's rows, on its devices. No device gets more than its share."""
@@ -74,7 +74,7 @@ class Layout:
         size = max(self.counts)
 
         def real(column: Array) -> Array:
-            if self.places[-1] + 1 == sum(self.counts):
+            if self.place_of(sum(self.counts) - 1) < sum(self.counts):
                 return column[: sum(self.counts)]
             shares = [column[place * size :][:count] for place, count in enumerate(self.counts)]
             return lax.with_sharding_constraint(jnp.concatenate(shares), _devices.by_rows(self.mesh))

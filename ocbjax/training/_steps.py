@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array, lax
@@ -41,7 +42,7 @@ class State(NamedTuple):
     @classmethod
     def fresh(cls, params: Any, optimizer: optax.GradientTransformation) -> "State":
         # Weak types, which a step makes strong, would compile the scan twice.
-        params = jax.tree.map(_strongly_typed, params)
+        params = jax.device_put(jax.tree.map(_strongly_typed, params))
         return cls(params, jax.tree.map(_strongly_typed, optimizer.init(params)))
 
     def on_another_loss(self, optimizer: optax.GradientTransformation) -> "State":
@@ -70,9 +71,8 @@ def scan_steps(
 
     Returns the state, each step's metrics, and whether the parameters are still finite.
     """
-    order_key, loss_key = jax.random.split(key)
-    whole = rows.whole() if rows.order is None else None
-    longest = _LONGEST_BLOCK if rows.order is None else -(-_PLACES_AT_ONCE // rows.batch_size)
+    whole = rows.whole() if rows.batch_size is None else None
+    longest = _LONGEST_BLOCK if rows.batch_size is None else -(-_PLACES_AT_ONCE // rows.batch_size)
     blocks = -(-length // min(longest, _LONGEST_BLOCK))
     size = -(-length // blocks)
 
@@ -82,7 +82,7 @@ def scan_steps(
         batch = whole if places is None else rows.take(places[place])
 
         def objective(params: Any) -> tuple[Array, Mapping[str, Any]]:
-            result = loss(params, batch, jax.random.fold_in(loss_key, step), fixed)
+            result = loss(params, batch, jax.random.fold_in(key, step), fixed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise ValueError("loss must return (scalar, metrics), with metrics a dict, even if empty")
             return result
@@ -96,7 +96,7 @@ def scan_steps(
 
     def take_block(block: Array, carry: Any) -> Any:
         first = start + block * size
-        places = rows.places(order_key, first, size)
+        places = rows.places(key, first, size)
 
         def take_if_due(place: Array, carry: Any) -> Any:
             (old, record), step = carry, first + place
@@ -109,7 +109,7 @@ def scan_steps(
         return lax.fori_loop(0, count, take_if_due, carry)
 
     start = jnp.asarray(start, int)
-    metrics = jax.eval_shape(lambda: take_step(state, rows.places(order_key, start, size), start, start)[1])
+    metrics = jax.eval_shape(lambda: take_step(state, rows.places(key, start, size), start, start)[1])
     record = jax.tree.map(lambda value: jnp.zeros((blocks * size, *value.shape), value.dtype), metrics)
     needed = blocks if static or blocks == 1 else -((start - stop) // size)
     state, record = lax.fori_loop(0, needed, take_block, (state, record))
@@ -134,5 +134,6 @@ def require_trainable(params: Any) -> None:
             )
 
 
-def _strongly_typed(leaf: Any) -> Array:
-    return jnp.asarray(leaf, jnp.result_type(leaf))
+def _strongly_typed(leaf: Any) -> Any:
+    # `jnp.asarray` would compile a program for each shape of NumPy array.
+    return (jnp if isinstance(leaf, Array) else np).asarray(leaf, jnp.result_type(leaf))

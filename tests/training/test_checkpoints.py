@@ -12,7 +12,7 @@ import pytest
 from support import bandit_logs
 
 import ocbjax as ocb
-from ocbjax.training import _loop
+from ocbjax.training import _checkpoints, _loop, _minibatches
 
 LOGS = bandit_logs(300)
 OPTIMIZER = optax.chain(optax.add_noise(0.01, 0.5, 0), optax.adam(0.05))  # its state holds a key
@@ -60,7 +60,7 @@ def stretches(monkeypatch):
 def test_a_run_killed_while_it_saves_resumes_to_the_same_result(tmp_path, stretches):
     script = f"""
 import os, signal, sys
-sys.path.insert(0, {str(pathlib.Path(__file__).parent)!r})
+sys.path[:0] = {[str(folder) for folder in pathlib.Path(__file__).parents[:2]]!r}
 import conftest, test_checkpoints
 
 def kill_before_the_third_commit(event, arguments):
@@ -132,6 +132,19 @@ def test_another_run_s_checkpoint_is_refused_and_kept(tmp_path):
             run(checkpoint=tmp_path, **change)
     assert_identical(run(checkpoint=tmp_path), expected)
     assert (tmp_path / "3").exists()
+
+
+def test_a_checkpoint_of_format_1_resumes_though_its_minibatches_were_others(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(_checkpoints, "_FORMAT", 1)
+        earlier.setattr(_minibatches, "_hash", lambda seed, number: seed + number)
+        jax.clear_caches()
+        expected = run(checkpoint=tmp_path)
+    jax.clear_caches()
+    assert not np.allclose(run().params, expected.params)
+    assert_identical(run(checkpoint=tmp_path), expected)
+    with pytest.raises(ValueError, match="other data or settings"):
+        run(LOGS.batch()._replace(context=LOGS.context[::-1]), checkpoint=tmp_path)
 
 
 def test_options_that_act_only_after_the_first_steps_are_noticed(tmp_path):

@@ -112,11 +112,11 @@ def noisy_distance(centre, rows, key, fixed):
 
 
 @pytest.mark.parametrize(
-    ("order", "visit", "length", "stop", "unknown_loops"),
-    [(None, None, 10, 9, 0), (np.arange(50), None, 131, 100, 1), (np.arange(50), (45, 3), 10, 9, 0)],
+    ("batch_size", "visit", "length", "stop", "unknown_loops"),
+    [(None, (50, 0), 10, 9, 0), (8, (50, 0), 131, 100, 1), (8, (45, 3), 10, 9, 0)],
 )
-def test_a_gpu_takes_the_same_steps_and_waits_once_a_block(order, visit, length, stop, unknown_loops):
-    adam, rows = optax.adam(0.1), Rows(CONTEXT[:50, 0], order, 8, None, visit)
+def test_a_gpu_takes_the_same_steps_and_waits_once_a_block(batch_size, visit, length, stop, unknown_loops):
+    adam, rows = optax.adam(0.1), Rows(CONTEXT[:50, 0], batch_size, None, *visit)
     scan = jax.jit(lambda *given: _steps.scan_steps(noisy_distance, adam, length, *given))
     given = _steps.State.fresh(0.0, adam), rows, None, jax.random.key(0), 5, stop
     anywhere = [jax.export.DisabledSafetyCheck.platform()]

@@ -94,6 +94,31 @@ def test_each_epoch_visits_every_row_in_new_batches(rows):
     assert len({frozenset(batch) for batch in epochs.reshape(15, 8)}) == 15
 
 
+def test_batches_of_sorted_rows_vary_as_independent_draws_do():
+    """Runs of 50 rows share a value, as a user's rows do."""
+
+    def record(params, batch, key, fixed):
+        return params**2, {"mean": batch.mean()}
+
+    rows = np.repeat(np.random.default_rng(0).normal(size=400), 50)
+    means = ocb.train(record, 0.0, rows, key=KEY, batch_size=64, steps=4000).history["mean"]
+    assert means.std() == pytest.approx(rows.std() / 64**0.5, rel=0.1)
+    assert abs(np.corrcoef(means[1:], means[:-1])[0, 1]) < 0.06
+
+
+def test_somewhat_fewer_rows_share_the_program_and_see_no_padding(compilations):
+    def record(params, batch, key, fixed):
+        return params**2, {"rows": batch}
+
+    def rows_seen(rows):
+        return set(ocb.train(record, 0.0, 1 + np.arange(rows), key=KEY, batch_size=8).history["rows"].ravel())
+
+    assert rows_seen(200) == set(range(1, 201))
+    compilations.clear()
+    assert rows_seen(90) == set(range(1, 91))
+    assert compilations == []
+
+
 def test_long_stretches_see_the_minibatches_of_single_steps():
     single, long = (fit(batch_size=48, steps=200, check_every=every).history for every in (1, 131))
     np.testing.assert_array_equal(long["draw"], single["draw"])
