@@ -80,7 +80,7 @@ class LogStream:
         """What `train` takes in place of `Logs.batch()`. It reads the chunks once, to count their rows."""
         rows = {number: census.rows for number, census in self._sizes().items() if census.rows}
         chunks, whole = [functools.partial(self._read, number) for number in rows], Census.of(self)
-        like = chunks[0]()
+        like = first_row(self)
         source = Source(whole.rows, whole.groups, like.reward_range, like.space)
         return Batches(chunks, list(rows.values()), source, _devices.checksum(self._digests))
 
@@ -144,6 +144,12 @@ class Batches:
     def load(self, chunk: int) -> Batch:
         """On the host. No minibatch holds a group whole, so the groups are left out."""
         return self.chunks[chunk]()._host_batch()._replace(group=None, source=self.source)
+
+
+def first_row(logs: Logs | LogStream) -> Logs:
+    """It has the columns, the actions and the range of them all."""
+    chunk = next(iter(logs)) if isinstance(logs, LogStream) else logs
+    return chunk._take(np.arange(len(chunk)) == 0)
 
 
 def in_parts(logs: Logs | LogStream, mesh: Mesh | None) -> bool:

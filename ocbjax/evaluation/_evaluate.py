@@ -16,7 +16,7 @@ from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import BOUNDS, Bound, Padded, Pooled
 from ocbjax.logs import Logs
-from ocbjax.objectives import IPS, SNIPS, ControlVariate, Direct, DoublyRobust, Estimator
+from ocbjax.objectives import IPS, SNIPS, ControlVariate, Declaration, Direct, DoublyRobust, Estimator
 from ocbjax.streams import LogStream, in_parts
 
 _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
@@ -91,10 +91,15 @@ def evaluate(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
         )
-    if isinstance(logs, LogStream) and declared.uses_reward_model and not callable(reward_model):
+    if (
+        isinstance(logs, LogStream)
+        and _reads_model(declared)
+        and not (reward_model is None or callable(reward_model))
+    ):
         raise ValueError("on a stream, reward_model must be a function of contexts")
     reason = None
-    for bound in _bounds_to_try(interval):
+    # One process alone may find a bound void, and the others would not follow it to the next.
+    for bound in _bounds_to_try(interval)[: 1 if _devices.spans_processes(mesh) else None]:
         estimation = Estimation(record, bound, reward_model, limit, mesh)
         try:
             report = _report(estimation, evidence := estimation.gather(logs, target, group_limit), delta)
@@ -117,11 +122,15 @@ def _estimator(estimator: Any) -> Estimator:
     return record
 
 
+def _reads_model(declared: Declaration) -> bool:
+    return declared.uses_reward_model or declared.uses_tables
+
+
 def _bounds_to_try(interval: Any) -> tuple[Bound, ...]:
     """The first that holds for the estimator is used."""
     if interval is None:
         return _BOUNDS["betting"], _BOUNDS["dro_kl"]
-    bound = _BOUNDS.get(interval) if isinstance(interval, str) else interval
+    bound: Any = _BOUNDS.get(interval) if isinstance(interval, str) else interval
     if isinstance(bound, type) or not (isinstance(bound, Bound) or callable(bound)):
         raise ValueError(
             f"interval must be one of {', '.join(_BOUNDS)}, an intervals.Bound, or a function "
@@ -149,7 +158,7 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float) -> Report:
             notes.append(
                 "The terms do not vary, so they give an asymptotic interval no width: it is the whole range."
             )
-    if estimation.reward_model is not None and not (declared.uses_reward_model or declared.uses_tables):
+    if estimation.reward_model is not None and not _reads_model(declared):
         notes.append(f'{declared.name} ignores the reward model; estimator="doubly_robust" would use it.')
     low, high = evidence.reward_range
     # The ends cross only if one has failed, and then no order is wrong.

@@ -80,7 +80,7 @@ def fit_reward_model(
     logs = encoded(logs, schema)
     encoder = Standardiser.fit(logs.context)
     data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
-    schedule = Schedule.for_scorer(*logs.context.shape, model, seed=seed, runtime=runtime)
+    schedule = Schedule.for_scorer(len(logs), logs.context.shape[1], model, seed=seed, runtime=runtime)
     training, validation = (
         _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
         for part in (~validates, validates)

@@ -78,12 +78,12 @@ class Judged:
                 f"{user} needs the target's probability of every action: pass a policy with probs, or an "
                 f"array [n, {logs.space.n_scores}]"
             )
-        probs = (
-            (lambda rows: target.probs(logs.context[rows]))
-            if isinstance(target, Policy)
-            else target.__getitem__
-        )  # pyright: ignore[reportAttributeAccessIssue]
-        return lambda rows: logs.space.table_of(np.asarray(probs(rows), np.float64))
+
+        def at(rows: Places) -> NDArray[np.float64]:
+            probs = target.probs(logs.context[rows]) if hasattr(target, "probs") else target[rows]
+            return logs.space.table_of(np.asarray(probs, np.float64))
+
+        return at
 
     def require_independent_rows(self, log_prob: NDArray[np.float64]) -> None:
         """Refuse a policy, such as one with batch normalisation, that would act otherwise on one row."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -29,7 +29,7 @@ class _OfGroups:
 class Padded(_OfGroups):
     """Each group is filled up to the largest size, and gives its mean. The function must be concave."""
 
-    needs_floor: ClassVar = True
+    needs_floor = True
 
     def lower(self, state: tuple[Terms, Terms], *, delta: float, max_size: int, ceiling: float) -> float:
         (sums, sizes), options = state, {"maximum": ceiling} if self.needs_ceiling else {}
@@ -44,7 +44,7 @@ class Padded(_OfGroups):
 class Pooled(_OfGroups):
     """Each group gives its term of `_numerics.pooled`, which is right only as the groups grow many."""
 
-    needs_floor: ClassVar = False
+    needs_floor = False
 
     def lower(self, state: tuple[Terms, Terms], *, delta: float, max_size: int, ceiling: float) -> float:
         sums, sizes = state

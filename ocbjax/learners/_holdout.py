@@ -23,7 +23,7 @@ from ocbjax.objectives import require_loss
 from ocbjax.policies import Policy
 from ocbjax.retrieval import Index
 from ocbjax.retrieval._protocol import checked_embeddings
-from ocbjax.streams import Census, LogStream, own_chunks
+from ocbjax.streams import Census, LogStream, first_row, own_chunks
 from ocbjax.training import Loss, Runtime
 
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
@@ -87,8 +87,8 @@ class Holdout:
     def _learn(
         self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
     ) -> tuple[Policy, Certificate]:
-        mesh, first = runtime.mesh, next(iter(own_chunks(logs, runtime.mesh)))
-        if self.group_limit is not None and first.group is None:
+        mesh, like = runtime.mesh, first_row(logs)
+        if self.group_limit is not None and like.group is None:
             raise ValueError("group_limit needs logs with a group")
         fraction = self.train_fraction or default_fraction(logs, mesh)
         training, held_out = split(logs, fraction, seed, mesh)
@@ -102,7 +102,7 @@ class Holdout:
         # The training groups set the limit, so the bound need not pay for choosing it.
         group_limit = self.group_limit or seen.largest_group or None
         certificate = certify(policy, held_out, delta=delta, group_limit=group_limit, mesh=mesh)
-        notes = action_notes(first, seen.played) + (
+        notes = action_notes(like, seen.played) + (
             () if self.embeddings is None else baseline_notes(training)
         )
         return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)

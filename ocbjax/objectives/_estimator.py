@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ocbjax.batch import Batch
@@ -72,21 +73,20 @@ class Declaration:
 class Estimator(Protocol):
     """What `evaluate` asks of an estimator. It calls these in float64."""
 
-    @abc.abstractmethod
-    def declare(self, weight_limit: float) -> Declaration:
+    def declare(self, weight_limit: float, /) -> Declaration:
         """Its declaration, given that no true weight exceeds `weight_limit`, which may be infinite."""
+        ...
 
-    def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
-        """The weights [n] of the logged actions; by default the true ones."""
-        xp = log_prob.__array_namespace__()
-        return xp.exp(xp.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
+    def row_weights(self, log_prob: Any, log_propensity: Any, /) -> Any:
+        """The weights [n] of the logged actions. For a "low" bias, none may exceed the true one."""
+        ...
 
-    @abc.abstractmethod
-    def row_terms(self, rows: Rows) -> Any:
+    def row_terms(self, rows: Rows, /) -> Any:
         """The terms [n], whose mean is the estimate."""
+        ...
 
 
-class Estimate(Estimator):
+class Estimate(abc.ABC):
     """A loss that is minus the mean of one term for each row, and an `estimator=` for `evaluate`.
 
     Subclass it and write `terms`. It then trains, alone or under a penalty, and `evaluate` gives it an
@@ -100,14 +100,14 @@ class Estimate(Estimator):
         if "terms" in own and "row_terms" not in own:
             parents = cls.row_terms  # which the parent's `terms` may still call, with no batch
 
-            def row_terms(self: Estimate, rows: Rows) -> Any:
+            def row_terms(self: Any, rows: Rows) -> Any:
                 return parents(self, rows) if rows.batch is None else Estimate.row_terms(self, rows)
 
             cls.row_terms = row_terms
         if own & {"terms", "row_terms"} and "declare" not in own:
             inherited = cls.declare
 
-            def declare(self: Estimate, weight_limit: float) -> Declaration:
+            def declare(self: Any, weight_limit: float) -> Declaration:
                 modelled = inherited(self, weight_limit).uses_reward_model
                 return Declaration(name=type(self).__name__, uses_reward_model=modelled)
 
@@ -121,15 +121,29 @@ class Estimate(Estimator):
         return -self.terms(model, batch, fixed).mean(), {}
 
     def declare(self, weight_limit: float) -> Declaration:
+        """As in `Estimator`; by default it promises nothing."""
         return Declaration(name=type(self).__name__)
+
+    def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
+        """The true weights."""
+        return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
 
     def row_terms(self, rows: Rows) -> Any:
         """`terms`, for a model whose softmax on these rows is the target."""
         batch, probs, predicted = jax.tree.map(jnp.asarray, (rows.batch, rows.probs, rows.predicted))
         # A score of -inf would give NaN where it is multiplied by its probability of 0.
         scores = batch.source.space.scores_of(jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)))
-        fixed = Fixed(reward_model=None if predicted is None else lambda context: predicted)
-        return self.terms(lambda context: scores, batch, fixed)
+
+        def on_these_rows(table: Array) -> Model:
+            def model(context: Array) -> Array:
+                if not np.array_equal(context, batch.context, equal_nan=True):
+                    raise ValueError("in evaluate, a model can be called only on batch.context")
+                return table
+
+            return model
+
+        fixed = Fixed(reward_model=None if predicted is None else on_these_rows(predicted))
+        return self.terms(on_these_rows(scores), batch, fixed)
 
     @property
     def _needs(self) -> frozenset[str]:

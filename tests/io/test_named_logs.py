@@ -137,7 +137,9 @@ def test_a_numeric_table_stays_plain_numbers():
     logs = named(0, context=context)
     np.testing.assert_array_equal(logs.context, context)
     plain = ocb.policies.Softmax(lambda x: x)
-    policy = _encoding.attach(plain, _encoding.fit_schema(logs))
+    policy = dataclasses.replace(
+        plain, encoder=_encoding.table_encoder(plain.encoder, _encoding.fit_schema(logs))
+    )
     np.testing.assert_allclose(jax.jit(policy.probs)(context), plain.probs(context), rtol=1e-6)
 
 
@@ -151,7 +153,7 @@ def test_sizes_that_cannot_fit_are_refused():
     with pytest.raises(ValueError, match=r"limited to 250,000.*embeddings"):
         ocb.learn(logs)
     with pytest.raises(ValueError, match=r"9,000 x 200,000 numbers.*use Holdout"):
-        ocb.learn(logs._replace(n_actions=200_000), method=ocb.PacBayes())
+        ocb.learn(logs._replace(space=ocb.spaces.OneOf(200_000)), method=ocb.PacBayes())
     wide = ocb.policies.Softmax(lambda x: x @ np.zeros((0, 200_000)))
     with pytest.raises(ValueError, match=r"9,000 x 200,000 numbers.*batches"):
         wide.probs(logs.context)

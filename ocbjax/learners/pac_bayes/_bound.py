@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Bound:
+class Inequality:
     name: str
     tau: float
     order: int

@@ -12,7 +12,7 @@ from ocbjax import _checks, _devices
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import Judged, Overlap, importance_weights
-from ocbjax.learners.pac_bayes._bound import Bound
+from ocbjax.learners.pac_bayes._bound import Inequality
 from ocbjax.learners.pac_bayes._posterior import Setting, divergences
 from ocbjax.logs import Logs
 from ocbjax.pac_bayes._kl import lowest_rate
@@ -20,7 +20,7 @@ from ocbjax.policies._gaussian import GaussianPolicy
 
 
 def certify_posterior(
-    policy: GaussianPolicy, logs: Logs, bound: Bound, setting: Setting, reward_range: tuple[float, float]
+    policy: GaussianPolicy, logs: Logs, bound: Inequality, setting: Setting, reward_range: tuple[float, float]
 ) -> Certificate:
     """The improvement is the bound at delta / 2, less an upper bound at delta / 2 on the logger's value.
 
@@ -52,7 +52,7 @@ def certify_posterior(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _bounds(
-    bound: Bound, probs: Array, batch: Batch, mean: Array, scale: Array, setting: Setting
+    bound: Inequality, probs: Array, batch: Batch, mean: Array, scale: Array, setting: Setting
 ) -> tuple[Array, Array, Array]:
     kls, delta = divergences(mean, scale, setting), setting.delta
     each = delta / setting.choices

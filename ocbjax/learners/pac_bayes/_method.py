@@ -16,7 +16,7 @@ from ocbjax._columns import Schema
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import column_notes
 from ocbjax.learners.pac_bayes import _priors
-from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Bound
+from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Inequality
 from ocbjax.learners.pac_bayes._certificate import certify_posterior
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
@@ -170,9 +170,9 @@ class PacBayes:
         if len(rows) < _FEWEST_GROUPS:
             raise ValueError(f"PacBayes needs {_FEWEST_GROUPS} independent rows or groups, got {len(rows)}")
 
-    def _bound(self, n_actions: int) -> Bound:
+    def _bound(self, n_actions: int) -> Inequality:
         default_tau = 0.0 if self.bound == "log_smoothing" else 1 / n_actions
-        return Bound(
+        return Inequality(
             name=self.bound,
             tau=default_tau if self.tau is None else self.tau,
             order=self.order or 2,

@@ -10,7 +10,7 @@ from jax import Array
 
 from ocbjax import pac_bayes
 from ocbjax.batch import Batch
-from ocbjax.learners.pac_bayes._bound import Bound, Sizes
+from ocbjax.learners.pac_bayes._bound import Inequality, Sizes
 from ocbjax.models import Gaussian
 from ocbjax.policies._gaussian import GaussianPolicy
 from ocbjax.training import Loss, Runtime, Schedule
@@ -36,7 +36,7 @@ def divergences(mean: Any, scale: Any, setting: Setting) -> list[Array]:
 
 @dataclasses.dataclass(frozen=True)
 class NegativeBound:
-    bound: Bound
+    bound: Inequality
     kind: type[GaussianPolicy]
 
     def __call__(self, model: Gaussian, batch: Batch, key: Array, setting: Setting) -> Any:
