@@ -1,6 +1,7 @@
 """Checks of values on the host, made once where data enters."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -151,6 +152,13 @@ def non_negative(name: str, value: float) -> None:
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def where_given(record: Any, **checks: Callable[[str, Any], Any]) -> None:
+    """Check each of these fields of a record of options, unless it is None."""
+    for name, check in checks.items():
+        if (value := getattr(record, name)) is not None:
+            check(name, value)
 
 
 def plain_numbers(record: Any) -> None:

@@ -175,6 +175,10 @@ class Logs:
         low, high = self.reward_range
         return (self.reward - low) / (high - low)
 
+    def _in_unit_range(self) -> Self:
+        """With those rewards, as every objective takes them."""
+        return self._replace(reward=self._unit_reward(), reward_range=(0.0, 1.0))
+
     def _arrays(self) -> dict[str, NDArray[Any]]:
         """The fields that have a row for each row."""
         return {name: field for name, field in vars(self).items() if isinstance(field, np.ndarray)}

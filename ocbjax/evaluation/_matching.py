@@ -41,12 +41,12 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
 
     The logs keep their cells and ids, and gain any actions that only the target has, after their own.
     """
+    if not isinstance(target, Policy):
+        return _widened(logs, target), target
     schema = getattr(target, "_schema", None)
-    if isinstance(target, Policy) and (schema is None or schema.columns is None):
-        cells.require_numbers(logs.context, logs.columns, "a policy that was not learned from a table")
+    columns = _column_places(schema, logs, "a policy that was not learned from a table")
     if schema is None:
         return _widened(logs, target), target
-    columns = _column_places(schema, logs)
     if _by_position(schema, logs):
         return logs, Matched(target, columns, None)
     width = n_scores_of(target, logs.context[:1, columns])
@@ -73,12 +73,8 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callab
     An action that the model does not know gets the row's mean prediction.
     """
     schema = schema_of(model._encoder) if isinstance(model, RewardModel) else None
-    if schema is None or schema.columns is None:
-        cells.require_numbers(logs.context, logs.columns, "a reward model that was not fitted on a table")
-    if schema is None:
-        return predict
-    columns = _column_places(schema, logs)
-    if _by_position(schema, logs):
+    columns = _column_places(schema, logs, "a reward model that was not fitted on a table")
+    if schema is None or _by_position(schema, logs):
         return lambda context, *rest: predict(context[:, columns], *rest)
     own = schema.action_names or _numerals(model(logs.context[:1, columns]).shape[1])
     ids = _ids(_action_names(logs), own)
@@ -92,10 +88,13 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callab
     return matched
 
 
-def _column_places(schema: Schema, logs: Logs) -> list[int] | slice:
-    if schema.names is None or logs.columns is None or schema.names == logs.columns:
+def _column_places(schema: Schema | None, logs: Logs, reader: str) -> list[int] | slice:
+    if schema is None or schema.names is None:
+        cells.require_numbers(logs.context, logs.columns, reader)
         return slice(None)
-    return cells.positions(schema.names, logs.columns, "the logs' context")
+    if logs.columns in (None, schema.names):
+        return slice(None)
+    return cells.positions(schema.names, logs.columns or (), "the logs' context")
 
 
 def _by_position(schema: Schema, logs: Logs) -> bool:

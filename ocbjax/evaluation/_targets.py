@@ -101,11 +101,8 @@ class Judged:
             )
 
     def _log_prob_at(self, rows: Places) -> NDArray[np.float64]:
-        name, given = (
-            "the policy's log_prob",
-            self.target.log_prob(self.logs.context[rows], self.logs.action[rows]),
-        )
-        log_prob = _checks.numeric(name, given, ndim=1)
+        name, logs = "the policy's log_prob", self.logs
+        log_prob = _checks.numeric(name, self.target.log_prob(logs.context[rows], logs.action[rows]), ndim=1)
         _checks.same_rows(name, len(log_prob), "the logs", len(rows))
         return log_prob.astype(np.float64)
 

@@ -10,7 +10,7 @@ from ocbjax._kinds import kind as _kind
 from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
 from ocbjax.learners.pac_bayes._features import Features
-from ocbjax.learners.shortlist._learner import _NO_FEATURES
+from ocbjax.learners.shortlist._learner import NO_FEATURES
 from ocbjax.objectives._reward_model import RewardModel
 
 KINDS |= {
@@ -42,7 +42,7 @@ KINDS |= {
     "standardiser": _kind(Standardiser, "z_scores"),
     "whitener": _kind(Whitener, "z_scores mixing"),
     "prior_features": _kind(Features, "scaler scorer"),
-    "no_features": Kind(_NO_FEATURES.func, {}, lambda: _NO_FEATURES),
+    "no_features": Kind(NO_FEATURES.func, {}, lambda: NO_FEATURES),
     "table_encoder": _kind(TableEncoder, "scaler schema"),
     "schema": _kind(Schema, "columns action_names"),
     "column": _kind(Column, "name fill categories flagged", type="kind"),

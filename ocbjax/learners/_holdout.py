@@ -13,7 +13,7 @@ from ocbjax import _checks
 from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import certify
-from ocbjax.learners._protocol import Learner
+from ocbjax.learners._protocol import Learner, marked
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
 from ocbjax.learners.tabular import Tabular
@@ -102,15 +102,15 @@ class Holdout:
         # The training groups set the limit, so the bound need not pay for choosing it.
         group_limit = self.group_limit or seen.largest_group or None
         certificate = certify(policy, held_out, delta=delta, group_limit=group_limit, mesh=mesh)
-        notes = action_notes(like, seen.played) + (
-            () if self.embeddings is None else baseline_notes(training)
-        )
+        notes = action_notes(like, seen.played)
+        notes += () if self.embeddings is None else baseline_notes(training)
         return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)
 
     def fit(self, logs: Logs | LogStream, key: Array) -> Any:
         """The policy that these options learn from all of `logs`, with no certificate. It is a `Learner`."""
-        own_chunks(logs, None)
-        return self._learner(Runtime(), self.train_fraction or default_fraction(logs))(logs, key)
+        chunks = own_chunks(logs, None)
+        policy = self._learner(Runtime(), self.train_fraction or default_fraction(logs))(logs, key)
+        return marked(policy, None, chunks, None)
 
     def _learner(self, runtime: Runtime, train_fraction: float) -> Learner:
         if self.learner is not None:
@@ -143,16 +143,10 @@ class Holdout:
             require_loss(objective)
         if self.optimizer not in ("adam", "lbfgs"):
             raise ValueError(f'optimizer must be "adam" or "lbfgs", got {self.optimizer!r}')
-        if self.train_fraction is not None:
-            _checks.fraction("train_fraction", self.train_fraction)
-        if self.group_limit is not None:
-            _checks.count("group_limit", self.group_limit)
-        if self.steps is not None:
-            _checks.count("steps", self.steps)
-        if self.learning_rate is not None:
-            _checks.positive("learning_rate", self.learning_rate)
-            if self.optimizer == "lbfgs":
-                raise ValueError("learning_rate is Adam's; L-BFGS searches for its own step")
+        _checks.where_given(self, train_fraction=_checks.fraction, learning_rate=_checks.positive)
+        _checks.where_given(self, group_limit=_checks.count, steps=_checks.count)
+        if self.learning_rate is not None and self.optimizer == "lbfgs":
+            raise ValueError("learning_rate is Adam's; L-BFGS searches for its own step")
         if self.embeddings is None and self.index is not None:
             raise ValueError("index needs the embeddings that it searches")
         if self.embeddings is not None and self.objective is not None:

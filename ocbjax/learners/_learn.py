@@ -7,12 +7,11 @@ from typing import Any
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _display
-from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
 from ocbjax.learners._holdout import Holdout
+from ocbjax.learners._protocol import marked
 from ocbjax.learners.pac_bayes import PacBayes
 from ocbjax.logs import Logs
-from ocbjax.policies import Certifiable
 from ocbjax.streams import LogStream, own_chunks
 from ocbjax.training import Runtime
 
@@ -69,6 +68,4 @@ def learn(
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     policy, certificate = method._learn(logs, delta=delta, seed=_checks.seed(seed), runtime=runtime)
-    if isinstance(policy, Certifiable):  # a user's own object is not ours to mark
-        policy = policy._certified(certificate, trained_on=Fingerprint.of_all(chunks, runtime.mesh))
-    return Learned(policy, certificate)
+    return Learned(marked(policy, certificate, chunks, runtime.mesh), certificate)

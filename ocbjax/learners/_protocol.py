@@ -1,12 +1,17 @@
-"""What `Holdout` asks of a learner."""
+"""What `Holdout` asks of a learner, and the mark that it leaves on the policy."""
 
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
-from ocbjax.policies import Policy
+from ocbjax._provenance import Fingerprint
+from ocbjax.certificate import Certificate
+from ocbjax.logs import Logs
+from ocbjax.policies import Certifiable, Policy
 
 
 class Learner(Protocol):
@@ -17,6 +22,14 @@ class Learner(Protocol):
     """
 
     def __call__(self, logs: Any, key: Array, /) -> Policy: ...
+
+
+def marked(policy: Any, certificate: Certificate | None, chunks: Iterable[Logs], mesh: Mesh | None) -> Any:
+    """The policy, with its certificate and a fingerprint of its logs. A user's own class is left alone."""
+    if not isinstance(policy, Certifiable):
+        return policy
+    seen = Fingerprint.of_all(chunks, mesh, columns=getattr(policy, "columns", None))
+    return policy._certified(certificate, trained_on=seen)
 
 
 def seed_of(key: Array) -> int:

@@ -8,7 +8,6 @@ import pytest
 
 import ocbjax as ocb
 from ocbjax import _encoding
-from ocbjax.learners.pac_bayes import _priors
 
 COLUMNS, NAMES = ("country", "age", "visit"), ("hat", "mug", "pen")
 COUNTRIES = np.array(["de", "fr", "us"], object)
@@ -92,10 +91,10 @@ def test_an_unknown_action_has_probability_0(learned):
 @pytest.mark.parametrize(
     ("method", "split"),
     [
-        (QUICK, _priors.holdout_split),
-        (ocb.Holdout(embeddings=np.eye(3)), _priors.holdout_split),
-        (ocb.PacBayes(prior="split"), _priors.holdout_split),
-        (ocb.PacBayes(), _priors.scaling_split),
+        (QUICK, lambda logs, seed: logs.split(0.65, seed=seed)),
+        (ocb.Holdout(embeddings=np.eye(3)), lambda logs, seed: logs.split(0.65, seed=seed)),
+        (ocb.PacBayes(prior="split"), lambda logs, seed: logs.split(0.65, seed=seed)),
+        (ocb.PacBayes(), lambda logs, seed: logs.split(0.05, seed=seed + 1)),
     ],
 )
 def test_the_encoding_sees_no_certified_row(method, split, monkeypatch):

@@ -24,7 +24,7 @@ from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.learners.pac_bayes._features import Features
-from ocbjax.learners.shortlist._learner import _NO_FEATURES
+from ocbjax.learners.shortlist._learner import NO_FEATURES
 from ocbjax.models._clicks import Basis, ClickPosterior
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._scorers import QueryTower
@@ -179,7 +179,7 @@ CASES = {
     "block_index": lambda: shortlist(block_index())._certified(CERTIFICATE),
     "coded_index": lambda: shortlist(coded_index())._certified(CERTIFICATE),
     "fast_scan_index": lambda: policies.TwoTower(tower(), fast_scan_index()),
-    "no_features": lambda: shortlist(retrieval.ExactIndex.build(normal(9, 2)), tower(1), _NO_FEATURES),
+    "no_features": lambda: shortlist(retrieval.ExactIndex.build(normal(9, 2)), tower(1), NO_FEATURES),
     "pynndescent_index": lambda: graph(retrieval.PyNNDescentIndex),
     "faiss_index": lambda: graph(retrieval.FaissIndex),
     "session_recommender": lambda: policies.SessionRecommender(

@@ -69,6 +69,8 @@ def test_the_built_in_learner_is_holdouts_own():
 def test_a_learner_that_is_seen_to_have_read_all_the_logs_gets_no_certificate():
     leaked = ocb.learn(LOGS, method=ocb.Holdout(model="linear")).policy
     with pytest.raises(ValueError, match="share rows with those that trained the policy"):
+        ocb.certify(LEARNERS["tabular"](LOGS, jax.random.key(0)), LOGS)
+    with pytest.raises(ValueError, match="share rows with those that trained the policy"):
         ocb.learn(LOGS, method=ocb.Holdout(learner=lambda logs, key: leaked))
 
 

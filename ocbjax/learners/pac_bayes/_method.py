@@ -12,9 +12,10 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ocbjax import _checks, _encoding
-from ocbjax._columns import Schema
+from ocbjax._scaling import Standardiser
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import column_notes
+from ocbjax.learners._splitting import default_fraction
 from ocbjax.learners.pac_bayes import _priors
 from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Inequality
 from ocbjax.learners.pac_bayes._certificate import certify_posterior
@@ -37,6 +38,7 @@ _ONLY_WITH = {
     "independent_replays": ("bernstein",),
 }
 _FEWEST_GROUPS = 4
+_SCALING_SHARE, _MOST_SCALING_GROUPS = 0.05, 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,16 +104,9 @@ class PacBayes:
                 raise ValueError(f"{name} goes only with the {' or '.join(bounds)} bound")
         if self.regulariser is not None:
             _check_regulariser(self.regulariser)
-        if self.tau is not None:
-            (_checks.non_negative if self.bound in SMOOTHED else _checks.positive)("tau", self.tau)
-        if self.order is not None:
-            _checks.count("order", self.order)
-        if self.baseline is not None:
-            _checks.fraction("baseline", self.baseline, closed=True)
-        if self.steps is not None:
-            _checks.count("steps", self.steps)
-        if self.learning_rate is not None:
-            _checks.positive("learning_rate", self.learning_rate)
+        _checks.where_given(self, tau=_checks.non_negative if self.bound in SMOOTHED else _checks.positive)
+        _checks.where_given(self, baseline=functools.partial(_checks.fraction, closed=True))
+        _checks.where_given(self, order=_checks.count, steps=_checks.count, learning_rate=_checks.positive)
 
     @property
     def _strategy(self) -> str:
@@ -124,32 +119,37 @@ class PacBayes:
         if isinstance(logs, LogStream):
             raise ValueError("PacBayes needs all the rows at once: use Holdout on a stream")
         self._check(logs)
-        schema, notes = self._schema(logs, seed), _encoding.action_notes(logs, logs.action)
-        logs = _encoding.encoded(logs, schema)
-        unit_logs = logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+        spare, certified = self._split(logs, seed)
+        user = "PacBayes with an array of means or standardise=False"
+        schema = _encoding.fit_schema(spare) if spare else _encoding.unfitted_schema(logs, user)
+
+        def prepared(part: Logs) -> Logs:
+            return _encoding.encoded(part, schema)._in_unit_range()
+
+        spare, certified = spare and prepared(spare), prepared(certified)
         loss = NegativeBound(self._bound(logs.n_actions), _POLICIES[self.policy])
         trainer = Trainer(steps=self.steps, learning_rate=self.learning_rate, seed=seed, runtime=runtime)
-        choices, encoder, certified = self._priors(unit_logs, loss, trainer, delta)
+        choices, encoder = self._priors(spare, certified, loss, trainer, delta)
 
         settings = [
             Setting(means, sizes_of(certified), delta, choices=float(len(choices))) for means in choices
         ]
         judged = encoded(certified, encoder)
-        batch = encoded(unit_logs, encoder) if self._strategy == "split" else judged
+        batch = encoded(prepared(logs), encoder) if self._strategy == "split" else judged
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
         certificate = certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
         policy = policy._with_encoder(lambda features: _encoding.table_encoder(features, schema))
-        notes = certificate.notes + column_notes(policy) + notes
+        notes = certificate.notes + column_notes(policy) + _encoding.action_notes(logs, logs.action)
         return policy, dataclasses.replace(certificate, notes=notes)
 
-    def _schema(self, logs: Logs, seed: int) -> Schema | None:
-        """Fitted on the rows that `_priors` keeps from the bound, if it keeps any."""
+    def _split(self, logs: Logs, seed: int) -> tuple[Logs | None, Logs]:
+        """The rows, if any, that fit the encoding, and the rest. Fitted on all, it would leak."""
         if self._strategy == "split":
-            return _encoding.fit_schema(_priors.holdout_split(logs, seed)[0])
+            return logs.split(default_fraction(logs), seed=seed)
         if self._strategy == "given" or self.reference is not None or not self.standardise:
-            return _encoding.unfitted_schema(logs, "PacBayes with an array of means or standardise=False")
-        return _encoding.fit_schema(_priors.scaling_split(logs, seed)[0])
+            return None, logs
+        return logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed=seed + 1)
 
     def _check(self, logs: Logs) -> None:
         if logs.space != OneOf(logs.space.n_scores):
@@ -181,18 +181,18 @@ class PacBayes:
             independent_replays=self.independent_replays,
         )
 
-    def _priors(self, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float) -> Priors:
+    def _priors(
+        self, spare: Logs | None, logs: Logs, loss: NegativeBound, trainer: Trainer, delta: float
+    ) -> Priors:
         if self._strategy == "given":
             mean, encoder = _given("prior", self.prior, logs)
-            return Priors([(mean,)], encoder, logs)
-        if self._strategy == "split":
-            return _priors.from_split(logs, self.standardise, trainer)
+            return Priors([(mean,)], encoder)
+        if spare and self._strategy == "split":
+            return _priors.from_holdout(spare, self.standardise, trainer)
         if self.reference is not None:
             centre, encoder = _given("reference", self.reference, logs)
             return _priors.from_halves(logs, encoder, lambda _: centre, loss, trainer, delta)
-        encoder, logs = (
-            _priors.set_aside_scaling(logs, trainer.seed) if self.standardise else (Features(None), logs)
-        )
+        encoder = Features(Standardiser.fit(spare.context, constant_scale=1.0) if spare else None)
         reference = functools.partial(_priors.zeros, logs.n_actions)
         if self._strategy == "imitation":
             reference = functools.partial(_priors.imitated, logs.n_actions, trainer)

@@ -1,4 +1,4 @@
-"""The ways to get priors. Each returns the rows that the bound may then use."""
+"""The ways to get priors."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax._scaling import Standardiser
 from ocbjax.batch import Batch
-from ocbjax.learners._splitting import default_fraction
 from ocbjax.learners.pac_bayes._bound import Sizes
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
@@ -26,13 +24,11 @@ _SHARES = (1.0, 0.65, 0.3)  # of the way from the reference to each such optimum
 _RIDGE = 2.0
 # A logger's favourite action usually beats its average one, and both halves can sharpen at no cost in KL.
 _SHARPENING = 2.0
-_SCALING_SHARE, _MOST_SCALING_GROUPS = 0.05, 1000
 
 
 class Priors(NamedTuple):
     choices: list[tuple[Array, ...]]  # each holds the means of one prior, or of two
     encoder: Model | None
-    certified: Logs
 
 
 def encoded(logs: Logs, encoder: Model | None) -> Batch:
@@ -46,26 +42,11 @@ def sizes_of(logs: Logs) -> Sizes:
     return Sizes(float(len(logs)), float(logs._count_units()))
 
 
-def from_split(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
+def from_holdout(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
     """One prior, which nearly always plays as the hold-out method's policy does."""
-    fit, certified = holdout_split(logs, trainer.seed)
-    greedy = Tabular(runtime=trainer.runtime, standardise=standardise)(fit, jax.random.key(trainer.seed))
+    greedy = Tabular(runtime=trainer.runtime, standardise=standardise)(logs, jax.random.key(trainer.seed))
     mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
-    return Priors([(mean,)], Features(greedy.encoder, greedy.model), certified)
-
-
-def holdout_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:
-    return logs.split(default_fraction(logs), seed=seed)
-
-
-def scaling_split(logs: Logs, seed: int) -> tuple[Logs, Logs]:
-    return logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed=seed + 1)
-
-
-def set_aside_scaling(logs: Logs, seed: int) -> tuple[Model, Logs]:
-    """A scaler fitted on a few groups, and the others. Fitted on all, it would leak into both priors."""
-    fit, rest = scaling_split(logs, seed)
-    return Features(Standardiser.fit(fit.context, constant_scale=1.0)), rest
+    return Priors([(mean,)], Features(greedy.encoder, greedy.model))
 
 
 def from_halves(
@@ -84,7 +65,7 @@ def from_halves(
         settings = (Setting((centre,), sizes_of(half), delta, pull) for pull in _PULLS)
         optima = [trainer.maximise(_UnitScale(loss), centre, batch, setting) for setting in settings]
         paths.append([centre + share * (optimum - centre) for optimum in optima for share in _SHARES])
-    return Priors(list(zip(*paths, strict=True)), encoder, logs)
+    return Priors(list(zip(*paths, strict=True)), encoder)
 
 
 class _UnitScale(NamedTuple):

@@ -1,6 +1,7 @@
 """Training two-tower recommenders on logs: first to imitate the logger, then to earn more."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -86,10 +87,10 @@ class OverCatalogue:
             raise ValueError(f"embeddings has {len(self.embeddings)} rows but the logs have {logs.space}")
         seed, schema = seed_of(key), fit_schema(logs)
         logs = encoded(logs, schema)
-        if isinstance(self._tower, nnx.Module):
+        if isinstance(self.model, nnx.Module):
             if not logs.context.shape[1]:
                 raise ValueError("the logs have no context for a module to read: leave model out")
-            _checks.maps_to("model", self._tower, logs.context.shape[1], self.embeddings.shape[1])
+            _checks.maps_to("model", self.model, logs.context.shape[1], self.embeddings.shape[1])
         rest, validation = set_aside(logs, _MOST_VALIDATION_ROWS, seed)
         certified_rows = len(logs) * (1 / self.train_fraction - 1)
         policy = most_certifiable(
@@ -97,27 +98,18 @@ class OverCatalogue:
         )
         return policy._with_encoder(lambda encoder: table_encoder(encoder, schema))
 
-    @property
-    def _tower(self) -> Tower:
-        return "linear" if self.model is None else self.model
-
     def _candidates(self, logs: Logs, seed: int) -> list[TwoTower]:
         """The recommender after each stage that raised the validation reward, the last first."""
-        earns, found = logs._unit_reward() > 0, []
+        earns, found, fit = logs._unit_reward() > 0, [], functools.partial(self._fit, seed=seed)
         if self.imitate in (None, True) or not earns.any():
             ones = np.ones(len(logs))
-            found = self._fit(
-                logs.context, _Logged(logs.action, ones, ones), _IMITATE, None, epochs=2, seed=seed
-            )
+            found = fit(logs.context, _Logged(logs.action, ones, ones), _IMITATE, None, epochs=2)
         if earns.any():
             rows = logs._take(earns)  # the others have no gradient
             # Rarer actions are too noisy to certify, so larger weights would only lure the tower to them.
             weight = 1 / np.maximum(rows.propensity, min(4 / len(logs) ** 0.5, 0.1))
             logged = _Logged(rows.action, rows._unit_reward(), weight)
-            found = (
-                self._fit(rows.context, logged, _IMPROVE, found[0] if found else None, epochs=8, seed=seed)
-                + found
-            )
+            found = fit(rows.context, logged, _IMPROVE, found[0] if found else None, epochs=8) + found
         return found
 
     def _fit(
@@ -134,12 +126,11 @@ class OverCatalogue:
         action, *factors = (column[rows] for column in logged)
         # Adam ignores a gradient's scale only above its epsilon.
         logged = _Logged(action, *((factor / factor.mean()).astype(np.float32) for factor in factors))
-        encoder = start.encoder if start else None if context.shape[1] else _NO_FEATURES
+        encoder = start.encoder if start else None if context.shape[1] else NO_FEATURES
         context = np.asarray(encoder(context[rows])) if encoder else context[rows]
+        tower = "linear" if self.model is None else self.model
         # `learn_recommender` would train a tower of its own making as gently as a user's module.
-        default_rate = default_learning_rate(
-            self._tower, len(rows), context.shape[1], self.embeddings.shape[1]
-        )
+        default_rate = default_learning_rate(tower, len(rows), context.shape[1], self.embeddings.shape[1])
         result = learn_recommender(
             context,
             self.embeddings,
@@ -147,7 +138,7 @@ class OverCatalogue:
             slate_size=min(_RANKS_WATCHED, len(self.embeddings)),
             gradient=stages,
             index=start.index if start else self.index,
-            tower=start.tower if start else self._tower,  # pyright: ignore[reportArgumentType]
+            tower=start.tower if start else tower,  # pyright: ignore[reportArgumentType]
             standardise=self.standardise and encoder is None,
             steps=self.steps or int(np.clip(epochs * len(rows) / _BATCH_SIZE, 500, 2000)),
             batch_size=_BATCH_SIZE,
@@ -157,7 +148,7 @@ class OverCatalogue:
         )
         towers = [stage.params for stage in reversed(result.stages) if stage.step] or [result.policy.tower]
         return [
-            TwoTower(tower, result.policy.index, encoder=encoder or result.policy.encoder) for tower in towers
+            TwoTower(each, result.policy.index, encoder=encoder or result.policy.encoder) for each in towers
         ]
 
 
@@ -167,4 +158,4 @@ def _constant_feature(context: Any) -> Array:
     return jnp.zeros((len(context), 1), jnp.float32)
 
 
-_NO_FEATURES = jax.tree_util.Partial(_constant_feature)
+NO_FEATURES = jax.tree_util.Partial(_constant_feature)
