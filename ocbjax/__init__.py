@@ -28,17 +28,21 @@ from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import Report, Selected, certify, evaluate, fit_reward_model, select
 from ocbjax.events import Events
-from ocbjax.io._logs import read_logs
-from ocbjax.io._saving import load, save
-from ocbjax.io._stream import stream_logs
-from ocbjax.learners._blo import fit_blo
-from ocbjax.learners._blob import fit_blob
-from ocbjax.learners._holdout import Holdout
-from ocbjax.learners._learn import Learned, learn
-from ocbjax.learners._protocol import Learner
-from ocbjax.learners.pac_bayes import PacBayes
-from ocbjax.learners.recommender import ItemTraining, LearnedRecommender, learn_recommender
-from ocbjax.learners.sessions import LearnedFromSessions, learn_from_sessions
+from ocbjax.io import load, read_logs, save, stream_logs
+from ocbjax.learners import (
+    Holdout,
+    ItemTraining,
+    Learned,
+    LearnedFromSessions,
+    LearnedRecommender,
+    Learner,
+    PacBayes,
+    fit_blo,
+    fit_blob,
+    learn,
+    learn_from_sessions,
+    learn_recommender,
+)
 from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax.datasets import supervised_to_bandit, true_value
-from ocbjax.learners._learn import learn
-from ocbjax.learners.recommender import learn_recommender
+from ocbjax.learners import learn, learn_recommender
 from ocbjax.policies import Softmax
 from ocbjax.retrieval import BlockIndex, ExactIndex
 from ocbjax.rewards import Reward

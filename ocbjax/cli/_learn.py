@@ -8,9 +8,7 @@ from ocbjax.cli._inputs import describe, logs_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import save
-from ocbjax.learners._holdout import Holdout
-from ocbjax.learners._learn import learn
-from ocbjax.learners.pac_bayes import PacBayes
+from ocbjax.learners import Holdout, PacBayes, learn
 from ocbjax.logs import Logs
 
 _EXPLORE = 0.05

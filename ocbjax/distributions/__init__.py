@@ -6,7 +6,12 @@ actions: random draws would void a certificate.
 
 from ocbjax.distributions._lig import lig_log_prob, lig_probs
 from ocbjax.distributions._mixed_logit import mixed_logit_probs
-from ocbjax.distributions._plackett_luce import plackett_luce_log_prob, plackett_luce_sample
+from ocbjax.distributions._plackett_luce import (
+    log_normalisers as log_normalisers,
+    plackett_luce_log_prob,
+    plackett_luce_sample,
+    slates_and_rivals as slates_and_rivals,
+)
 from ocbjax.distributions._rejection import rejection_sample
 
 __all__ = [

@@ -9,7 +9,7 @@ Terms are [n], one for each independent unit. Source: Sakhi (2023), chapter 3.
 
 from ocbjax.dro._approximations import adaptive_temperature, soft_minimum, variance_penalised
 from ocbjax.dro._ball import best_case, calibrated_radius, interval, worst_case
-from ocbjax.dro._divergences import DIVERGENCES as DIVERGENCES
+from ocbjax.dro._divergences import DIVERGENCES as DIVERGENCES, Name as Name, named as named
 from ocbjax.dro._dual import Duals, dual_terms, initial_duals
 
 __all__ = [

@@ -4,7 +4,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ocbjax.distributions._plackett_luce import log_normalisers
+from ocbjax.distributions import log_normalisers
 
 
 def score_function(scores: Array, slates: Array, reward: Array, *, leave_one_out: bool = True) -> Array:

@@ -14,10 +14,8 @@ from ocbjax import dro
 from ocbjax.intervals._betting import Betting, betting_lower
 from ocbjax.intervals._concentration import bernstein_lower, hoeffding_lower, log_smoothing_lower
 from ocbjax.intervals._likelihood import empirical_likelihood
-from ocbjax.intervals._of_groups import Padded, Pooled
-from ocbjax.intervals._of_groups import padded_root as padded_root
-from ocbjax.intervals._protocol import Bound
-from ocbjax.intervals._protocol import Terms as Terms
+from ocbjax.intervals._of_groups import Padded, Pooled, padded_root as padded_root
+from ocbjax.intervals._protocol import Bound, Terms as Terms
 
 
 def _robust_lower(divergence: Any, terms: Any, *, delta: float) -> Any:

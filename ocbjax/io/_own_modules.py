@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
 
-from ocbjax.policies._serving import run
+from ocbjax.policies import run
 
 _PROBE_ROWS = 32
 _TOLERANCE = 1e-4  # of a row's largest output: other hardware rounds differently

@@ -5,13 +5,11 @@ A new kind needs a file in `tests/io/format1_later`.
 
 from ocbjax import policies
 from ocbjax._columns import Column, Schema, TableEncoder
-from ocbjax._kinds import KINDS, Kind
-from ocbjax._kinds import kind as _kind
+from ocbjax._kinds import KINDS, Kind, kind as _kind
 from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
-from ocbjax.learners.pac_bayes._features import Features
-from ocbjax.learners.shortlist._learner import NO_FEATURES
-from ocbjax.objectives._reward_model import RewardModel
+from ocbjax.learners import NO_FEATURES, Features
+from ocbjax.objectives import RewardModel
 
 KINDS |= {
     "certificate": _kind(Certificate, "value improvement delta bound rows logger_value group_limit notes"),

@@ -12,8 +12,7 @@ from ocbjax._kinds import name_of
 from ocbjax._provenance import Fingerprint
 from ocbjax.io import _saved_file
 from ocbjax.io._saved_records import Reader, Writer, require_known
-from ocbjax.policies import Shortlist
-from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies import Certifiable, Shortlist
 
 
 def save(path: str | os.PathLike[str], policy: Any) -> None:

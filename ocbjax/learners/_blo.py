@@ -11,10 +11,8 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks
 from ocbjax.events import Events
-from ocbjax.models import BLO
-from ocbjax.models._blo import device_views
-from ocbjax.models._encoder import SessionEncoder
-from ocbjax.objectives._organic import PSEUDO_VIEWS, Bound, Corpus, OrganicLoss, Params
+from ocbjax.models import BLO, SessionEncoder, device_views
+from ocbjax.objectives import PSEUDO_VIEWS, Corpus, OrganicBound, OrganicLoss, Params
 from ocbjax.organic import Items
 from ocbjax.sessions import Sessions
 from ocbjax.training import Runtime, Schedule
@@ -30,7 +28,7 @@ def fit_blo(
     *,
     dim: int = 20,
     encoder: Literal["linear", "deep"] = "linear",
-    bound: Bound | None = None,
+    bound: OrganicBound | None = None,
     negatives: int | None = None,
     steps: int | None = None,
     learning_rate: float | None = None,
@@ -100,14 +98,14 @@ def fit_blo(
     return schedule.train(loss, start, sessions._spans, key=key, fixed=corpus).params.model
 
 
-def _loss(bound: Bound | None, negatives: int | None, n_items: int) -> OrganicLoss:
+def _loss(bound: OrganicBound | None, negatives: int | None, n_items: int) -> OrganicLoss:
     if negatives is not None:
         negatives = _checks.count("negatives", negatives)
     elif n_items > _LARGE_CATALOGUE and bound != "elbo":
         negatives = _NEGATIVES
     if bound is None:
         bound = "log_concave" if negatives else "elbo"
-    _checks.one_of("bound", bound, get_args(Bound))
+    _checks.one_of("bound", bound, get_args(OrganicBound))
     if bound == "elbo" and negatives:
         raise ValueError('the elbo has no unbiased estimate from negatives: use bound="log_concave"')
     return OrganicLoss(bound, negatives)

@@ -13,8 +13,7 @@ from scipy import special
 from ocbjax import _checks
 from ocbjax.events import Events
 from ocbjax.learners._blo import fit_blo
-from ocbjax.models import BLO, BLOB, ClickPriors
-from ocbjax.models._clicks import Basis, ClickPosterior
+from ocbjax.models import BLO, BLOB, Basis, ClickPosterior, ClickPriors
 from ocbjax.organic import Items
 from ocbjax.training import Runtime, Schedule
 

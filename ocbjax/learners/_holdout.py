@@ -21,8 +21,7 @@ from ocbjax.logs import Logs
 from ocbjax.models import check_model
 from ocbjax.objectives import require_loss
 from ocbjax.policies import Policy
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._protocol import checked_embeddings
+from ocbjax.retrieval import Index, checked_embeddings
 from ocbjax.streams import Census, LogStream, first_row, own_chunks
 from ocbjax.training import Loss, Runtime
 

@@ -13,9 +13,18 @@ from ocbjax import _checks
 from ocbjax._chunks import coarse_size, in_chunks, map_rows
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._ranking import top_items
-from ocbjax.organic import Items, Taste, _inference
-from ocbjax.organic._bags import Bags
-from ocbjax.organic._inference import EM_STEPS, NEWTON_STEPS, ONLINE_SAMPLE, ONLINE_STEPS
+from ocbjax.organic import (
+    EM_STEPS,
+    NEWTON_STEPS,
+    ONLINE_SAMPLE,
+    ONLINE_STEPS,
+    Bags,
+    Items,
+    Taste,
+    em,
+    laplace,
+    sampled_em,
+)
 from ocbjax.sessions import Sessions, as_sessions
 
 Inference = Literal["encoder", "newton", "em", "online_em"]
@@ -99,8 +108,6 @@ def _infer(model: BLO, bags: Bags, key: Array, steps: int, inference: Inference)
     if inference == "encoder":
         return model._encoder(bags, viewed.embedding)
     if inference == "online_em":
-        return jax.vmap(lambda viewed: _inference.sampled_em(viewed, items, key, steps, ONLINE_SAMPLE))(
-            viewed
-        )
-    infer = _inference.laplace if inference == "newton" else _inference.em
+        return jax.vmap(lambda viewed: sampled_em(viewed, items, key, steps, ONLINE_SAMPLE))(viewed)
+    infer = laplace if inference == "newton" else em
     return map_rows(lambda viewed: infer(viewed, items, steps), viewed, items.embeddings.size)

@@ -10,8 +10,7 @@ from flax import nnx
 from jax import Array
 from jax.nn import softplus
 
-from ocbjax.organic import Items
-from ocbjax.organic._model import at_full_precision
+from ocbjax.organic import Items, at_full_precision
 from ocbjax.pac_bayes import gaussian_kl
 
 Normal = tuple[float, float]

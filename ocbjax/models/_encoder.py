@@ -6,8 +6,7 @@ from flax import nnx
 from jax import Array
 
 from ocbjax.models._scorers import MLP
-from ocbjax.organic import Taste
-from ocbjax.organic._bags import Bags, bag_sums
+from ocbjax.organic import Bags, Taste, bag_sums
 
 _DEEP_LAYERS = 3
 _DEEP_WIDTH = 64

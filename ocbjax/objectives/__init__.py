@@ -9,23 +9,34 @@ from ocbjax.objectives._catalogue import (
     Covariance,
     FullSoftmax,
     Gradient,
+    Needs as Needs,
     PLRank,
     Reinforce,
     SampledCovariance,
     SlateCovariance,
+    gradient_needs as gradient_needs,
+    item_rewards as item_rewards,
 )
 from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
-from ocbjax.objectives._estimator import LOG_WEIGHT_CAP as LOG_WEIGHT_CAP
-from ocbjax.objectives._estimator import Declaration, Estimate, Estimator, Rows
-from ocbjax.objectives._estimator import predictions as predictions
-from ocbjax.objectives._penalties import EntropyBonus, NearLogger
-from ocbjax.objectives._penalties import require_loss as require_loss
+from ocbjax.objectives._estimator import (
+    LOG_WEIGHT_CAP as LOG_WEIGHT_CAP,
+    Declaration,
+    Estimate,
+    Estimator,
+    Rows,
+    predictions as predictions,
+)
+from ocbjax.objectives._organic import (
+    PSEUDO_VIEWS as PSEUDO_VIEWS,
+    Corpus as Corpus,
+    OrganicBound as OrganicBound,
+    OrganicLoss as OrganicLoss,
+    Params as Params,
+)
+from ocbjax.objectives._penalties import EntropyBonus, NearLogger, require_loss as require_loss
 from ocbjax.objectives._reward_model import RewardModel
-from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual
-from ocbjax.objectives._robust import without_duals as without_duals
-from ocbjax.objectives._rows import Fixed
-from ocbjax.objectives._rows import needs_of as needs_of
-from ocbjax.objectives._rows import start_of as start_of
+from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual, without_duals as without_duals
+from ocbjax.objectives._rows import Fixed, needs_of as needs_of, start_of as start_of
 from ocbjax.objectives._supervised import Imitation, RewardRegression, WeightedLikelihood
 from ocbjax.objectives._surrogate import ConvexSurrogate, reanchor
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -100,6 +101,7 @@ class Estimate(abc.ABC):
         if "terms" in own and "row_terms" not in own:
             parents = cls.row_terms  # which the parent's `terms` may still call, with no batch
 
+            @functools.wraps(parents)
             def row_terms(self: Any, rows: Rows) -> Any:
                 return parents(self, rows) if rows.batch is None else Estimate.row_terms(self, rows)
 
@@ -107,6 +109,7 @@ class Estimate(abc.ABC):
         if own & {"terms", "row_terms"} and "declare" not in own:
             inherited = cls.declare
 
+            @functools.wraps(Estimate.declare)
             def declare(self: Any, weight_limit: float) -> Declaration:
                 modelled = inherited(self, weight_limit).uses_reward_model
                 return Declaration(name=type(self).__name__, uses_reward_model=modelled)

@@ -9,11 +9,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from ocbjax.models import BLO
-from ocbjax.organic import Items, Negatives, Taste, _bounds
-from ocbjax.organic._bags import Bags, bag_sums
-from ocbjax.organic._model import Viewed
+from ocbjax.organic import (
+    Bags,
+    Items,
+    Negatives,
+    Taste,
+    Viewed,
+    bag_sums,
+    bouchard_normaliser,
+    bound,
+    drawn_normaliser,
+    log_concave_normaliser,
+    pairwise_wins,
+)
 
-Bound = Literal["elbo", "log_concave", "bouchard", "one_vs_each"]
+OrganicBound = Literal["elbo", "log_concave", "bouchard", "one_vs_each"]
 
 PSEUDO_VIEWS = 0.5  # of each item, by a user with a taste of 0
 
@@ -41,7 +51,7 @@ class Corpus(NamedTuple):
 class OrganicLoss:
     """Minus the bound for each view. A row is the span of a session with at least one."""
 
-    bound: Bound
+    bound: OrganicBound
     negatives: int | None
 
     def __call__(
@@ -82,15 +92,12 @@ class OrganicLoss:
         if self.bound == "one_vs_each":
             # The only bound that needs the views apart: a random one stands for all.
             return (
-                viewed.length * _bounds.pairwise_wins(one_view, items, taste._draw(key, 1), negatives)
-                - taste._kl()
+                viewed.length * pairwise_wins(one_view, items, taste._draw(key, 1), negatives) - taste._kl()
             )
         if self.bound == "elbo":
-            normaliser = _bounds.drawn_normaliser(items, taste, key, 1)
+            normaliser = drawn_normaliser(items, taste, key, 1)
         elif self.bound == "bouchard":
-            normaliser = _bounds.bouchard_normaliser(items, taste, level, None, negatives)
+            normaliser = bouchard_normaliser(items, taste, level, None, negatives)
         else:
-            normaliser = _bounds.log_concave_normaliser(
-                items, taste, -level if negatives else None, negatives
-            )
-        return _bounds.bound(viewed, taste, normaliser)
+            normaliser = log_concave_normaliser(items, taste, -level if negatives else None, negatives)
+        return bound(viewed, taste, normaliser)

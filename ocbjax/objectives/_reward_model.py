@@ -9,7 +9,7 @@ from jax import Array
 
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.policies._serving import Model, run
+from ocbjax.policies import Model, run
 
 
 @jax.tree_util.register_dataclass

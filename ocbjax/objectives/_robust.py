@@ -12,7 +12,7 @@ from jax import Array
 
 from ocbjax import _checks, dro
 from ocbjax.batch import Batch
-from ocbjax.dro._divergences import Name, named
+from ocbjax.dro import Name, named
 from ocbjax.objectives import _rows
 from ocbjax.objectives._estimates import ControlVariate
 from ocbjax.objectives._estimator import Estimate

@@ -10,9 +10,33 @@ Every function is for one session; `vmap` it over more. Throughout:
 Source: Sakhi (2023), chapter 6; Sakhi, Bonner, Rohde and Vasile (2020), "BLOB".
 """
 
-from ocbjax.organic._bounds import Negatives, bouchard, elbo, log_concave, one_vs_each
-from ocbjax.organic._inference import batch_em, newton, next_item_probs, online_em
-from ocbjax.organic._model import Items, Taste
+from ocbjax.organic._bags import Bags as Bags, bag_sums as bag_sums
+from ocbjax.organic._bounds import (
+    Negatives,
+    bouchard,
+    bouchard_normaliser as bouchard_normaliser,
+    bound as bound,
+    drawn_normaliser as drawn_normaliser,
+    elbo,
+    log_concave,
+    log_concave_normaliser as log_concave_normaliser,
+    one_vs_each,
+    pairwise_wins as pairwise_wins,
+)
+from ocbjax.organic._inference import (
+    EM_STEPS as EM_STEPS,
+    NEWTON_STEPS as NEWTON_STEPS,
+    ONLINE_SAMPLE as ONLINE_SAMPLE,
+    ONLINE_STEPS as ONLINE_STEPS,
+    batch_em,
+    em as em,
+    laplace as laplace,
+    newton,
+    next_item_probs,
+    online_em,
+    sampled_em as sampled_em,
+)
+from ocbjax.organic._model import Items, Taste, Viewed as Viewed, at_full_precision as at_full_precision
 
 __all__ = [
     "Items",

@@ -14,7 +14,7 @@ Everything but the posterior must be fixed without the rows. Results are not cla
 
 from ocbjax.pac_bayes._bernstein import bernstein
 from ocbjax.pac_bayes._clipped import catoni, mcallester
-from ocbjax.pac_bayes._kl import gaussian_kl
+from ocbjax.pac_bayes._kl import gaussian_kl, lowest_rate as lowest_rate
 from ocbjax.pac_bayes._smoothed import log_smoothing, moments
 
 __all__ = ["bernstein", "catoni", "gaussian_kl", "log_smoothing", "mcallester", "moments"]

@@ -2,7 +2,6 @@
 
 from ocbjax.spaces._labels import Labels
 from ocbjax.spaces._one_of import OneOf
-from ocbjax.spaces._protocol import ActionSpace
-from ocbjax.spaces._protocol import of_action as of_action
+from ocbjax.spaces._protocol import ActionSpace, of_action as of_action
 
 __all__ = ["ActionSpace", "Labels", "OneOf"]

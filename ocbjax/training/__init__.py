@@ -2,6 +2,7 @@
 
 from ocbjax.training._loop import train
 from ocbjax.training._optimizers import annealed_adam
+from ocbjax.training._progress import progress_bar as progress_bar
 from ocbjax.training._runtime import Runtime
 from ocbjax.training._schedule import Schedule
 from ocbjax.training._steps import Loss

@@ -5,8 +5,7 @@ from scipy import special, stats
 from support import betting_by_root_finding, leaving_users, play
 
 import ocbjax as ocb
-from ocbjax import _chunks
-from ocbjax import objectives as obj
+from ocbjax import _chunks, objectives as obj
 
 N, WEIGHT_LIMIT = 500, 3.0
 RNG = np.random.default_rng(0)

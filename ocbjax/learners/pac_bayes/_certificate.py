@@ -15,8 +15,8 @@ from ocbjax.evaluation import Judged, Overlap, importance_weights
 from ocbjax.learners.pac_bayes._bound import Inequality
 from ocbjax.learners.pac_bayes._posterior import Setting, divergences
 from ocbjax.logs import Logs
-from ocbjax.pac_bayes._kl import lowest_rate
-from ocbjax.policies._gaussian import GaussianPolicy
+from ocbjax.pac_bayes import lowest_rate
+from ocbjax.policies import GaussianPolicy
 
 
 def certify_posterior(

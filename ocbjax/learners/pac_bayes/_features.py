@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.policies._serving import Model
+from ocbjax.policies import Model
 
 
 @jax.tree_util.register_dataclass

@@ -23,8 +23,7 @@ from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
 from ocbjax.learners.pac_bayes._priors import Priors, encoded, sizes_of
 from ocbjax.logs import Logs
-from ocbjax.policies import LIG, MixedLogit
-from ocbjax.policies._scoring import ScoringPolicy
+from ocbjax.policies import LIG, MixedLogit, ScoringPolicy
 from ocbjax.spaces import OneOf
 from ocbjax.streams import LogStream
 from ocbjax.training import Runtime

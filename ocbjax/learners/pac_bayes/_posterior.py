@@ -12,7 +12,7 @@ from ocbjax import pac_bayes
 from ocbjax.batch import Batch
 from ocbjax.learners.pac_bayes._bound import Inequality, Sizes
 from ocbjax.models import Gaussian
-from ocbjax.policies._gaussian import GaussianPolicy
+from ocbjax.policies import GaussianPolicy
 from ocbjax.training import Loss, Runtime, Schedule
 
 _CHECKS = 5

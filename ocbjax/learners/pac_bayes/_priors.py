@@ -15,7 +15,7 @@ from ocbjax.learners.tabular import Tabular
 from ocbjax.logs import Logs
 from ocbjax.models import Gaussian
 from ocbjax.objectives import Imitation
-from ocbjax.policies._serving import Model, features_of
+from ocbjax.policies import Model, features_of
 
 _NEARLY_GREEDY = 100.0  # the best action's score over the noise, in the split prior
 # The noisier the rows, the more the halves' priors disagree, and the nearer their references they belong.

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax.learners.recommender._users import Users, rewards_of
-from ocbjax.objectives import LGP, Covariance, Gradient
-from ocbjax.objectives._catalogue import item_rewards, needs_of
+from ocbjax.objectives import LGP, Covariance, Gradient, gradient_needs, item_rewards
 
 _PROBED_USERS = 256
 _PROBED_ITEMS = 16
@@ -35,16 +34,16 @@ def chosen_gradients(
         raise ValueError(
             f"gradient must be an estimator, such as objectives.LGP(), or a list of them, got {given!r}"
         )
-    if train_items and all(needs_of(each).fixed_items for each in gradients):
+    if train_items and all(gradient_needs(each).fixed_items for each in gradients):
         raise ValueError("LGP has no gradient in the embeddings, so items needs another estimator too")
     for each in gradients:
-        if needs_of(each).non_negative:
+        if gradient_needs(each).non_negative:
             rewards = _single_item_rewards(users, n_items, slate_size)
             rule = f"must not be negative for {type(each).__name__}(log=True)"
             _checks.require("the reward", rewards, rewards >= 0, rule)
-        if weights := needs_of(each).position_weights:
+        if weights := gradient_needs(each).position_weights:
             _require_additive(weights(slate_size), users.take(slice(_PROBED_USERS)), n_items, slate_size)
-    return gradients, all(needs_of(each).candidates_suffice for each in gradients)
+    return gradients, all(gradient_needs(each).candidates_suffice for each in gradients)
 
 
 def _single_item_rewards(users: Users, n_items: int, slate_size: int) -> NDArray[np.floating]:

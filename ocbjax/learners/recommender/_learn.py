@@ -20,8 +20,7 @@ from ocbjax.learners.recommender._searches import candidate_count, checked_recal
 from ocbjax.learners.recommender._stages import Training
 from ocbjax.learners.recommender._towers import Tower, default_learning_rate, regression, starting_towers
 from ocbjax.learners.recommender._users import Users, checked_users, split_users
-from ocbjax.objectives import Gradient
-from ocbjax.objectives._catalogue import needs_of
+from ocbjax.objectives import Gradient, gradient_needs
 from ocbjax.policies import TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward
@@ -173,7 +172,7 @@ def learn_recommender(
         checked_recall(start.search, training.queries(start.tower), start.embeddings, depth)
     stages = []
     for each, key in zip(gradients, jax.random.split(jax.random.key(seed), len(gradients)), strict=True):
-        if train_items and not needs_of(each).fixed_items:
+        if train_items and not gradient_needs(each).fixed_items:
             best, trained = train_items._improve(training, best, each, key)
         else:
             best, trained = training.improve(best, each, key, first=not stages)

@@ -11,7 +11,7 @@ from scipy import sparse
 from ocbjax import _checks
 from ocbjax._scaling import Whitener
 from ocbjax.learners.recommender._users import Users, rewards_of
-from ocbjax.models._scorers import QueryTower
+from ocbjax.models import QueryTower
 
 _HIDDEN = (128,)
 _MOST_REGRESSED_FEATURES = 2048

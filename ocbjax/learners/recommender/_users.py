@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks
-from ocbjax.objectives._catalogue import item_rewards
-from ocbjax.policies._two_tower import checked_exclusions
+from ocbjax.objectives import item_rewards
+from ocbjax.policies import checked_exclusions
 from ocbjax.retrieval import without
 from ocbjax.rewards import Reward, distinct_ids
 

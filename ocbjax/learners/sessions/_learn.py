@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks, retrieval
 from ocbjax.learners.sessions._steps import BATCH_SIZE, WINDOW, Histories, State, run
-from ocbjax.policies._session_recommender import SessionRecommender, unit
+from ocbjax.policies import SessionRecommender, unit
 from ocbjax.sessions import Sessions
-from ocbjax.training._progress import progress_bar
+from ocbjax.training import progress_bar
 
 _RIVALS = 2048
 _FIRST_SCALE = 8.0

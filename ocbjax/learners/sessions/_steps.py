@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ocbjax.policies._session_recommender import unit
+from ocbjax.policies import unit
 
 BATCH_SIZE = 128
 WINDOW = 64  # the most items that a step takes from one session

@@ -18,8 +18,7 @@ from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.recommender import Tower, default_learning_rate, learn_recommender
 from ocbjax.learners.shortlist._choice import most_certifiable
 from ocbjax.logs import Logs
-from ocbjax.objectives import LGP, Covariance, Gradient
-from ocbjax.objectives._catalogue import Needs
+from ocbjax.objectives import LGP, Covariance, Gradient, Needs
 from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import Index
 from ocbjax.rewards import Reward

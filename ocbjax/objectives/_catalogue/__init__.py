@@ -3,7 +3,7 @@
 from ocbjax.objectives._catalogue._covariance import Covariance
 from ocbjax.objectives._catalogue._full import FullSoftmax, PLRank, Reinforce
 from ocbjax.objectives._catalogue._lgp import LGP
-from ocbjax.objectives._catalogue._protocol import Gradient, Needs, item_rewards, needs_of
+from ocbjax.objectives._catalogue._protocol import Gradient, Needs, gradient_needs, item_rewards
 from ocbjax.objectives._catalogue._sampled import SampledCovariance
 from ocbjax.objectives._catalogue._slate_covariance import SlateCovariance
 
@@ -17,6 +17,6 @@ __all__ = [
     "Reinforce",
     "SampledCovariance",
     "SlateCovariance",
+    "gradient_needs",
     "item_rewards",
-    "needs_of",
 ]

@@ -10,9 +10,7 @@ from jax import Array, lax
 from ocbjax import _checks, gradients
 from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import Needs, item_rewards, item_scores
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._head import head_of
-from ocbjax.retrieval._rowwise import excluded_by
+from ocbjax.retrieval import Index, excluded_by, head_of
 from ocbjax.rewards import Reward
 
 

@@ -6,9 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._rowwise import excluded_by
-from ocbjax.retrieval._split import SplitTable, Table
+from ocbjax.retrieval import Index, SplitTable, Table, excluded_by
 from ocbjax.rewards import Reward
 
 
@@ -44,7 +42,7 @@ class Needs(NamedTuple):
     candidates_suffice: bool = False  # its searches may be answered from items kept for each user
 
 
-def needs_of(gradient: Gradient) -> Needs:
+def gradient_needs(gradient: Gradient) -> Needs:
     return getattr(gradient, "_needs", Needs())
 
 

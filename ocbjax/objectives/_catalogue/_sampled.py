@@ -11,9 +11,7 @@ from jax import Array, lax
 from ocbjax import _checks, gradients
 from ocbjax._numerics import among, log_total
 from ocbjax.objectives._catalogue._protocol import item_rewards, item_scores
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._head import unsorted_top
-from ocbjax.retrieval._rowwise import excluded_by
+from ocbjax.retrieval import Index, excluded_by, unsorted_top
 from ocbjax.rewards import Reward
 
 _rank = functools.partial(jnp.searchsorted, method="scan_unrolled")

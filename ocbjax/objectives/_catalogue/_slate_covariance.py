@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ocbjax import _checks, gradients
-from ocbjax.distributions import rejection_sample
-from ocbjax.distributions._plackett_luce import slates_and_rivals
+from ocbjax.distributions import rejection_sample, slates_and_rivals
 from ocbjax.objectives._catalogue._protocol import all_scores, item_scores
-from ocbjax.retrieval import Index
-from ocbjax.retrieval._rowwise import excluded_by
+from ocbjax.retrieval import Index, excluded_by
 from ocbjax.rewards import Reward
 
 
