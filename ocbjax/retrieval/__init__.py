@@ -4,7 +4,7 @@ from ocbjax.retrieval._block import BlockIndex
 from ocbjax.retrieval._build import build, or_exact as or_exact, unplanned as unplanned
 from ocbjax.retrieval._exact import ExactIndex
 from ocbjax.retrieval._faiss import FaissIndex
-from ocbjax.retrieval._head import head_of as head_of, unsorted_top as unsorted_top
+from ocbjax.retrieval._gradient_head import head_of as head_of, unsorted_top as unsorted_top
 from ocbjax.retrieval._host import HostIndex
 from ocbjax.retrieval._protocol import (
     Index,
@@ -20,7 +20,7 @@ from ocbjax.retrieval._rowwise import (
     excluded_by as excluded_by,
     without as without,
 )
-from ocbjax.retrieval._split import (
+from ocbjax.retrieval._split_table import (
     SplitTable as SplitTable,
     Table as Table,
     mesh_of as mesh_of,

@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._devices import checked_mesh
 from ocbjax._kinds import KINDS, kind
-from ocbjax.retrieval._codes import Codes
-from ocbjax.retrieval._head import Head, SharedItems
-from ocbjax.retrieval._partition import BLOCK, partition
-from ocbjax.retrieval._planning import Plan, Planner, cheapest_plans, within_budget
+from ocbjax.retrieval._block_codes import Codes
+from ocbjax.retrieval._block_partition import BLOCK, partition
+from ocbjax.retrieval._block_planning import Plan, Planner, cheapest_plans, within_budget
+from ocbjax.retrieval._block_routing import promise_of
+from ocbjax.retrieval._block_search import Blocks, ranks_by_codes, search_blocks
+from ocbjax.retrieval._gradient_head import Head, SharedItems
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
-from ocbjax.retrieval._probing import Blocks, ranks_by_codes, search_blocks
 from ocbjax.retrieval._protocol import Traits, checked_embeddings, checked_queries
-from ocbjax.retrieval._routing import promise_of
-from ocbjax.retrieval._sampling import RECALL, Sample, norms_of
-from ocbjax.retrieval._split import SplitTable, beside, placed
+from ocbjax.retrieval._recall import RECALL, Sample, norms_of
+from ocbjax.retrieval._split_table import SplitTable, beside, placed
 
 
 @jax.tree_util.register_dataclass

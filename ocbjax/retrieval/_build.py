@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax.retrieval._block import BlockIndex
+from ocbjax.retrieval._block_planning import Plan
 from ocbjax.retrieval._exact import ExactIndex
 from ocbjax.retrieval._fast_scan import TYPICAL_K, FastScanIndex
-from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._protocol import checked_embeddings
-from ocbjax.retrieval._sampling import RECALL, sample_of
+from ocbjax.retrieval._recall import RECALL, sample_of
 
 AnyIndex = TypeVar("AnyIndex")
 

@@ -14,7 +14,7 @@ from ocbjax import _checks
 from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._platform import by_platform, items_at_once, queries_at_once
 from ocbjax.retrieval._protocol import checked_embeddings, checked_queries, search_in_chunks
-from ocbjax.retrieval._split import Part, Table, beside, on_each_part, placed
+from ocbjax.retrieval._split_table import Part, Table, beside, on_each_part, placed
 from ocbjax.retrieval._top_k import pick, top_k
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ocbjax._kinds import KINDS
 from ocbjax.retrieval._graph import GraphIndex, graph_kind
 from ocbjax.retrieval._host import TopK
-from ocbjax.retrieval._sampling import RECALL, Vectors
+from ocbjax.retrieval._recall import RECALL, Vectors
 
 
 @jax.tree_util.register_dataclass

@@ -15,9 +15,8 @@ from ocbjax import _checks
 from ocbjax._kinds import KINDS, kind
 from ocbjax.retrieval._faiss import library
 from ocbjax.retrieval._host import HostIndex
-from ocbjax.retrieval._planning import depths, reaches, recall_by_k
 from ocbjax.retrieval._protocol import Traits
-from ocbjax.retrieval._sampling import Sample, Vectors
+from ocbjax.retrieval._recall import Sample, Vectors, depths, reaches, recall_by_k, were_found
 
 # A search rescores so many items for each that it returns, and a spare number that suits the codes.
 _RESCORED_EACH, _SPARES = 4, (40, 80, 160, 320)
@@ -131,8 +130,7 @@ class FastScanIndex:
 
         def found(lists: int) -> NDArray[np.bool_]:
             # One more, since an item that stands in for a query finds itself.
-            ids = self._top_k(sample.queries[: len(true)], depth + 1, lists, depth)[0]
-            return np.array([np.isin(*pair) for pair in zip(true, ids, strict=True)])
+            return were_found(true, self._top_k(sample.queries[: len(true)], depth + 1, lists, depth)[0])
 
         ladder = [*map(int, np.unique(np.geomspace(1, self._lists / 2 + 1, 200).round())), 0]
         step = bisect.bisect(ladder[:-1], False, key=lambda lists: reaches(found(lists), first, self._target))

@@ -17,7 +17,7 @@ from ocbjax.retrieval._graph_planning import GRAPH_COST, Effort, cheapest_effort
 from ocbjax.retrieval._host import HostIndex, TopK
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE
 from ocbjax.retrieval._protocol import Traits, checked_embeddings, checked_queries, search_in_chunks
-from ocbjax.retrieval._sampling import (
+from ocbjax.retrieval._recall import (
     SAMPLE_QUERIES,
     Vectors,
     directions_of,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._planning import cautious_recall
+from ocbjax.retrieval._recall import Integers, reaches, recall_by_k, were_found
 
 # Costs relative to one scanned item, roughly, on a CPU at 32 queries. They affect speed, never recall.
 GRAPH_COST = 8192
@@ -15,8 +15,6 @@ _ASKED_ITEM_COST = 100
 _FEWEST_ASKED = 16
 _FEWEST_SCANNED = 1024  # without a graph; fewer would save next to nothing
 _SCAN_STEP = 256
-
-Integers = NDArray[np.integer]
 
 
 class Effort(NamedTuple):
@@ -57,7 +55,7 @@ def cheapest_efforts(
 
     @functools.cache
     def in_graph(asked: int) -> NDArray[np.bool_]:
-        return np.array([np.isin(true, got) for true, got in zip(neighbours, ask(asked), strict=True)])
+        return were_found(neighbours, ask(asked))
 
     def found(effort: Effort, k: int) -> NDArray[np.bool_]:
         scanned = neighbours[:, :k] < effort.scanned
@@ -72,7 +70,7 @@ def cheapest_efforts(
                 effort = Effort(scanned, asked)
                 if effort.cost >= best.cost:
                     break
-                if all(cautious_recall(found(effort, k)) >= target for k in (first, last)):
+                if reaches(found(effort, last), first, target):
                     best = effort
         return best
 
@@ -80,7 +78,7 @@ def cheapest_efforts(
     for number in range(plan_number(neighbours.shape[1]) + 1):
         first, last = 2**number // 2 + 1, min(2**number, neighbours.shape[1])
         efforts.append(Effort(0, last) if beam else cheapest(first, last))
-        recall.append((found(efforts[-1], last).mean(axis=0).cumsum() / np.arange(1, last + 1))[first - 1 :])
+        recall.append(recall_by_k(found(efforts[-1], last))[first - 1 :])
     return tuple(efforts), np.concatenate(recall)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ocbjax._kinds import KINDS
 from ocbjax.retrieval._graph import GraphIndex, graph_kind
 from ocbjax.retrieval._host import TopK
-from ocbjax.retrieval._sampling import RECALL, Vectors
+from ocbjax.retrieval._recall import RECALL, Vectors
 
 # Clusters that no edge joins are common, and a search stays in those where it starts, however wide its beam.
 # So it starts in many small leaves of the search tree, instead of one.

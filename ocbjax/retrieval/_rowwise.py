@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.retrieval._head import Head
+from ocbjax.retrieval._gradient_head import Head
 from ocbjax.retrieval._protocol import Index
-from ocbjax.retrieval._split import Table
+from ocbjax.retrieval._split_table import Table
 from ocbjax.retrieval._top_k import pick, top_k
 
 

@@ -30,8 +30,8 @@ from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._scorers import QueryTower
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.organic import Items
+from ocbjax.retrieval._block_planning import Plan
 from ocbjax.retrieval._fast_scan import FastScanIndex
-from ocbjax.retrieval._planning import Plan
 
 FOLDER = Path(__file__).parent / "format1"
 LATER = FOLDER.with_name("format1_later")

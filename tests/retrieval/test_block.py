@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from ocbjax.retrieval import BlockIndex, _partition, _probing, _routing
-from ocbjax.retrieval._planning import Plan
+from ocbjax.retrieval import BlockIndex, _block_partition, _block_routing, _block_search
+from ocbjax.retrieval._block_planning import Plan
 
 ITEMS, DIM = 40_000, 16
 
@@ -67,8 +67,8 @@ def test_the_forms_for_a_cpu_and_for_a_gpu_find_the_same(monkeypatch, k):
     queries = np.tile(queries, (5, 1)) if k == 5 else queries[:3]  # enough for two chunks on a GPU
 
     def search(gpu):
-        monkeypatch.setattr(_probing, "by_platform", lambda function: function(gpu))
-        search = functools.partial(_probing.search_blocks.__wrapped__, k=k, plan=index._plan(k))
+        monkeypatch.setattr(_block_search, "by_platform", lambda function: function(gpu))
+        search = functools.partial(_block_search.search_blocks.__wrapped__, k=k, plan=index._plan(k))
         return jax.jit(search)(index._blocks, queries)
 
     (ids, scores), (gpu_ids, gpu_scores) = search(False), search(True)
@@ -95,7 +95,8 @@ def test_the_codes_lose_next_to_nothing_of_the_blocks_that_are_probed(name):
     items, queries = awkward(name)
     blocks = BlockIndex.build(items, max_k=1)._blocks
     exact, coded = (
-        np.asarray(_probing.search_blocks(blocks, queries, 10, Plan(1, 20, 47, kept))[0]) for kept in (0, 13)
+        np.asarray(_block_search.search_blocks(blocks, queries, 10, Plan(1, 20, 47, kept))[0])
+        for kept in (0, 13)
     )
     assert np.mean([np.isin(want, got).mean() for want, got in zip(exact, coded, strict=True)]) > 0.99
 
@@ -105,9 +106,9 @@ def test_the_reported_recall_counts_what_the_codes_cannot_tell_apart():
     blocks = BlockIndex.build(items, max_k=1)._blocks
     best = np.argsort(-queries @ items.T)[:, :60]
     plan, slots = Plan(1, 46, 47, kept=13, depth=10), np.asarray(blocks.slot_of)[best]
-    found = np.asarray(_probing.search_blocks(blocks, queries, 10, plan)[0])
+    found = np.asarray(_block_search.search_blocks(blocks, queries, 10, plan)[0])
     actual = (best[:, :10, None] == found[:, None]).any(axis=2).mean()
-    assert np.mean(_probing.ranks_by_codes(blocks, queries, slots)[:, :10] < 13) <= actual < 0.97
+    assert np.mean(_block_search.ranks_by_codes(blocks, queries, slots)[:, :10] < 13) <= actual < 0.97
     assert recall(BlockIndex.build(items, queries=queries, max_k=10), items, queries, 10) >= 0.97
 
 
@@ -125,7 +126,7 @@ def test_the_few_best_of_many_blocks_are_those_of_a_full_ranking():
     mean, variance, queries = rng.normal(size=(9001, 4)), rng.random((9001, 1)), rng.normal(size=(300, 4))
     mean[8990:] *= 3  # the blocks that fill no run must often win
     promise = queries @ mean.T + 2.5 * np.linalg.norm(queries, axis=1)[:, None] * np.sqrt(variance.T)
-    route = jax.jit(functools.partial(_routing.route, plan=Plan(7, 5, 8999), gpu=False))
+    route = jax.jit(functools.partial(_block_routing.route, plan=Plan(7, 5, 8999), gpu=False))
     np.testing.assert_array_equal(
         route(queries, mean, variance)[1], 7 + np.argsort(-promise[:, 7:8999])[:, :5]
     )
@@ -136,7 +137,7 @@ def test_signposts_lead_to_the_nearest_of_many_centres():
     centres = rng.normal(size=(5000, 32)).astype(np.float32)
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
     points = centres[rng.integers(5000, size=3000)] + rng.normal(0, 0.12, (3000, 32)).astype(np.float32)
-    assert np.mean(_partition._nearest(points, centres) == (points @ centres.T).argmax(axis=1)) > 0.98
+    assert np.mean(_block_partition._nearest(points, centres) == (points @ centres.T).argmax(axis=1)) > 0.98
 
 
 def test_calibrating_follows_the_target_and_the_queries():

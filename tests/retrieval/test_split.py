@@ -13,7 +13,7 @@ from support import query_gradient
 import ocbjax as ocb
 from ocbjax import objectives
 from ocbjax.retrieval import BlockIndex, ExactIndex
-from ocbjax.retrieval._split import placed
+from ocbjax.retrieval._split_table import placed
 from ocbjax.training import _steps
 
 ITEMS, DIM = 20_011, 16  # a prime

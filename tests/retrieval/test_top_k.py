@@ -4,7 +4,7 @@ import pytest
 
 from ocbjax._numerics import among
 from ocbjax.retrieval import BlockIndex, ExactIndex
-from ocbjax.retrieval._head import unsorted_top
+from ocbjax.retrieval._gradient_head import unsorted_top
 from ocbjax.retrieval._top_k import top_k, unsorted_top_k
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._codes import GROUP, Codes
+from ocbjax.retrieval._block_codes import GROUP, Codes
+from ocbjax.retrieval._block_partition import BLOCK
+from ocbjax.retrieval._block_planning import Plan
+from ocbjax.retrieval._block_routing import optimism, route
 from ocbjax.retrieval._exact import scan_items
-from ocbjax.retrieval._partition import BLOCK
-from ocbjax.retrieval._planning import Plan
 from ocbjax.retrieval._platform import ITEMS_AT_ONCE, QUERIES_AT_ONCE, by_platform, queries_at_once
 from ocbjax.retrieval._protocol import in_batches, search_in_chunks
-from ocbjax.retrieval._routing import optimism, route
-from ocbjax.retrieval._split import Part, Table, beside, on_each_part
+from ocbjax.retrieval._split_table import Part, Table, beside, on_each_part
 from ocbjax.retrieval._top_k import pick, top_k, unsorted_top_k
 
 # The more queries, the more share each block, until their scores no longer fit a CPU's last cache.

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._codes import GROUP, MOST_LANES
-from ocbjax.retrieval._partition import BLOCK
-from ocbjax.retrieval._sampling import LARGE_K
+from ocbjax.retrieval._block_codes import GROUP, MOST_LANES
+from ocbjax.retrieval._block_partition import BLOCK
+from ocbjax.retrieval._recall import LARGE_K, Integers, depths, reaches, recall_by_k
 
 # Costs relative to one item of the shared scan, measured on a CPU. They affect speed, never recall.
 _GATHERED_ITEM_COST = 20.0
@@ -25,9 +25,6 @@ _WIDENING = 1.3
 _FEWEST_PROBES_TO_THIN = 16
 _MOST_RANKED = 4096
 _NEVER = np.iinfo(np.int32).max
-_COMMON_K = (1, 2, 5, 10, 20, 50, LARGE_K)
-
-Integers = NDArray[np.integer]
 
 
 class Plan(NamedTuple):
@@ -83,11 +80,6 @@ def standing(some: Any, promise: Any) -> Any:
     return (some - average) / (promise.max(axis=1, keepdims=True) - average + 1e-30)
 
 
-def depths(max_k: int) -> list[int]:
-    """The values of k that get a plan of their own, which also serves those just below."""
-    return [*(k for k in (*_COMMON_K, *(2**n for n in range(8, max_k.bit_length()))) if k < max_k), max_k]
-
-
 def cheapest_plans(planners: Sequence["Planner"], max_k: int) -> tuple[tuple[Plan, ...], NDArray[np.float64]]:
     """A plan for each of `depths`, and the recall [max_k] with them. A large k has a planner of its own."""
     plans, recall = [], np.zeros(0)
@@ -96,22 +88,6 @@ def cheapest_plans(planners: Sequence["Planner"], max_k: int) -> tuple[tuple[Pla
         plans.append(planner.cheapest(len(recall) + 1, depth))
         recall = np.append(recall, recall_by_k(planner.found(plans[-1]))[len(recall) :])
     return tuple(plans), recall
-
-
-def recall_by_k(found: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """From whether each true neighbour [queries, depth] was found."""
-    return found.mean(axis=0).cumsum() / np.arange(1, found.shape[1] + 1)
-
-
-def reaches(found: NDArray[np.bool_], first: int, target: float) -> bool:
-    """At both ends of the range of k that starts at `first`."""
-    return min(cautious_recall(found), cautious_recall(found[:, :first])) >= target
-
-
-def cautious_recall(found: NDArray[np.bool_]) -> float:
-    """Two standard errors below the mean, so that the plan picked on these queries holds on others."""
-    per_query = np.count_nonzero(found, axis=1) / found.shape[1]
-    return float(per_query.mean() - 2 * per_query.std() / len(per_query) ** 0.5)
 
 
 class Planner:

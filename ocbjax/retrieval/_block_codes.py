@@ -11,8 +11,8 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ocbjax.retrieval._partition import BLOCK
-from ocbjax.retrieval._split import Table, beside, own_rows, placed
+from ocbjax.retrieval._block_partition import BLOCK
+from ocbjax.retrieval._split_table import Table, beside, own_rows, placed
 
 # Neighbours in a block, which survive the scan or fall together.
 GROUP = 8

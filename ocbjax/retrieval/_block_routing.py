@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ocbjax.retrieval._planning import Plan, standing
+from ocbjax.retrieval._block_planning import Plan, standing
 from ocbjax.retrieval._top_k import highest_keys, pick, top_k
 
 # About the expected maximum of a block's 128 standard normal draws.

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ocbjax.retrieval._recall import Vectors
+
 BLOCK = 128
 
 _FIRST_BAND = 8 * BLOCK
@@ -17,7 +19,6 @@ _KMEANS_ROUNDS = 8
 _MOST_CENTRES_TO_SCAN = 2048
 _SIGNPOSTS_EACH = 8
 
-Vectors = NDArray[np.float32]
 Ids = NDArray[np.intp]
 
 
