@@ -1,6 +1,6 @@
 """`PacBayes`: learning and certifying on the same rows."""
 
-from ocbjax.learners.pac_bayes._features import Features as Features
+from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._method import PacBayes
 
-__all__ = ["PacBayes"]
+__all__ = ["Features", "PacBayes"]
