@@ -35,7 +35,8 @@ def save(path: str | os.PathLike[str], policy: Any) -> None:
     path = _checked(path)
     if name_of(policy) is None and not isinstance(policy, nnx.Module):
         advice = ": pass its .policy" if hasattr(policy, "policy") else ""
-        raise ValueError(f"a {type(policy).__name__} is not a built-in policy, model or index{advice}")
+        kind = type(policy).__name__
+        raise ValueError(f"a {kind} is not a built-in policy, model or index that files hold{advice}")
     certifiable = isinstance(policy, Certifiable)
     certificate, trained_on = (policy.certificate, policy._trained_on) if certifiable else (None, None)
     writer = Writer(trained_on.n_features if trained_on else None)

@@ -291,7 +291,7 @@ def test_a_file_of_format_1_keeps_its_names_and_knows_its_logs():
 
 def test_every_built_in_has_a_kind_and_every_kind_a_file():
     public = {getattr(module, name) for module in (policies, models, retrieval) for name in module.__all__}
-    hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex, retrieval.build}
+    hooks = {policies.Policy, policies.InSpace, retrieval.Index, retrieval.HostIndex, retrieval.build}
     assert public - hooks <= {kind.source for kind in KINDS.values()}
     paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
     assert sorted(path.stem for path in paths) == sorted(CASES)
