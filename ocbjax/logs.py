@@ -141,7 +141,7 @@ class Logs:
 
     def batch(self) -> Batch:
         """All rows on the device, for `train`. Rewards keep their own units. Contexts must be numbers."""
-        return jax.tree.map(jnp.asarray, self._host_batch())
+        return jax.device_put(self._host_batch())
 
     def _host_batch(self) -> Batch:
         """In NumPy, with JAX's types: JAX would compile, and keep, a program for each number of rows."""

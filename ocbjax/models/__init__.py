@@ -4,7 +4,11 @@ from ocbjax.models import _saved as _saved  # lists the models' kinds
 from ocbjax.models._blo import BLO, device_views as device_views
 from ocbjax.models._blob import BLOB
 from ocbjax.models._clicks import Basis as Basis, ClickPosterior as ClickPosterior, ClickPriors
-from ocbjax.models._defaults import check_model as check_model, default_models as default_models
+from ocbjax.models._defaults import (
+    check_model as check_model,
+    default_models as default_models,
+    pruned as pruned,
+)
 from ocbjax.models._encoder import SessionEncoder as SessionEncoder
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower as QueryTower
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 from scipy import special
@@ -23,18 +24,46 @@ def default_models(
     level: float,
     seed: int,
     hidden: tuple[int, ...] = (64,),
+    alike: bool = False,
 ) -> list[nnx.Module]:
-    """A "linear" model, an "mlp", or both; each starts with sigmoid(scores) = `level`. Or the user's own."""
+    """A "linear" model, an "mlp", or both; each starts with sigmoid(scores) = `level`. Or the user's own.
+
+    With `alike` the two can share a compiled program: the linear one is an MLP whose hidden weights are
+    0, where no gradient reaches them.
+    """
     if isinstance(kind, nnx.Module):
         _checks.maps_to("model", kind, n_features, n_outputs)
         return [kind]
     # Starting at the mean reward spares a regression on rare clicks a long climb; a softmax ignores it.
     base = float(special.logit(np.clip(level, 1e-4, 1 - 1e-4)))
+    if kind == "linear" or (kind is None and n_features == 0):
+        kind, alike = "linear", False
     models: list[nnx.Module] = []
     if kind != "mlp":
-        models.append(linear := Linear(n_features, n_outputs))
-        linear.bias[...] += base
-    if kind == "mlp" or (kind is None and n_features > 0):
-        models.append(mlp := MLP(n_features, n_outputs, hidden=hidden, rngs=nnx.Rngs(seed)))
-        mlp.linear.bias[...] += base
-    return models
+        models.append(_constant(base, n_features, n_outputs, hidden if alike else ()))
+    if kind != "linear":
+        models.append(mlp := _constant(base, n_features, n_outputs, hidden))
+        rng = np.random.default_rng([seed, *hidden])
+        for layer in mlp.layers:
+            layer.kernel[...] = rng.normal(0, layer.in_features**-0.5, layer.kernel.shape)
+    return jax.device_put(models)
+
+
+def pruned(model: nnx.Module) -> nnx.Module:
+    """As a `Linear` model, if it is an MLP whose hidden weights are 0."""
+    if not isinstance(model, MLP) or np.asarray(model.layers[0].kernel.get_value()).any():
+        return model
+    on_host = jax.tree.map(np.array, model)
+    on_host.linear.bias[...] += on_host.output.bias[...]
+    return jax.device_put(on_host.linear)
+
+
+def _constant(score: float, n_features: int, n_outputs: int, hidden: tuple[int, ...]) -> Any:
+    """A model whose weights are NumPy zeros. Building it in JAX would compile a dozen programs."""
+    shape = n_features, n_outputs
+    outline = jax.eval_shape(
+        lambda: MLP(*shape, hidden=hidden, rngs=nnx.Rngs(0)) if hidden else Linear(*shape)
+    )
+    model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), outline)
+    (model.linear if hidden else model).bias[...] = score
+    return model

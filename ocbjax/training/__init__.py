@@ -1,6 +1,7 @@
 """The one training loop."""
 
 from ocbjax.training._loop import train
+from ocbjax.training._minibatches import hashed as hashed
 from ocbjax.training._optimizers import annealed_adam
 from ocbjax.training._progress import progress_bar
 from ocbjax.training._runtime import Runtime

@@ -41,9 +41,9 @@ class Rows:
         step = first + jnp.arange(steps, dtype=jnp.uint32)[:, None]
         lane = jnp.arange(self.batch_size, dtype=jnp.uint32)[None]
         position = (step - first_step) % length
-        epoch = functools.reduce(_hash, [*jax.random.key_data(key), step - position])
-        position = (position + _hash(epoch, lane) % length) % length
-        lane = (lane + _hash(epoch, ~position) % self.batch_size) % self.batch_size
+        epoch = functools.reduce(hashed, [*jax.random.key_data(key), step - position])
+        position = (position + hashed(epoch, lane) % length) % length
+        lane = (lane + hashed(epoch, ~position) % self.batch_size) % self.batch_size
         row = ((lane * length + position + epoch % count) % count).astype(jnp.int32)
         return self.layout.place_of(row) if self.layout else row
 
@@ -54,8 +54,8 @@ class Rows:
 
 
 @jax.jit
-def _hash(seed: Array, number: Array) -> Array:
-    """MurmurHash3's finaliser. With `jax.random` in its place, the steps take twice as long to compile."""
+def hashed(seed: Array, number: Array) -> Array:
+    """Random bits from two uint32s, by MurmurHash3's finaliser. `jax.random` is far slower to compile."""
     bits = (seed + 1) * np.uint32(0x9E3779B9) ^ number
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)

@@ -137,7 +137,7 @@ def test_another_run_s_checkpoint_is_refused_and_kept(tmp_path):
 def test_a_checkpoint_of_format_1_resumes_though_its_minibatches_were_others(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(_checkpoints, "_FORMAT", 1)
-        earlier.setattr(_minibatches, "_hash", lambda seed, number: seed + number)
+        earlier.setattr(_minibatches, "hashed", lambda seed, number: seed + number)
         jax.clear_caches()
         expected = run(checkpoint=tmp_path)
     jax.clear_caches()

@@ -68,14 +68,19 @@ def names(records):
 
 def test_the_steps_of_holdout_export(exported_losses):
     ocb.learn(LOGS, method=ocb.Holdout(steps=2))
-    assert names(exported_losses) >= {"WeightedLikelihood", "RewardRegression"}
+    assert names(exported_losses[0].objectives) == {"WeightedLikelihood", "RewardRegression"}
+
+
+def test_the_steps_of_the_blurred_candidate_export(exported_losses):
+    ocb.learn(LOGS._replace(group=np.arange(ROWS) // 4), method=ocb.Holdout(steps=2))
+    assert "BlurredRegression" in names(exported_losses)
 
 
 def test_the_steps_of_holdout_on_sets_of_labels_export(exported_losses):
     labels = CONTEXT[:, :ACTIONS] > 0
     logs = ocb.Logs(context=CONTEXT, action=labels, reward=LOGS.reward, propensity=np.full(ROWS, 1 / 8))
     ocb.learn(logs, method=ocb.Holdout(model="linear", steps=2))
-    assert names(exported_losses) >= {"Imitation", "ControlVariate"}
+    assert names(exported_losses[0].objectives) >= {"Imitation", "ControlVariate"}
 
 
 def test_the_steps_of_pac_bayes_export(exported_losses):

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ocbjax.batch import Batch
@@ -11,6 +12,7 @@ from ocbjax.learners.tabular._candidates import Candidate
 from ocbjax.logs import Logs
 from ocbjax.models import default_models
 from ocbjax.objectives import RewardRegression
+from ocbjax.training import hashed
 
 _FEW_GROUPS_PER_FEATURE = 30
 _HIDDEN = (256,)
@@ -26,7 +28,8 @@ class BlurredRegression:
 
     def __call__(self, model: Any, batch: Batch, key: Array, fixed: Any) -> Any:
         # Uniform noise is cheaper to draw than Gaussian, and a sum over features hides the difference.
-        noise = 3**0.5 * jax.random.uniform(key, batch.context.shape, batch.context.dtype, -1, 1)
+        cell = jnp.arange(batch.context.size, dtype=jnp.uint32).reshape(batch.context.shape)
+        noise = hashed(jax.random.key_data(key)[0], cell).astype(jnp.int32) * (3**0.5 / 2**31)
         return RewardRegression()(model, batch._replace(context=batch.context + noise), key, fixed)
 
 

@@ -9,6 +9,7 @@ from jax import Array
 
 from ocbjax.batch import Batch
 from ocbjax.evaluation import fit_reward_model
+from ocbjax.learners.tabular._sharing import AnyOf, batch_of_any_size
 from ocbjax.logs import Logs
 from ocbjax.objectives import Fixed, Imitation, needs_of, reanchor, start_of, without_duals
 from ocbjax.training import Loss, Schedule
@@ -34,29 +35,30 @@ class Fitter:
 
     logs: Logs
     schedule: Schedule
-    _loggers: dict[int, Any] = dataclasses.field(default_factory=dict)
+    together: tuple[Loss, ...] = ()  # default objectives that share a program
+    _loggers: dict[int, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def fit(self, candidate: Candidate, steps: int, *, on: tuple[Any, Schedule] | None = None) -> Any:
         """The model after so many steps: on these logs, or `on` another batch, by another schedule."""
-        params, options = self._start(candidate)
+        loss, params, options = self._start(candidate)
         batch, schedule = on or (self._batch, self.schedule)
         if steps:
-            params = schedule.train(candidate.objective, params, batch, steps=steps, **options).params
+            params = schedule.train(loss, params, batch, steps=steps, **options).params
         return without_duals(params)
 
     def stop_early(self, candidate: Candidate, validation: Batch) -> Stopped:
         """The model with the least loss on `validation`."""
-        params, options = self._start(candidate)
+        loss, params, options = self._start(candidate)
 
         # Its own loss is a far less noisy guide to a candidate's stopping point than its value is.
         def validate(params: Any) -> Array:
             fixed = reanchor(params, options["fixed"]) if options["refresh"] else options["fixed"]
-            return _negative_loss(candidate.objective, params, validation, fixed)
+            return _negative_loss(loss, params, validation, fixed)
 
-        run = self.schedule.train(candidate.objective, params, self._batch, validate=validate, **options)
+        run = self.schedule.train(loss, params, self._batch, validate=validate, **options)
         return Stopped(without_duals(run.params), run.step, -run.validation[run.step])
 
-    def _start(self, candidate: Candidate) -> tuple[Any, dict[str, Any]]:
+    def _start(self, candidate: Candidate) -> tuple[Loss, Any, dict[str, Any]]:
         needs = needs_of(candidate.objective)
         fixed = Fixed(
             reward_model=self._reward_model if "reward_model" in needs else None,
@@ -64,15 +66,20 @@ class Fitter:
         )
         model = self._logger(candidate.model) if candidate.imitate else candidate.model
         params = start_of(candidate.objective, model, self._batch, fixed)
-        return params, {"fixed": fixed, "refresh": reanchor if "anchor" in needs else None}
+        loss = candidate.objective
+        if loss in self.together:
+            loss, fixed = AnyOf(self.together), self.together.index(loss)
+        return loss, params, {"fixed": fixed, "refresh": reanchor if "anchor" in needs else None}
 
     def _logger(self, model: Any) -> Any:
         if id(model) not in self._loggers:
-            self._loggers[id(model)] = self.schedule.train(Imitation(), model, self._batch).params
+            self._loggers[id(model)] = self.fit(Candidate(model, Imitation(), False), self.schedule.steps)
         return self._loggers[id(model)]
 
     @functools.cached_property
     def _batch(self) -> Batch:
+        if self.together:  # the trial's program then serves the final fit too
+            return batch_of_any_size(self.logs)
         with self.schedule.runtime.staging():
             return self.logs.batch()
 
@@ -82,5 +89,5 @@ class Fitter:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _negative_loss(objective: Loss, params: Any, batch: Batch, fixed: Fixed) -> Array:
+def _negative_loss(objective: Loss, params: Any, batch: Batch, fixed: Any) -> Array:
     return -objective(params, batch, jax.random.key(0), fixed)[0]

@@ -15,9 +15,10 @@ from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._sampling import sample_of
 from ocbjax.learners.tabular._selection import Choice, choose
+from ocbjax.learners.tabular._sharing import is_short
 from ocbjax.logs import Logs
-from ocbjax.models import default_models
-from ocbjax.objectives import ControlVariate, RewardRegression, WeightedLikelihood, needs_of
+from ocbjax.models import default_models, pruned
+from ocbjax.objectives import ControlVariate, Imitation, RewardRegression, WeightedLikelihood, needs_of
 from ocbjax.policies import ScoringPolicy, policy_in
 from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
@@ -54,13 +55,16 @@ class Tabular:
         scaler = Standardiser.fit(sample.context) if self.standardise else None
         sample = _scaled(sample, scaler)
         runtime = self.runtime if whole else Runtime(self.runtime.progress)
-        fitter = Fitter(sample, self._schedule(len(sample), sample, seed, runtime))
-        choice = choose(self._candidates(sample, seed), sample, fitter.schedule, mesh)
+        schedule = self._schedule(len(sample), sample, seed, runtime)
+        share = whole and not self.objectives and is_short(schedule, sample)
+        candidates = self._candidates(sample, seed, alike=share)
+        fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
+        choice = choose(candidates, fitter, mesh)
         if whole:
             model = fitter.fit(choice.candidate, choice.steps)
         else:
             model = self._fit_parts(fitter, choice, logs, lambda rows: _scaled(encoded(rows, schema), scaler))
-        encoder = table_encoder(scaler, schema)
+        model, encoder = pruned(model) if self.model is None else model, table_encoder(scaler, schema)
         return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, encoder=encoder)
 
     def _fit_parts(self, fitter: Fitter, choice: Choice, logs: Logs | LogStream, prepare: Any) -> Any:
@@ -88,7 +92,7 @@ class Tabular:
             learning_rate=self.learning_rate or default.learning_rate,
         )
 
-    def _candidates(self, logs: Logs, seed: int) -> list[Candidate]:
+    def _candidates(self, logs: Logs, seed: int, *, alike: bool) -> list[Candidate]:
         # The propensity of an action of many choices lies below any useful floor of the likelihood.
         compound = logs.action.ndim > 1
         safest = ControlVariate(clip=len(logs) ** 0.5) if compound else WeightedLikelihood()
@@ -101,7 +105,7 @@ class Tabular:
         return (blurred_candidates(logs, seed) if may_blur else []) + [
             Candidate(model, objective, imitate)
             for model in default_models(
-                self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed
+                self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed, alike=alike
             )
             for objective in self.objectives or (safest, RewardRegression())
             for imitate in self._starts(objective)
@@ -114,6 +118,12 @@ class Tabular:
             return (False,)
         # Imitation would undo a module's pre-training, if it has had any.
         return (True, False) if isinstance(self.model, nnx.Module) else (True,)
+
+
+def _objectives_of(candidates: list[Candidate]) -> tuple[Loss, ...]:
+    """All that their fits use, but for the blurred one, which changes the contexts."""
+    own = [candidate.objective for candidate in candidates if candidate.stops_early]
+    return tuple(dict.fromkeys(own + [Imitation() for candidate in candidates if candidate.imitate]))
 
 
 def _scaled(logs: Logs, scaler: Standardiser | None) -> Logs:

@@ -1,5 +1,6 @@
 """Choosing a model, an objective, a stopping point and a way of acting, on training rows."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,7 @@ from ocbjax.batch import Batch
 from ocbjax.evaluation import Judged, importance_weights
 from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
-from ocbjax.logs import Logs
 from ocbjax.policies import policy_in
-from ocbjax.training import Schedule
 
 _MOST_VALIDATION_SCORES = 2**24
 
@@ -25,15 +24,18 @@ class Choice(NamedTuple):
     steps: int  # for which to train it on all the logs
 
 
-def choose(candidates: Sequence[Candidate], logs: Logs, schedule: Schedule, mesh: Mesh | None) -> Choice:
-    """The candidate that does best on a part of `logs`. All processes of `mesh` follow the first."""
+def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None) -> Choice:
+    """The candidate that does best on a part of the logs. All processes of `mesh` follow the first."""
+    logs, schedule = fitter.logs, fitter.schedule
     # Among actions of many choices, the logger may never have played a greedy policy's exact one.
     ways, n_scores = (False, True) if logs.action.ndim > 1 else (True,), logs.space.n_scores
     fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / max(n_scores, 128), schedule.seed)
     if validation is fit:
         return Choice(candidates[0], ways[0], schedule.steps)
     options, w = [], []
-    for place, model, steps in _finalists(candidates, Fitter(fit, schedule), validation.batch()):
+    for place, model, steps in _finalists(
+        candidates, dataclasses.replace(fitter, logs=fit), validation.batch()
+    ):
         for greedy in ways:
             policy = policy_in(logs.space, model, greedy=greedy)
             options.append((place, greedy, steps))
