@@ -259,7 +259,7 @@ def _checked_action(
         space = OneOf(_checks.count("n_actions", n_actions)) if given.ndim == 1 else _labels(given, n_actions)
     elif not isinstance(space, ActionSpace) or isinstance(space, type) or not isinstance(space, Hashable):
         raise ValueError(f"space must be a frozen ActionSpace, such as spaces.Labels(3), got {space!r}")
-    elif n_actions not in (None, space.n_actions) or given.shape[1:] != space.shape[:-1]:
+    elif n_actions not in (None, space.n_actions, space.n_scores) or given.shape[1:] != space.shape[:-1]:
         raise ValueError(f"action of shape {given.shape} with n_actions={n_actions} does not fit {space!r}")
     return space.checked(given), space
 

@@ -109,8 +109,10 @@ class Estimation:
         terms = self._row_terms(rows)
         found = {"estimate": terms, "changed": np.abs(w - weighed.w) > 1e-8 + 1e-3 * weighed.w}
         if self.bound is LIKELIHOOD:
-            if self.declared.uses_reward_model or found["changed"].any():
-                raise ValueError("empirical_likelihood works from the true weights, with no reward model")
+            if self.declared.uses_reward_model or self.declared.uses_tables or found["changed"].any():
+                raise ValueError(
+                    "empirical_likelihood works from the true weights, with no reward model or terms of yours"
+                )
             return found | {"low": weighed.w * weighed.reward, "high": weighed.w * (1 - weighed.reward)}
         sides = {"low": terms, "high": 1 - terms if self._mirrored else self._row_terms(flipped(rows))}
         if self._strict:
@@ -160,5 +162,5 @@ def _shifted(terms: Terms, floor: float, ceiling: float) -> Terms:
     """From 0 up. Rounded probabilities may carry a term a little outside its range, and no further."""
     within = terms.clip(floor, ceiling)
     if not np.allclose(terms, within, _ROUNDED_TERMS, _ROUNDED_TERMS):
-        raise Void("its terms leave the range that it declares")
+        raise ValueError(f"the estimator's terms leave the range that it declares, from {floor} to {ceiling}")
     return within - floor

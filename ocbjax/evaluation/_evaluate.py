@@ -11,12 +11,21 @@ from ocbjax import _checks, _devices
 from ocbjax.evaluation._estimation import Estimation
 from ocbjax.evaluation._fold import Evidence, require_order
 from ocbjax.evaluation._likelihood import LIKELIHOOD
-from ocbjax.evaluation._predictions import Void
+from ocbjax.evaluation._predictions import Void, check_reward_model
 from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import BOUNDS, Bound, Padded, Pooled
 from ocbjax.logs import Logs
-from ocbjax.objectives import IPS, SNIPS, ControlVariate, Declaration, Direct, DoublyRobust, Estimator
+from ocbjax.objectives import (
+    IPS,
+    SNIPS,
+    ControlVariate,
+    Declaration,
+    Direct,
+    DoublyRobust,
+    Estimator,
+    Vouched,
+)
 from ocbjax.streams import LogStream, in_parts
 
 _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
@@ -91,12 +100,8 @@ def evaluate(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
         )
-    if (
-        isinstance(logs, LogStream)
-        and _reads_model(declared)
-        and not (reward_model is None or callable(reward_model))
-    ):
-        raise ValueError("on a stream, reward_model must be a function of contexts")
+    if _reads_model(declared):
+        check_reward_model(reward_model, logs, mesh)
     reason = None
     # One process alone may find a bound void, and the others would not follow it to the next.
     for bound in _bounds_to_try(interval)[: 1 if _devices.spans_processes(mesh) else None]:
@@ -119,7 +124,7 @@ def _estimator(estimator: Any) -> Estimator:
             f"estimator must be one of {', '.join(_ESTIMATORS)}, or a record, such as "
             f"objectives.IPS(clip=10.0) or an objectives.Estimate of your own; got {estimator!r}"
         )
-    return record
+    return Vouched(record)
 
 
 def _reads_model(declared: Declaration) -> bool:
@@ -133,8 +138,8 @@ def _bounds_to_try(interval: Any) -> tuple[Bound, ...]:
     bound: Any = _BOUNDS.get(interval) if isinstance(interval, str) else interval
     if isinstance(bound, type) or not (isinstance(bound, Bound) or callable(bound)):
         raise ValueError(
-            f"interval must be one of {', '.join(_BOUNDS)}, an intervals.Bound, or a function "
-            f"(terms, *, delta), got {interval!r}"
+            f"interval must be one of {', '.join(_BOUNDS)}, a function (terms, *, delta), or an "
+            f"intervals.Bound with all its attributes and methods, got {interval!r}"
         )
     if isinstance(bound, Bound):
         return (bound,)
@@ -148,7 +153,10 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float) -> Report:
     if bound.finite_sample:
         notes += counts.looseness
     else:
-        notes.append(declared.caveat)
+        notes += [
+            declared.caveat,
+            None if bound in _BOUNDS.values() else f"{bound.name} declares no guarantee.",
+        ]
         if changed := round(evidence.mean("changed") * counts.rows):
             notes.append(f"The interval leaves out the bias from regularising {changed:,} of the weights.")
         if counts.groups < min(_FEW_GROUPS, counts.rows):

@@ -41,7 +41,9 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
 
     The logs keep their cells and ids, and gain any actions that only the target has, after their own.
     """
-    if not isinstance(target, Policy):
+    if not isinstance(target, Certifiable):
+        if isinstance(target, Policy) and logs.columns:  # it may read a missing value, but not text's codes
+            cells.require_numbers(np.nan_to_num(logs.context), logs.columns, "a policy of your own")
         return _widened(logs, target), target
     schema = getattr(target, "_schema", None)
     columns = _column_places(schema, logs, "a policy that was not learned from a table")
@@ -51,7 +53,7 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
         return logs, Matched(target, columns, None)
     width = n_scores_of(target, logs.context[:1, columns])
     if schema.action_names is None and logs.action_names is None:
-        logs = logs._replace(space=OneOf(max(logs.n_actions, width)))
+        logs = _with_actions(logs, width)
         ids = np.arange(logs.n_actions)
         return logs, Matched(target, columns, np.where(ids < width, ids, -1))
     own, logged = schema.action_names or _numerals(width), _action_names(logs)
@@ -63,7 +65,7 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
             f"the policy plays {cells.listed(own, 5)}, but the logs hold none of those: they have "
             f"{cells.listed(logged, 5)}"
         )
-    logs = logs._replace(space=OneOf(len(names)), action_names=names, logging_probs=None)
+    logs = _with_actions(logs, len(names))._replace(action_names=names)
     return logs, Matched(target, columns, _ids(names, own))
 
 
@@ -99,7 +101,7 @@ def _column_places(schema: Schema | None, logs: Logs, reader: str) -> list[int] 
 
 def _by_position(schema: Schema, logs: Logs) -> bool:
     """Whether the logs state a number of actions, and give no names to match."""
-    if logs.space != OneOf(logs.space.n_scores):  # only single actions have names
+    if logs.action.ndim > 1:  # only single actions have names
         return True
     if logs.action_names or logs._actions_inferred:
         return False
@@ -110,7 +112,15 @@ def _widened(logs: Logs, target: Any) -> Logs:
     """Ids that were counted from a file stop at the largest that it happens to hold."""
     if logs.action_names or not logs._actions_inferred:
         return logs
-    return logs._replace(space=OneOf(max(logs.n_actions, n_scores_of(target, logs.context[:1]))))
+    return _with_actions(logs, n_scores_of(target, logs.context[:1]))
+
+
+def _with_actions(logs: Logs, count: int) -> Logs:
+    """With at least so many. The logger never plays those that are added."""
+    if (added := count - logs.n_actions) <= 0:
+        return logs
+    probs = None if logs.logging_probs is None else np.pad(logs.logging_probs, ((0, 0), (0, added)))
+    return logs._replace(space=OneOf(count), logging_probs=probs)
 
 
 def n_scores_of(target: Any, row: NDArray[Any]) -> int:

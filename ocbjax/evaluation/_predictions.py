@@ -18,6 +18,7 @@ from ocbjax.evaluation._targets import Places
 from ocbjax.intervals import Terms
 from ocbjax.logs import Logs
 from ocbjax.objectives import Declaration, RewardModel, Rows, predictions
+from ocbjax.streams import LogStream, in_parts, own_chunks
 
 _ROUNDING = 1e-6
 
@@ -72,20 +73,34 @@ def flipped(rows: Rows) -> Rows:
     return rows._replace(**others, batch=rows.batch and rows.batch._replace(reward=others["reward"]))
 
 
+def check_reward_model(reward_model: Any, logs: Logs | LogStream, mesh: Mesh | None) -> None:
+    """Refuse one that cannot follow a stream, or that saw these rows and cannot tell their folds."""
+    if isinstance(logs, LogStream) and not (reward_model is None or callable(reward_model)):
+        raise ValueError("on a stream, reward_model must be a function of contexts")
+    chunks, whole = own_chunks(logs, mesh), isinstance(logs, Logs) and not in_parts(logs, mesh)
+    if not isinstance(reward_model, RewardModel) or (whole and _knows_folds(reward_model, logs)):
+        return
+    schema = schema_of(reward_model._encoder)
+    given = Fingerprint.of_all(chunks, mesh, columns=schema.names if schema else None)
+    if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
+        raise ValueError(
+            "the reward model has seen some of these rows, and cannot tell their folds: fit it on "
+            "exactly these logs, or on others"
+        )
+
+
+def _knows_folds(reward_model: Any, logs: Any) -> bool:
+    return isinstance(reward_model, RewardModel) and np.array_equal(
+        reward_model._digest, ordered_digest(logs)
+    )
+
+
 def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Any]:
-    if isinstance(reward_model, RewardModel):
-        if np.array_equal(reward_model._digest, ordered_digest(logs)):
-            if strict:
-                raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
-            unit, out_of_fold = logs._units(), match_rewards(logs, reward_model, reward_model._out_of_fold)
-            return lambda rows: out_of_fold(logs.context[rows], unit[rows])
-        schema = schema_of(reward_model._encoder)
-        given = Fingerprint.of(logs, columns=schema.names if schema else None)
-        if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
-            raise ValueError(
-                "the reward model has seen some of these rows, and cannot tell their folds: fit it on "
-                "exactly these logs, or on others"
-            )
+    if _knows_folds(reward_model, logs):
+        if strict:
+            raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
+        unit, out_of_fold = logs._units(), match_rewards(logs, reward_model, reward_model._out_of_fold)
+        return lambda rows: out_of_fold(logs.context[rows], unit[rows])
     if callable(reward_model):
         matched = match_rewards(logs, reward_model, reward_model)
         return lambda rows: matched(logs.context[rows])

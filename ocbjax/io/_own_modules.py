@@ -26,8 +26,18 @@ def parameters_of(module: nnx.Module) -> dict[str, Any]:
     return found
 
 
-def probe_of(module: nnx.Module, width: int) -> Probe | None:
-    """Its outputs on random rows of `width` features, or None if it gives no number for them."""
+def probe_of(module: nnx.Module, width: int | None) -> Probe | None:
+    """Its outputs on random rows, or None if it gives no number for them.
+
+    With no `width` known, the height of each of its matrices is tried, since the first layer's is the one.
+    """
+    heights = sorted({len(leaf) for leaf in jax.tree.leaves(module) if np.ndim(leaf) == 2})
+    return next(
+        filter(None, (_probe(module, each) for each in (heights if width is None else [width]))), None
+    )
+
+
+def _probe(module: nnx.Module, width: int) -> Probe | None:
     # Small and large, for activations that part only far out; half are positive, for logarithms and ids.
     rows = np.random.default_rng(0).normal(size=(_PROBE_ROWS, width))
     rows[::2] = np.abs(rows[::2])

@@ -27,7 +27,7 @@ class Writer:
     """Turns objects into records, and gathers their `tensors`.
 
     Args:
-        width: the number of features in a context, if known. A user's module is probed at no other.
+        width: the number of features in a context, if known, at which a user's module is probed.
     """
 
     def __init__(self, width: int | None) -> None:
@@ -71,7 +71,7 @@ class Writer:
             for key, leaf in _own_modules.parameters_of(module).items()
         }
         option = "encoder" if place.endswith((".encoder", ".scaler")) else "model"
-        probe = None if self._width is None else _own_modules.probe_of(module, self._width)
+        probe = _own_modules.probe_of(module, self._width)
         if probe is None:
             self.unprobed.append(type(module).__name__)
         elif option == "encoder":

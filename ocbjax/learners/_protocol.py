@@ -26,7 +26,8 @@ class Learner(Protocol):
 
 def marked(policy: Any, certificate: Certificate | None, chunks: Iterable[Logs], mesh: Mesh | None) -> Any:
     """The policy, with its certificate and a fingerprint of its logs. A user's own class is left alone."""
-    if not isinstance(policy, Certifiable):
+    # A subclass may act on state that no copy keeps, and whose change would not void the certificate.
+    if not (isinstance(policy, Certifiable) and type(policy).__module__.startswith("ocbjax.")):
         return policy
     seen = Fingerprint.of_all(chunks, mesh, columns=getattr(policy, "columns", None))
     return policy._certified(certificate, trained_on=seen)

@@ -24,6 +24,7 @@ from ocbjax.objectives._estimator import (
     Estimate,
     Estimator,
     Rows,
+    Vouched as Vouched,
     predictions as predictions,
 )
 from ocbjax.objectives._organic import (

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ocbjax import _checks, estimators
@@ -44,8 +45,9 @@ class Weighted(Estimate):
     @abc.abstractmethod
     def row_terms(self, rows: Rows) -> Any: ...
 
-    def row_weights(self, log_prob: Any, log_propensity: Any, largest_log: float = LOG_WEIGHT_CAP) -> Any:
-        xp = log_prob.__array_namespace__()  # NumPy compiles nothing for a new number of rows
+    def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
+        xp = log_prob.__array_namespace__()  # NumPy in `evaluate`, where a new size then compiles nothing
+        largest_log = LOG_WEIGHT_CAP if xp is np else _rows.LARGEST_LOG_WEIGHT
         if self.propensity:
             # A propensity too small for the type would become 0; its logarithm is then left alone.
             p = jnp.exp(log_propensity)
@@ -56,7 +58,7 @@ class Weighted(Estimate):
         return w if self.clip is None else xp.minimum(w, self.clip)
 
     def _rows_of(self, model: Model, batch: Batch, fixed: Any) -> Rows:
-        w = self.row_weights(_rows.log_prob(model, batch), batch.log_propensity, _rows.LARGEST_LOG_WEIGHT)
+        w = self.row_weights(_rows.log_prob(model, batch), batch.log_propensity)
         predicted = _predictions(self, model, batch, fixed) if "reward_model" in self._needs else ()
         return Rows(w, _rows.in_unit_range(batch.reward, batch), *predicted)
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ocbjax import _checks
 from ocbjax.batch import Batch
 from ocbjax.objectives._rows import Fixed, Model, Result
 
@@ -69,6 +69,11 @@ class Declaration:
     doubt: str = "it declares no direction of its bias"
     caveat: str | None = None
 
+    def __post_init__(self) -> None:
+        _checks.one_of("bias", self.bias, ("low", "none", "unknown"))
+        if not self.floor <= self.ceiling:
+            raise ValueError(f"floor must be at most ceiling, got {self.floor} and {self.ceiling}")
+
 
 @runtime_checkable
 class Estimator(Protocol):
@@ -94,28 +99,6 @@ class Estimate(abc.ABC):
     asymptotic interval. For a finite-sample one, write `declare` too.
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """What a parent declared, or computed, was of its own terms: new ones inherit neither."""
-        super().__init_subclass__(**options)
-        own = set(vars(cls))
-        if "terms" in own and "row_terms" not in own:
-            parents = cls.row_terms  # which the parent's `terms` may still call, with no batch
-
-            @functools.wraps(parents)
-            def row_terms(self: Any, rows: Rows) -> Any:
-                return parents(self, rows) if rows.batch is None else Estimate.row_terms(self, rows)
-
-            cls.row_terms = row_terms
-        if own & {"terms", "row_terms"} and "declare" not in own:
-            inherited = cls.declare
-
-            @functools.wraps(Estimate.declare)
-            def declare(self: Any, weight_limit: float) -> Declaration:
-                modelled = inherited(self, weight_limit).uses_reward_model
-                return Declaration(name=type(self).__name__, uses_reward_model=modelled)
-
-            cls.declare = declare
-
     @abc.abstractmethod
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         """The terms [n] for the model's softmax or factorised policy, with rewards mapped to [0, 1]."""
@@ -140,7 +123,7 @@ class Estimate(abc.ABC):
         def on_these_rows(table: Array) -> Model:
             def model(context: Array) -> Array:
                 if not np.array_equal(context, batch.context, equal_nan=True):
-                    raise ValueError("in evaluate, a model can be called only on batch.context")
+                    raise ValueError("in evaluate, a model can be called only on batch.context, all at once")
                 return table
 
             return model
@@ -152,6 +135,31 @@ class Estimate(abc.ABC):
     def _needs(self) -> frozenset[str]:
         modelled = self.declare(math.inf).uses_reward_model
         return frozenset({"imitation", "reward_model"} if modelled else {"imitation"})
+
+
+class Vouched:
+    """An estimator, less what it inherits that was of its parent's terms and not of its own."""
+
+    def __init__(self, estimator: Estimator) -> None:
+        def age(method: str) -> int:
+            classes = type(estimator).__mro__
+            return next((place for place, kind in enumerate(classes) if method in vars(kind)), len(classes))
+
+        self._estimator, self.row_weights = estimator, estimator.row_weights
+        self._by_terms = isinstance(estimator, Estimate) and age("terms") < age("row_terms")
+        self._declares = age("declare") <= min(map(age, ("terms", "row_terms", "row_weights")))
+
+    def declare(self, weight_limit: float) -> Declaration:
+        declared = self._estimator.declare(weight_limit)
+        tables = declared.uses_tables or self._by_terms
+        if not self._declares:
+            declared = Declaration(
+                name=type(self._estimator).__name__, uses_reward_model=declared.uses_reward_model
+            )
+        return dataclasses.replace(declared, uses_tables=tables)
+
+    def row_terms(self, rows: Rows) -> Any:
+        return (Estimate if self._by_terms else type(self._estimator)).row_terms(self._estimator, rows)  # pyright: ignore[reportArgumentType]
 
 
 def predictions(table: Any, predicted: Any, action: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """Tying a certificate to exactly the policy that it describes."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
@@ -45,6 +46,12 @@ class Certifiable:
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         """A copy whose encoder is `change` of this one's."""
         raise NotImplementedError
+
+    def _changed(self, **fields: Any) -> Self:
+        """Unlike `dataclasses.replace`, it keeps whatever else a user's subclass holds."""
+        policy = copy.copy(self)
+        vars(policy).update(fields)
+        return policy
 
     def _certified(self, certificate: Certificate | None, *, trained_on: Fingerprint | None = None) -> Self:
         policy = dataclasses.replace(self)

@@ -61,4 +61,4 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
         return output_width(self.model, features_of(self.encoder, row))
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
-        return dataclasses.replace(self, encoder=change(self.encoder))
+        return self._changed(encoder=change(self.encoder))

@@ -111,7 +111,7 @@ class Shortlist(Certifiable, Named):
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         recommender = dataclasses.replace(self.recommender, encoder=change(self.recommender.encoder))
-        return dataclasses.replace(self, recommender=recommender)
+        return self._changed(recommender=recommender)
 
     def _retrieve(self, context: Any) -> tuple[Array, Array]:
         """Ids and scores [n, size]. The scores are NaN where the tower has failed."""

@@ -68,7 +68,10 @@ class ActionSpace(Protocol):
         table = _log_one_hot(own) if greedy else jax.nn.log_softmax(own)
         if explore is not None:
             uniform = jax.nn.log_softmax(available(jnp.zeros_like(scores)))
-            table = jnp.logaddexp(jnp.log1p(-explore) + table, jnp.log(explore) + uniform)
+            # Two terms of -inf would give the other alternatives a NaN gradient.
+            table, safe = (jnp.where(uniform > -jnp.inf, each, 0) for each in (table, uniform))
+            mixed = jnp.logaddexp(jnp.log1p(-explore) + table, jnp.log(explore) + safe)
+            table = jnp.where(uniform > -jnp.inf, mixed, -jnp.inf)
         return table
 
     def choice_log_probs(self, scores: Array, action: Array, **policy: Any) -> Array:

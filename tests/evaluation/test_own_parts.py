@@ -80,13 +80,57 @@ def test_one_that_declares_enough_is_finite_sample(logs):
 
 def test_a_declaration_that_the_rows_refute_gives_no_bound():
     with pytest.raises(ValueError, match="leave the range that it declares"):
-        ocb.evaluate(LOGS, POLICY, estimator=Declared(ceiling=0.5), interval="betting")
+        ocb.evaluate(LOGS, POLICY, estimator=Declared(ceiling=0.5))
+    with pytest.raises(ValueError, match="bias must be one of"):
+        obj.Declaration(name="typo", bias="unbiased")
 
 
 def test_new_terms_do_not_inherit_a_guarantee():
     report = ocb.evaluate(LOGS, POLICY, estimator=Doubled())
     assert (report.value, report.finite_sample) == (pytest.approx(2 * np.mean(W * R), abs=1e-6), False)
     assert -Doubled()(lambda x: x, LOGS.batch(), None)[0] == pytest.approx(report.value, abs=1e-5)
+
+
+class Halving:
+    def terms(self, model, batch, fixed=None):
+        return super().terms(model, batch, fixed) / 2
+
+
+class Mixed(Halving, obj.IPS):
+    pass
+
+
+class Renamed(Mixed):
+    def declare(self, weight_limit):
+        return dataclasses.replace(super().declare(weight_limit), name="half")
+
+
+class Capped(obj.ControlVariate):
+    def row_weights(self, log_prob, log_propensity):
+        return super().row_weights(log_prob, log_propensity).clip(max=1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "terms", "declares"),
+    [
+        (Mixed(), W * R / 2, False),
+        (Renamed(), W * R / 2, True),
+        (Capped(baseline=0.0), W.clip(max=1) * R, False),
+    ],
+)
+def test_a_mixin_or_new_weights_count_as_new_terms(estimator, terms, declares):
+    report = ocb.evaluate(LOGS, POLICY, estimator=estimator, weight_limit=1 / LOGS.propensity.min())
+    assert (report.value, report.finite_sample) == (pytest.approx(terms.mean(), abs=1e-6), declares)
+    assert -estimator(lambda x: x, LOGS.batch(), None)[0] == pytest.approx(report.value, abs=1e-5)
+
+
+def test_a_stream_of_the_rows_that_fitted_the_reward_model_is_refused():
+    logs = LOGS._replace(context=np.eye(3)[PI.argmax(axis=1)])  # discrete rows are recognised only whole
+    stream = ocb.LogStream([lambda half=half: logs._take(np.arange(600) // 300 == half) for half in (0, 1)])
+    with pytest.raises(ValueError, match="has seen some of these rows"):
+        ocb.evaluate(
+            stream, POLICY, estimator="doubly_robust", reward_model=ocb.fit_reward_model(logs, model="linear")
+        )
 
 
 def test_an_estimate_gets_rewards_and_predictions_in_the_unit_range_and_zeros_as_finite_scores():
@@ -118,6 +162,7 @@ def test_a_function_gives_both_ends_and_is_not_called_finite_sample(logs):
     expected = normal_lower(W * R, delta=0.05), 1 - normal_lower(W * (1 - R), delta=0.05)
     assert (report.lower, report.upper) == pytest.approx(expected, abs=1e-6)
     assert (report.interval, report.finite_sample) == ("normal_lower", False)
+    assert "normal_lower declares no guarantee." in report.notes
 
 
 def test_a_function_takes_any_estimator():
@@ -182,6 +227,7 @@ class Averaged(Damped):
         (LOGS, PI, {"estimator": Damped}, "estimator must be one of"),
         (LOGS, PI, {"estimator": Shaken()}, "only on batch.context"),
         (LOGS, PI, {"estimator": Averaged()}, "terms of Averaged must be a dense 1-dimensional"),
+        (LOGS, PI, {"estimator": Damped(), "interval": "empirical_likelihood"}, "true weights"),
         (LOGS, PI, {"interval": Hoeffding}, "interval must be one of"),
         (LOGS, PI, {"interval": Hoeffding()}, "fixed beforehand"),
         (LOGS, PI, {"interval": lambda terms, delta: np.nan}, "bound is NaN"),

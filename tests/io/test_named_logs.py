@@ -163,3 +163,25 @@ def test_pac_bayes_learns_from_text():
     assert (policy.columns, policy.action_names) == (COLUMNS, NAMES)
     assert "reads country (as categories), age." in policy.certificate.verdict
     assert ocb.evaluate(named(1), policy).upper > policy.certificate.value
+
+
+def test_any_single_actions_are_matched_by_name_and_keep_the_loggers_table():
+    class Mine(ocb.spaces.OneOf):
+        pass
+
+    class LoggersFirst(ocb.objectives.Estimate):
+        def terms(self, model, batch, fixed=None):
+            return jax.nn.softmax(model(batch.context))[:, 0] * batch.logging_probs[:, 0]
+
+    def logs(names):
+        columns = {"action": [0, 1, 2], "reward": [0, 0, 1], "propensity": [0.2, 0.3, 0.5]}
+        return ocb.Logs(**columns, logging_probs=[[0.2, 0.3, 0.5]] * 3, action_names=names, space=Mine(3))
+
+    encoder = _encoding.table_encoder(None, _encoding.fit_schema(logs(["a", "b", "c"])))
+    policy = ocb.policies.InSpace(
+        lambda x: np.log([[0.1, 0.6, 0.3]] * len(x)), space=Mine(3), encoder=encoder
+    )
+    assert ocb.evaluate(logs(["b", "c", "a"]), policy).value == pytest.approx(0.1 / 0.5 / 3)
+    assert ocb.evaluate(logs(["b", "c", "d"]), policy, estimator=LoggersFirst()).value == pytest.approx(
+        0.6 * 0.2
+    )

@@ -66,6 +66,39 @@ def test_the_built_in_learner_is_holdouts_own():
     assert ocb.learn(LOGS, method=method).certificate == by_hand
 
 
+def test_a_subclass_of_a_policy_is_certified_and_returned_as_it_is(mesh):
+    class Sharpened(ocb.policies.Softmax):
+        scale = 0.0
+
+        def log_prob(self, context, action):
+            return super().log_prob(self.scale * context, action)
+
+    policy = Sharpened(lambda x: x)
+    policy.scale = 20.0
+    result = ocb.learn(LOGS, method=ocb.Holdout(learner=lambda logs, key: policy), mesh=mesh)
+    assert result.policy is policy
+    assert result.certificate.deploy
+
+
+def test_an_own_policy_may_read_missing_values_but_not_text():
+    class First:
+        def __init__(self, logs, key):
+            pass
+
+        def log_prob(self, context, action):
+            return np.where(action == np.isnan(context[:, 0]), 0.0, -np.inf)
+
+    def learned(cells):
+        action = np.random.default_rng(0).integers(2, size=1000)
+        columns = {"action": action, "reward": action == np.arange(1000) % 2, "propensity": [0.5] * 1000}
+        logs = ocb.Logs(context=cells * 500, columns=["age"], n_actions=2, **columns)
+        return ocb.learn(logs, method=ocb.Holdout(learner=First))
+
+    assert learned([[30], [None]]).certificate.value > 0.8
+    with pytest.raises(ValueError, match="column 'age' is text"):
+        learned([["young"], [None]])
+
+
 def test_a_learner_that_is_seen_to_have_read_all_the_logs_gets_no_certificate():
     leaked = ocb.learn(LOGS, method=ocb.Holdout(model="linear")).policy
     with pytest.raises(ValueError, match="share rows with those that trained the policy"):

@@ -100,7 +100,7 @@ def test_an_ineligible_score_plays_no_part(space):
     draws = space.sample(KEY, scores_for(space, 500), eligible=eligible, explore=0.5)
     assert shares(space, np.asarray(draws))[allowed].sum() == pytest.approx(1)
     action = jnp.asarray(all_actions(space)[allowed][:1])
-    slope = jax.grad(lambda scores: space.log_prob(scores, action, eligible=eligible)[0])(
+    slope = jax.grad(lambda scores: space.log_prob(scores, action, eligible=eligible, explore=0.1)[0])(
         scores_for(space, 1)
     )
     assert np.isfinite(slope).all()
