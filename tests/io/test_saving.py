@@ -334,11 +334,13 @@ def test_a_module_that_cannot_be_checked_is_saved_without_the_certificate(path, 
     assert ocb.load(path, model=Pooling(6)).certificate is None
 
 
-def test_a_module_of_unknown_width_is_matched_by_names_and_shapes(path):
+def test_a_module_of_unknown_width_is_checked_at_that_of_a_matrix(path):
     ocb.save(path, policy := Softmax(Net()))
     np.testing.assert_array_equal(ocb.load(path, model=Net(seed=1)).probs(X), policy.probs(X))
     with pytest.raises(ValueError, match="has shape"):
         ocb.load(path, model=Net(hidden=5))
+    with pytest.raises(ValueError, match="other outputs"):
+        ocb.load(path, model=Net(activation=jnp.tanh))
 
 
 def shortlist(index):
