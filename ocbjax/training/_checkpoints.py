@@ -84,8 +84,9 @@ class Checkpoints:
         if saved["format"] > _FORMAT:
             raise ValueError(f"the checkpoint in {self._folder} is from a newer ocbjax: upgrade to resume it")
         if not self._identity.matches(saved):
+            older = ", or from an older ocbjax" if saved["format"] < _FORMAT else ""
             raise ValueError(
-                f"the checkpoint in {self._folder} is from a run with other data or settings: "
+                f"the checkpoint in {self._folder} is from a run with other data or settings{older}: "
                 "repeat those to resume it, or name an empty folder"
             )
         leaves, structure = jax.tree.flatten(like)

@@ -143,7 +143,7 @@ def test_a_checkpoint_of_format_1_resumes_though_its_minibatches_were_others(tmp
     jax.clear_caches()
     assert not np.allclose(run().params, expected.params)
     assert_identical(run(checkpoint=tmp_path), expected)
-    with pytest.raises(ValueError, match="other data or settings"):
+    with pytest.raises(ValueError, match="other data or settings, or from an older ocbjax"):
         run(LOGS.batch()._replace(context=LOGS.context[::-1]), checkpoint=tmp_path)
 
 
