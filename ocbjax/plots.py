@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Judged, Overlap, Report, Target, importance_weights
+from ocbjax.evaluation import Overlap, Report, Target, TargetOnLogs, importance_weights
 from ocbjax.logs import Logs, checked_logs
 from ocbjax.training import Trained
 
@@ -100,7 +100,7 @@ def weights(logs: Logs, target: Target, *, ax: "Axes | None" = None) -> "Axes":
     Args:
         logs, target: as in `evaluate`, but not a stream.
     """
-    w = importance_weights(logs, Judged.of(checked_logs(logs), target).log_prob())
+    w = importance_weights(logs, TargetOnLogs.of(checked_logs(logs), target).log_prob())
     small, rest = w[w < _SMALLEST_WEIGHT], w[w >= _SMALLEST_WEIGHT]
     low, high = np.log10([rest.min(initial=0.1), rest.max(initial=10)])
     step = (high - low) / _BINS

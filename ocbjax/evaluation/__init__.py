@@ -6,14 +6,14 @@ from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._select import Selected, select
-from ocbjax.evaluation._targets import Judged, Target, importance_weights
+from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 
 __all__ = [
-    "Judged",
     "Overlap",
     "Report",
     "Selected",
     "Target",
+    "TargetOnLogs",
     "certify",
     "column_notes",
     "evaluate",

@@ -6,7 +6,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._fold import Evidence, Weighed, fold, require_order
+from ocbjax.evaluation._fold import Chunk, Evidence, fold, require_order
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import Betting, Terms
 from ocbjax.logs import Logs
@@ -53,7 +53,7 @@ def certify(
 
 
 def evidence_for(policy: Target, label: str = "") -> Evidence:
-    def terms_of(rows: Weighed) -> dict[str, Terms]:
+    def terms_of(rows: Chunk) -> dict[str, Terms]:
         earned = rows.w * rows.reward
         return {"value": earned, "gain": earned + (1 - rows.reward), "reward": rows.reward}
 

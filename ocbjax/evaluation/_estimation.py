@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax._chunks import in_chunks
-from ocbjax.evaluation._fold import Evidence, Weighed, fold
+from ocbjax.evaluation._fold import Chunk, Evidence, fold
 from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
 from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
 from ocbjax.evaluation._targets import Target
@@ -41,16 +41,12 @@ class Estimation:
 
     def gather(self, logs: Logs | LogStream, target: Target, group_limit: int | None) -> Evidence:
         """Raises `Void` if the declarations, or then the rows, do not give the bound what it needs."""
-        bounds = {"low": self.bound, "high": self.bound}
         if self._strict:
             self._require_declarations()
-            bounds |= {"slack": Betting()} if self.declared.bias == "none" else {}
+        bounds = {"low": self.bound, "high": self.bound} | ({"slack": Betting()} if self._needs_cover else {})
         fold(logs, [evidence := Evidence(target, self._terms, bounds)], group_limit, self.mesh)
-        # Under a true limit the weights have mean 1. A low bias counts any shortfall against the policy.
-        if (
-            "slack" in bounds
-            and self.weight_limit - evidence.lower("slack", _FALSE_ALARMS) < 1 - _ROUNDED_WEIGHTS
-        ):
+        highest_mean = self.weight_limit - evidence.lower("slack", _FALSE_ALARMS) if self._needs_cover else 1
+        if highest_mean < 1 - _ROUNDED_WEIGHTS:
             raise Void(
                 f"the weights average {evidence.counts.kept_rows.mean:.3g} instead of 1, so some of the "
                 "target's actions exceed weight_limit or were never explored"
@@ -71,9 +67,14 @@ class Estimation:
         return self.bound.finite_sample or self.bound.needs_floor or self.bound.needs_ceiling
 
     @property
+    def _needs_cover(self) -> bool:
+        """Whether the weights must average 1. A low bias counts any shortfall against the policy instead."""
+        return self._strict and self.declared.bias == "none"
+
+    @property
     def _mirrored(self) -> bool:
         """Whether 1 - terms serves for 1 - V. If not, the estimator is run on 1 - reward."""
-        return not self._strict or (self.declared.bias == "none" and self.declared.ceiling < np.inf)
+        return not self._strict or (self._needs_cover and self.declared.ceiling < np.inf)
 
     @property
     def _ranges(self) -> dict[str, tuple[float, float]]:
@@ -99,47 +100,42 @@ class Estimation:
                 "estimator=objectives.IPS(clip=...)"
             )
 
-    def _terms(self, weighed: Weighed) -> dict[str, Terms]:
-        if (largest := weighed.counts.kept_rows.largest) > self.weight_limit * (1 + _ROUNDED_WEIGHTS):
+    def _terms(self, chunk: Chunk) -> dict[str, Terms]:
+        if (largest := chunk.counts.kept_rows.largest) > self.weight_limit * (1 + _ROUNDED_WEIGHTS):
             raise ValueError(
                 f"weight_limit is {self.weight_limit}, but the logs hold a weight of {largest:.6g}"
             )
-        w = self._weights(weighed)
-        rows = estimator_rows(weighed, w, self.declared, self.reward_model, self.mesh, strict=self._strict)
+        w = self._weights(chunk)
+        rows = estimator_rows(chunk, w, self.declared, self.reward_model, self.mesh, strict=self._strict)
         terms = self._row_terms(rows)
-        found = {"estimate": terms, "changed": np.abs(w - weighed.w) > 1e-8 + 1e-3 * weighed.w}
+        found = {"estimate": terms, "changed": np.abs(w - chunk.w) > 1e-8 + 1e-3 * chunk.w}
         if self.bound is LIKELIHOOD:
             if self.declared.uses_reward_model or self.declared.uses_tables or found["changed"].any():
                 raise ValueError(
                     "empirical_likelihood works from the true weights, with no reward model or terms of yours"
                 )
-            return found | {"low": weighed.w * weighed.reward, "high": weighed.w * (1 - weighed.reward)}
+            return found | {"low": chunk.w * chunk.reward, "high": chunk.w * (1 - chunk.reward)}
         sides = {"low": terms, "high": 1 - terms if self._mirrored else self._row_terms(flipped(rows))}
         if self._strict:
             sides = {name: _shifted(side, *self._ranges[name]) for name, side in sides.items()}
-            sides |= (
-                {"slack": np.maximum(self.weight_limit - weighed.w, 0)}
-                if self.declared.bias == "none"
-                else {}
-            )
+        if self._needs_cover:
+            found["slack"] = np.maximum(self.weight_limit - chunk.w, 0)
         return found | sides
 
-    def _weights(self, weighed: Weighed) -> Terms:
+    def _weights(self, chunk: Chunk) -> Terms:
         def weights(pairs: Terms) -> Terms:
             with _devices.float64():
                 return np.asarray(self.estimator.row_weights(pairs[0], pairs[1]))
 
-        rows = np.stack([weighed.log_prob, weighed.judged.logs.log_propensity[weighed.kept]])
+        rows = np.stack([chunk.log_prob, chunk.on_logs.logs.log_propensity[chunk.kept]])
         w = weights(rows)
         _checks.require("the regularised weights", w, np.isfinite(w), "must be finite")
         if not self._strict:
             return w
         # A function cannot be proved sound, so it is tried on these rows and on a grid, apart and together.
         some, probed = slice(_PROBES.shape[1]), weights(_PROBES)
-        pairs = (w, weighed.w), (probed, np.exp(_PROBES[0] - _PROBES[1]))
-        if self.declared.bias == "low" and any(
-            np.any((own < 0) | (own > true * (1 + 1e-9))) for own, true in pairs
-        ):
+        own, true = np.r_[w, probed], np.r_[chunk.w, np.exp(_PROBES[0] - _PROBES[1])]
+        if self.declared.bias == "low" and np.any((own < 0) | (own > true * (1 + 1e-9))):
             raise Void("its regulariser can raise a weight above the true one, or make it negative")
         if not np.allclose(weights(np.hstack([rows[:, some], _PROBES])), np.r_[w[some], probed], 1e-9, 0):
             raise Void("its regulariser makes a row's weight depend on the other rows")

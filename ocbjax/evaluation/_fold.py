@@ -13,17 +13,17 @@ from ocbjax import _checks, _devices
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._overlap import Overlap
-from ocbjax.evaluation._targets import Judged, Target, importance_weights
+from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 from ocbjax.intervals import Bound, Terms
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream, own_chunks
 
 
-class Weighed(NamedTuple):
+class Chunk(NamedTuple):
     """A chunk's true weights, and its rewards in [0, 1], for each group's first `group_limit` rows."""
 
-    judged: Judged
+    on_logs: TargetOnLogs
     kept: NDArray[np.bool_]  # which rows of the chunk those are
     log_prob: Terms
     w: Terms
@@ -32,15 +32,15 @@ class Weighed(NamedTuple):
     counts: Counts
 
     @classmethod
-    def of(cls, judged: Judged, group_limit: int | None) -> Self:
-        logs, log_prob, unit = judged.logs, judged.log_prob(), judged.logs._units()
-        judged.require_independent_rows(log_prob)
+    def of(cls, on_logs: TargetOnLogs, group_limit: int | None) -> Self:
+        logs, log_prob, unit = on_logs.logs, on_logs.log_prob(), on_logs.logs._units()
+        on_logs.require_independent_rows(log_prob)
         w = importance_weights(logs, log_prob)
         kept = np.ones(len(logs), bool) if group_limit is None else _place_in_group(unit) < group_limit
         overlaps = Overlap.of(w, logs.log_propensity), Overlap.of(w[kept])
         largest = 0 if logs.group is None else int(np.bincount(unit).max())
         counts = Counts(*overlaps, int(unit.max()) + 1, largest, group_limit)
-        return cls(judged, kept, log_prob[kept], w[kept], logs._unit_reward()[kept], unit[kept], counts)
+        return cls(on_logs, kept, log_prob[kept], w[kept], logs._unit_reward()[kept], unit[kept], counts)
 
 
 @dataclasses.dataclass
@@ -51,7 +51,7 @@ class Evidence:
     """
 
     target: Target
-    terms_of: Callable[[Weighed], Mapping[str, Terms]]
+    terms_of: Callable[[Chunk], Mapping[str, Terms]]
     bounds: Mapping[str, Bound]
     label: str = ""  # before its errors
 
@@ -63,7 +63,7 @@ class Evidence:
 
     def add(self, logs: Logs, group_limit: int | None, mesh: Mesh | None) -> None:
         with _devices.failing_together(mesh), self.labelled():
-            rows = Weighed.of(Judged.of(logs, self.target, mesh), group_limit)
+            rows = Chunk.of(TargetOnLogs.of(logs, self.target, mesh), group_limit)
             terms = self.terms_of(rows)
         totals = {name: column.sum() for name, column in terms.items()}
         for counts, more in _devices.gathered((rows.counts, totals), mesh):

@@ -11,7 +11,7 @@ from ocbjax import _checks
 from ocbjax._columns import schema_of
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.batch import Batch, Source
-from ocbjax.evaluation._fold import Weighed
+from ocbjax.evaluation._fold import Chunk
 from ocbjax.evaluation._matching import match_rewards
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._targets import Places
@@ -28,13 +28,13 @@ class Void(ValueError):
 
 
 def estimator_rows(
-    weighed: Weighed, w: Terms, declared: Declaration, reward_model: Any, mesh: Mesh | None, *, strict: bool
+    chunk: Chunk, w: Terms, declared: Declaration, reward_model: Any, mesh: Mesh | None, *, strict: bool
 ) -> Rows:
     """With no `reward_model`, one is cross-fitted if needed. A `strict` bound must be able to trust it."""
-    judged, logs, rows = weighed.judged, weighed.judged.logs, Rows(w, weighed.reward)
+    on_logs, logs, rows = chunk.on_logs, chunk.on_logs.logs, Rows(w, chunk.reward)
     if not (declared.uses_tables or declared.uses_reward_model):
         return rows
-    table, (low, high) = judged.table(declared.name), logs.reward_range
+    table, (low, high) = on_logs.table(declared.name), logs.reward_range
     if declared.uses_tables:
         _checks.fits(f"the table for {declared.name}", len(logs), logs.space.n_scores, "evaluate fewer rows")
     if reward_model is None and declared.uses_reward_model:
@@ -52,7 +52,7 @@ def estimator_rows(
         return found
 
     with np.errstate(invalid="ignore"):
-        found = judged.in_chunks(
+        found = on_logs.in_chunks(
             of_chunk, pad=isinstance(reward_model, RewardModel) or not callable(reward_model)
         )
     if predict:
@@ -60,10 +60,10 @@ def estimator_rows(
             "the reward model's predictions", found["direct"], np.isfinite(found["direct"]), "must be finite"
         )
     if declared.uses_tables:
-        source = Source(len(w), weighed.counts.groups, (0.0, 1.0), logs.space)
+        source = Source(len(w), chunk.counts.groups, (0.0, 1.0), logs.space)
         columns = logs.context, logs.action, logs._unit_reward(), logs.log_propensity, logs.logging_probs
         found["batch"] = Batch(*columns, logs._units(), source)  # pyright: ignore[reportArgumentType]
-    return rows._replace(**jax.tree.map(lambda column: column[weighed.kept], found))
+    return rows._replace(**jax.tree.map(lambda column: column[chunk.kept], found))
 
 
 def flipped(rows: Rows) -> Rows:

@@ -28,7 +28,7 @@ _SPOT_CHECKS = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Judged:
+class TargetOnLogs:
     """A target, and logs that agree with it on columns and actions."""
 
     logs: Logs

@@ -67,7 +67,9 @@ class ActionSpace(Protocol):
         own = available(scores)
         table = _log_one_hot(own) if greedy else jax.nn.log_softmax(own)
         if explore is not None:
-            uniform = jax.nn.log_softmax(available(jnp.zeros_like(scores)))
+            # One row serves all, if it can: XLA would fold a whole table of constants, and slowly.
+            rows = (1,) * (scores.ndim - 1) if self.independent else scores.shape[:-1]
+            uniform = jax.nn.log_softmax(available(jnp.zeros((*rows, scores.shape[-1]), scores.dtype)))
             # Two terms of -inf would give the other alternatives a NaN gradient.
             table, safe = (jnp.where(uniform > -jnp.inf, each, 0) for each in (table, uniform))
             mixed = jnp.logaddexp(jnp.log1p(-explore) + table, jnp.log(explore) + safe)

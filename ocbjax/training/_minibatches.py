@@ -11,6 +11,8 @@ from jax import Array
 
 from ocbjax.training._sharding import Layout
 
+_SWAPS = 12
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Rows:
         lane = jnp.arange(self.batch_size, dtype=jnp.uint32)[None]
         position = (step - first_step) % length
         epoch = functools.reduce(hashed, [*jax.random.key_data(key), step - position])
-        position = (position + hashed(epoch, lane) % length) % length
+        position = (_shuffled(position, length, epoch) + hashed(epoch, lane) % length) % length
         lane = (lane + hashed(epoch, ~position) % self.batch_size) % self.batch_size
         row = ((lane * length + position + epoch % count) % count).astype(jnp.int32)
         return self.layout.place_of(row) if self.layout else row
@@ -51,6 +53,17 @@ class Rows:
         if self.layout:
             return self.layout.take(self.data, places)
         return jax.tree.map(lambda column: column[places], self.data)
+
+
+def _shuffled(position: Array, length: Array, seed: Array) -> Array:
+    """A swap-or-not permutation below `length`. Without it, small batches would walk along a sorted file."""
+
+    def swap_or_not(turn: Array, position: Array) -> Array:
+        salt = hashed(seed, jnp.uint32(turn) + np.uint32(2**31))
+        partner = (salt % length + length - position) % length
+        return jnp.where(hashed(salt, jnp.maximum(position, partner)) & 1, partner, position)
+
+    return jax.lax.fori_loop(0, _SWAPS, swap_or_not, position)
 
 
 @jax.jit

@@ -217,3 +217,17 @@ def test_the_bar_shows_on_long_watched_runs(capsys, monkeypatch, terminal, quiet
 def test_mistakes_are_explained(loss, params, batch, options, message):
     with pytest.raises(ValueError, match=message):
         ocb.train(loss, params, batch, key=KEY, **options)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 8])
+def test_small_batches_do_not_walk_along_sorted_rows(batch_size):
+    def record(params, rows, key, fixed):
+        return params**2, {"rows": rows}
+
+    rows = np.arange(2000, dtype=np.float32)
+    seen = ocb.train(record, 0.0, rows, key=jax.random.key(0), batch_size=batch_size, epochs=1).history[
+        "rows"
+    ]
+    assert sorted(seen.ravel()) == sorted(rows)
+    means = seen.mean(axis=1)
+    assert abs(np.corrcoef(means[:-1], means[1:])[0, 1]) < 0.2

@@ -11,7 +11,7 @@ from jax import Array
 from ocbjax import _checks, _devices
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Judged, Overlap, importance_weights
+from ocbjax.evaluation import Overlap, TargetOnLogs, importance_weights
 from ocbjax.learners.pac_bayes._bound import Inequality
 from ocbjax.learners.pac_bayes._posterior import Setting, divergences
 from ocbjax.logs import Logs
@@ -26,8 +26,8 @@ def certify_posterior(
 
     The rewards of `logs` are already mapped from `reward_range` to [0, 1].
     """
-    judged = Judged.of(logs, policy)
-    probs = judged.in_chunks(judged.table("PacBayes"))
+    on_logs = TargetOnLogs.of(logs, policy)
+    probs = on_logs.in_chunks(on_logs.table("PacBayes"))
     _checks.require("the posterior's probabilities", probs, np.isfinite(probs), "must be finite")
     reward, (low, high) = logs.reward, reward_range
     tables = logs.logging_probs.astype(np.float64) if bound.name == "bernstein" else None  # pyright: ignore[reportOptionalMemberAccess]

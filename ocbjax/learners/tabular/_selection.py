@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _devices
 from ocbjax.batch import Batch
-from ocbjax.evaluation import Judged, importance_weights
+from ocbjax.evaluation import TargetOnLogs, importance_weights
 from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.policies import policy_in
@@ -39,7 +39,7 @@ def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None) -
         for greedy in ways:
             policy = policy_in(logs.space, model, greedy=greedy)
             options.append((place, greedy, steps))
-            w.append(importance_weights(validation, Judged.of(validation, policy).log_prob()))
+            w.append(importance_weights(validation, TargetOnLogs.of(validation, policy).log_prob()))
     best = _most_certifiable(np.stack(w), validation.reward, n_scores, candidates[0].lead)
     place, greedy, steps = _devices.gathered(options[best], mesh)[0]
     return Choice(candidates[int(place)], bool(greedy), int(steps))
