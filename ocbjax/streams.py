@@ -22,19 +22,15 @@ class Census(NamedTuple):
     rows: int
     groups: int
     largest_group: int  # 0 for logs without groups
-    played: NDArray[np.int32]  # the actions that occur, if nobody stated their number
+    played: NDArray[Any]  # the actions that occur, if nobody stated their number
 
     @classmethod
     def of(cls, logs: "Logs | LogStream", mesh: Mesh | None = None) -> "Census":
         if isinstance(logs, LogStream):
             return cls._merged(list(logs._sizes().values()))
-        sizes, played = (
-            np.bincount(logs._units()),
-            logs.action.ravel()[: None if logs._actions_inferred else 0],
-        )
-        own = cls(
-            len(logs), len(sizes), 0 if logs.group is None else int(sizes.max(initial=0)), np.unique(played)
-        )
+        sizes = np.bincount(logs._units())
+        largest = 0 if logs.group is None else int(sizes.max(initial=0))
+        own = cls(len(logs), len(sizes), largest, np.unique(logs.action if logs._actions_inferred else []))
         return cls._merged(_devices.gathered(own, mesh))
 
     @classmethod

@@ -52,7 +52,7 @@ def evaluate(
     By default, with weights w, rewards r mapped to [0, 1], and L the bound of `intervals.betting_lower`
     at delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. That interval
     stays valid for actions that the logger never plays: each end assumes the worst of them.
-    Every other estimator, and every asymptotic interval, needs the logger to cover the target.
+    Every other built-in estimator, and every asymptotic interval, needs the logger to cover the target.
 
     Args:
         logs: rows on which the target was not fitted.
@@ -93,9 +93,8 @@ def evaluate(
         raise ValueError(f"weight_limit must be finite and at least 1, got {weight_limit!r}")
     record, limit, mesh = _estimator(estimator), weight_limit or np.inf, _devices.checked_mesh(mesh)
     declared = record.declare(limit)
-    if in_parts(logs, mesh) and (
-        not declared.rowwise or (declared.uses_reward_model and reward_model is None)
-    ):
+    must_fit = declared.uses_reward_model and reward_model is None
+    if in_parts(logs, mesh) and (must_fit or not declared.rowwise):
         raise ValueError(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
@@ -153,10 +152,9 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float) -> Report:
     if bound.finite_sample:
         notes += counts.looseness
     else:
-        notes += [
-            declared.caveat,
-            None if bound in _BOUNDS.values() else f"{bound.name} declares no guarantee.",
-        ]
+        notes.append(declared.caveat)
+        if bound not in _BOUNDS.values():
+            notes.append(f"{bound.name} declares no guarantee.")
         if changed := round(evidence.mean("changed") * counts.rows):
             notes.append(f"The interval leaves out the bias from regularising {changed:,} of the weights.")
         if counts.groups < min(_FEW_GROUPS, counts.rows):

@@ -51,14 +51,11 @@ def estimator_rows(
             found = (found if declared.uses_tables else {}) | {"predicted_logged": logged, "direct": direct}
         return found
 
+    users_function = callable(reward_model) and not isinstance(reward_model, RewardModel)
     with np.errstate(invalid="ignore"):
-        found = on_logs.in_chunks(
-            of_chunk, pad=isinstance(reward_model, RewardModel) or not callable(reward_model)
-        )
-    if predict:
-        _checks.require(
-            "the reward model's predictions", found["direct"], np.isfinite(found["direct"]), "must be finite"
-        )
+        found = on_logs.in_chunks(of_chunk, pad=not users_function)
+    if (direct := found.get("direct")) is not None:
+        _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
     if declared.uses_tables:
         source = Source(len(w), chunk.counts.groups, (0.0, 1.0), logs.space)
         columns = logs.context, logs.action, logs._unit_reward(), logs.log_propensity, logs.logging_probs

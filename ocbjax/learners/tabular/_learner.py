@@ -97,11 +97,8 @@ class Tabular:
         compound = logs.action.ndim > 1
         safest = ControlVariate(clip=len(logs) ** 0.5) if compound else WeightedLikelihood()
         level = 0.5 if compound else float(logs.reward.mean())
-        may_blur = (
-            self.standardise
-            and self.model in (None, "mlp")
-            and not (self.lbfgs or self.objectives or compound)
-        )
+        defaults = not (self.lbfgs or self.objectives) and self.model in (None, "mlp")
+        may_blur = defaults and self.standardise and not compound
         return (blurred_candidates(logs, seed) if may_blur else []) + [
             Candidate(model, objective, imitate)
             for model in default_models(
@@ -129,4 +126,4 @@ def _objectives_of(candidates: list[Candidate]) -> tuple[Loss, ...]:
 def _scaled(logs: Logs, scaler: Standardiser | None) -> Logs:
     """As every objective takes them."""
     context = scaler.scaled(logs.context) if scaler else logs.context
-    return logs._replace(context=context, reward=logs._unit_reward(), reward_range=(0.0, 1.0))
+    return logs._replace(context=context)._in_unit_range()
