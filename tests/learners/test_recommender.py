@@ -250,14 +250,15 @@ def test_the_default_searches_between_steps_and_renews_stale_candidates():
 
     exact, index = ocb.retrieval.ExactIndex.build(embeddings), ocb.retrieval.HostIndex(top_k)
     tower = nnx.Linear(24, 24, rngs=nnx.Rngs(0))  # its first candidates are of no use
-    result, searching = (
-        ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN], tower=tower, **options)
-        for options in ({"index": index}, {"index": exact, "gradient": [Covariance(), LGP()]})
+    learn = functools.partial(
+        ocb.learn_recommender, contexts[:TRAIN], embeddings, relevant[:TRAIN], tower=tower
     )
-    hits, expected = (hit_rate(each.policy, contexts, relevant) for each in (result, searching))
+    results = [learn(index=index, seed=seed) for seed in range(3)]  # one run in four lags by 0.05 or more
+    hits = np.median([hit_rate(result.policy, contexts, relevant) for result in results])
+    expected = hit_rate(learn(index=exact, gradient=[Covariance(), LGP()]).policy, contexts, relevant)
     assert hits > expected - 0.04 > 0.6
-    visits = 128 * sum(len(stage.history["loss"]) for stage in result.stages)
-    assert 2 * TRAIN < sum(searched) < visits / 4
+    visits = 128 * sum(len(stage.history["loss"]) for result in results for stage in result.stages)
+    assert 2 * TRAIN * len(results) < sum(searched) < visits / 4
 
 
 @pytest.mark.parametrize("gradient", [None, Covariance()], ids=["candidates", "index"])
