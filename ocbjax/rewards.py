@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks
 from ocbjax._columns import cells
-from ocbjax.logs import Logs
+from ocbjax.logs import Logs, checked_logs
 
 __all__ = ["Reward"]
 
@@ -131,9 +131,7 @@ def _discounted(by_position: Array) -> Array:
 
 
 def _inverse_propensity(logs: Logs, clip: float | None) -> np.ndarray:
-    if not isinstance(logs, Logs):
-        raise ValueError(f"logs must be an ocbjax.Logs, got a {type(logs).__name__}")
-    if logs.n_labels:
+    if checked_logs(logs).n_labels:
         raise ValueError("logs must have one item id for each action, not sets of labels")
     if clip is not None and not clip >= 1:
         raise ValueError(f"clip limits 1 / propensity, so it must be at least 1, got {clip!r}")

@@ -15,6 +15,7 @@ from ocbjax.policies._serving import features_of, require_room
 from ocbjax.spaces import OneOf, of_action
 
 _CELLS_AT_ONCE = 2**13  # rows x actions; the quadrature multiplies them by its nodes
+_of_action = jax.jit(of_action)
 
 
 class GaussianPolicy(ScoringPolicy):
@@ -35,7 +36,7 @@ class GaussianPolicy(ScoringPolicy):
         """The log-probability [n] of action [n] in context [n, features]."""
         log_probs = self._log_probs(context)
         checked = action if isinstance(action, Tracer) else OneOf(log_probs.shape[-1]).checked(action)
-        return jax.jit(of_action)(log_probs, checked)
+        return _of_action(log_probs, checked)
 
     def sample(self, key: Array, context: Any) -> Array:
         """Actions [n], drawn exactly, with no quadrature."""
