@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import cells
+from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
@@ -32,7 +33,9 @@ class Logs:
             that number, n_labels or nothing.
         reward_range: the least and the most that a reward could have been.
         group: [n], numbers or text: the user or replayed context of each row. Rows of one group
-            may depend on each other, and must be in the order in which they happened.
+            may depend on each other. Without `time`, they must be in the order in which they happened.
+        time: [n], numbers or dates: when each action was chosen. Give it if the logger learned as it went,
+            or was retrained. Every split then holds out the latest rows.
         logging_probs: [n, n_actions], the logger's probability of every action; or [n, n_labels], that
             of every label, if it drew them independently.
         columns: a name for each column of `context`, which may then hold text and missing values (None or
@@ -42,6 +45,8 @@ class Logs:
             kinds of name, and is matched with other logs by them.
         space: the kind of action, in place of `n_actions`. By default `spaces.OneOf` for ids, and
             `spaces.Labels` for 0/1 rows.
+        exact_propensities: your word that they were not rounded. Otherwise a bound pays for the rounding
+            that their decimals allow.
 
     Raises:
         ValueError: naming the field, the first bad row and its value.
@@ -58,6 +63,8 @@ class Logs:
     space: ActionSpace
     reward_range: tuple[float, float]
     group: NDArray[Any] | None
+    time: NDArray[Any] | None
+    exact_propensities: bool
     logging_probs: NDArray[np.floating] | None
     columns: tuple[str, ...] | None
     action_names: tuple[str, ...] | None
@@ -79,6 +86,8 @@ class Logs:
         columns: Sequence[str] | None = None,
         action_names: Sequence[str | int] | None = None,
         space: ActionSpace | None = None,
+        time: ArrayLike | None = None,
+        exact_propensities: bool = False,
     ) -> None:
         if columns is not None:
             columns = cells.distinct_names("columns", columns, ignore_case=True)
@@ -97,6 +106,7 @@ class Logs:
             "reward": _checked_reward(reward, reward_range),
             "log_propensity": _checked_log_propensity(propensity, log_propensity),
             "group": None if group is None else _checks.names("group", group),
+            "time": None if time is None else checked_times(time),
             "logging_probs": None
             if logging_probs is None
             else _floats(checked_probs("logging_probs", logging_probs, space)),
@@ -105,7 +115,9 @@ class Logs:
             if column is not None:
                 given_as = "propensity" if name == "log_propensity" and propensity is not None else name
                 _checks.same_rows(given_as, len(column), "action", len(action))
-        self._set(space=space, reward_range=reward_range, **arrays)
+        self._set(
+            space=space, reward_range=reward_range, exact_propensities=bool(exact_propensities), **arrays
+        )
         self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
         self._check_logging_probs()
 
