@@ -26,7 +26,7 @@ from ocbjax import (
 )
 from ocbjax.batch import Batch
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Report, Selected, certify, evaluate, fit_reward_model, select
+from ocbjax.evaluation import Report, Selected, certify, evaluate, fit_reward_model, select, watch
 from ocbjax.events import Events
 from ocbjax.io import load, read_logs, save, stream_logs
 from ocbjax.learners import (
@@ -100,5 +100,6 @@ __all__ = [
     "spaces",
     "stream_logs",
     "train",
+    "watch",
     "weights",
 ]

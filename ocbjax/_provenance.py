@@ -124,6 +124,11 @@ def ordered_digest(logs: Logs) -> NDArray[np.uint32]:
     return np.frombuffer(digest.digest(), np.uint32)
 
 
+def row_hashes(*columns: NDArray[Any]) -> Hashes:
+    """One for each row of these columns, which are compared as float32."""
+    return _row_hashes(_bits(*columns))
+
+
 def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:
     """What to tell someone who evaluates `policy` on `logs`, if rows of them trained it.
 

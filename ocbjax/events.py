@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax.logs import Logs, choose_units
+from ocbjax._splits import choose_units
+from ocbjax.logs import Logs
 from ocbjax.sessions import Sessions
 
 

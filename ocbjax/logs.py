@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import cells
+from ocbjax._splits import choose_units, cut_in_time, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
@@ -146,10 +147,12 @@ class Logs:
     def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """A random `fraction` of the groups (of the rows, if there are none) and the rest.
 
-        Both parts keep the rows' order, and neither is empty.
+        With `time`, the first part is all before a cut, and the second is the groups that begin from then
+        on. The later rows of groups that straddle the cut are in neither. Both parts keep the rows' order,
+        and neither is empty.
         """
-        chosen = choose_units(self._units(), fraction, seed, kind="row" if self.group is None else "group")
-        return self._take(chosen), self._take(~chosen)
+        first, second = self._sides(fraction, seed)
+        return self._take(first), self._take(second)
 
     def batch(self) -> Batch:
         """All rows on the device, for `train`. Rewards keep their own units. Contexts must be numbers."""
@@ -174,6 +177,29 @@ class Logs:
 
         with np.errstate(divide="ignore"):
             return in_chunks(of_chunk, (probs, self.action), rows_at_once(probs.shape[1]), pad=False)
+
+    def _sides(self, fraction: float, seed: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The rows of `split`'s two parts."""
+        if self.time is not None:
+            return self._around(cut_in_time(self._starts(), fraction))
+        chosen = choose_units(self._units(), fraction, seed, kind="row" if self.group is None else "group")
+        return chosen, ~chosen
+
+    def _around(self, cut: Any) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The rows before a time, and those of the units that begin from then on."""
+        return self.time < cut, (self._starts() >= cut)[self._units()]
+
+    def _starts(self) -> NDArray[Any]:
+        """When each unit begins: its first row's time, or else its number."""
+        first = np.flatnonzero(self._places() == 0)
+        first = first[np.argsort(self._units()[first])]
+        return first if self.time is None else self.time[first]
+
+    def _places(self) -> NDArray[np.intp]:
+        """How many rows of its group came before each row."""
+        return (
+            np.zeros(len(self), np.intp) if self.group is None else place_in_group(self._units(), self.time)
+        )
 
     def _count_units(self) -> int:
         return int(self._units().max()) + 1
@@ -236,18 +262,6 @@ def checked_probs(name: str, probs: ArrayLike, space: ActionSpace) -> NDArray[An
     if not space.independent:
         raise ValueError(f"{name} cannot be a table, since the choices of {space} depend on each other")
     return _checks.probabilities(name, probs, ndim=2, sum_to_1=len(space.shape) == 1)
-
-
-def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: str) -> NDArray[np.bool_]:
-    """The rows of a random `fraction` of the units, which are numbered from 0: at least one, and not all."""
-    _checks.fraction("fraction", fraction)
-    units = int(unit.max()) + 1
-    if units < 2:
-        raise ValueError(f"cannot split logs with only one {kind}")
-    # A stream of its own, or the split could echo data that was simulated from the same seed.
-    rng = np.random.default_rng(_checks.seed(seed)).spawn(1)[0]
-    # Counting groups, not rows, keeps the choice blind to their sizes, which may depend on rewards.
-    return (rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1))[unit]
 
 
 def _floats(values: NDArray[Any]) -> NDArray[np.floating]:

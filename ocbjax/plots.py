@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Overlap, Report, Target, TargetOnLogs, importance_weights
+from ocbjax.evaluation import Inputs, Overlap, Report, Target, TargetOnLogs, importance_weights
 from ocbjax.logs import Logs, checked_logs
 from ocbjax.training import Trained
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["certified", "estimates", "training", "weights"]
+__all__ = ["certified", "estimates", "progress", "training", "weights"]
 
 _True = ArrayLike | Mapping[Any, float]
 
@@ -91,6 +91,22 @@ def certified(
     return ax
 
 
+def progress(certificates: Iterable[Certificate], *, ax: "Axes | None" = None) -> "Axes":
+    """The estimated and the certified gain against the number of rows, for the looks that `watch` gives."""
+    looks = list(_named("certificates", certificates, Certificate).values())
+    rows, bounds = [look.rows for look in looks], [look.improvement for look in looks]
+    ax = _axes(ax, _HEIGHT)
+    ax.axhline(0, color=_GREY, linewidth=1)
+    ax.plot(rows, [look.estimated_gain for look in looks], color="C1", linestyle="dashed", label="estimate")
+    ax.plot(rows, bounds, color="C0", label="certified")
+    if first := next((look for look in looks if look.deploy), None):
+        ax.plot(first.rows, first.improvement, "o", color=_display.GOOD, label="first Deploy")
+    ax.set_xlabel("rows" + _at_confidence("bounds", looks))
+    ax.set_ylabel(_label(f"gain over {looks[-1].baseline}"))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
 def weights(logs: Logs, target: Target, *, ax: "Axes | None" = None) -> "Axes":
     """A histogram of the importance weights, target / logger, on a logarithmic axis.
 
@@ -100,7 +116,8 @@ def weights(logs: Logs, target: Target, *, ax: "Axes | None" = None) -> "Axes":
     Args:
         logs, target: as in `evaluate`, but not a stream.
     """
-    w = importance_weights(logs, TargetOnLogs.of(checked_logs(logs), target).log_prob())
+    target = Inputs.of(checked_logs(logs), logs, target=target).target
+    w = importance_weights(logs, TargetOnLogs.of(logs, target).log_prob())
     small, rest = w[w < _SMALLEST_WEIGHT], w[w >= _SMALLEST_WEIGHT]
     low, high = np.log10([rest.min(initial=0.1), rest.max(initial=10)])
     step = (high - low) / _BINS

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
@@ -168,6 +169,17 @@ def own_chunks(logs: Logs | LogStream, mesh: Mesh | None) -> Iterable[Logs]:
     return logs if isinstance(logs, LogStream) else [logs]
 
 
+def rng_of(seed: int, draw: int, number: int, mesh: Mesh | None) -> np.random.Generator:
+    """For one `draw` on one chunk of this process. It cannot echo data that was simulated from the seed."""
+    process = jax.process_index() if _devices.spans_processes(mesh) else 0
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(draw, process, number)))
+
+
+def lots(chunk: Logs, number: int, seed: int, mesh: Mesh | None, *, draw: int) -> NDArray[np.float64]:
+    """For each row, its group's uniform number in that `draw`."""
+    return rng_of(seed, draw, number, mesh).random(chunk._count_units())[chunk._units()]
+
+
 def _description(logs: Logs) -> dict[str, object]:
     """What all parts of the same logs have in common."""
     return {
@@ -178,4 +190,6 @@ def _description(logs: Logs) -> dict[str, object]:
         "reward_range": logs.reward_range,
         "groups": logs.group is not None,
         "logging_probs": logs.logging_probs is not None,
+        "time": None if logs.time is None else str(logs.time.dtype),
+        "exact_propensities": logs.exact_propensities,
     }

@@ -1,23 +1,41 @@
 """What logs say about a fixed policy. `certify`, `evaluate` and `select` are one fold over their chunks."""
 
-from ocbjax.evaluation._certify import certify, column_notes
+from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
+from ocbjax.evaluation._certify import certified, certify, claims_of, column_notes, rival_upper
+from ocbjax.evaluation._claims import Claims, Per, Pilot
 from ocbjax.evaluation._evaluate import evaluate
+from ocbjax.evaluation._inputs import Baseline, Inputs
+from ocbjax.evaluation._matching import OfTheseLogs
 from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._select import Selected, select
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
+from ocbjax.evaluation._watch import watch
 
 __all__ = [
+    "REFUTATION",
+    "Audit",
+    "Baseline",
+    "Claims",
+    "Inputs",
+    "OfTheseLogs",
     "Overlap",
+    "Per",
+    "Pilot",
     "Report",
     "Selected",
     "Target",
     "TargetOnLogs",
+    "certified",
     "certify",
+    "claims_of",
     "column_notes",
     "evaluate",
     "fit_reward_model",
     "importance_weights",
+    "refuted_propensities",
+    "rival_upper",
     "select",
+    "watch",
 ]

@@ -29,7 +29,7 @@ class Counts(NamedTuple):
 
     @property
     def group_limit(self) -> int | None:
-        return self.stated_limit or (2**self._power if self.largest_group else None)
+        return self.stated_limit or (default_limit(self.largest_group) if self.largest_group else None)
 
     @property
     def delta_share(self) -> float:
@@ -37,7 +37,8 @@ class Counts(NamedTuple):
         if self.stated_limit or not self.largest_group:
             return 1.0
         # The limit 2^j is chosen on these rows, so a union bound pays; the shares sum to 1 over j.
-        return 1 / ((self._power + 1) * (self._power + 2))
+        j = (self.largest_group - 1).bit_length()
+        return 1 / ((j + 1) * (j + 2))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -59,6 +60,6 @@ class Counts(NamedTuple):
             f"the {self.rows:,} rows. Log more groups or, if only a few are large, set group_limit.",
         )
 
-    @property
-    def _power(self) -> int:
-        return (self.largest_group - 1).bit_length()
+
+def default_limit(largest_group: int) -> int:
+    return 2 ** (largest_group - 1).bit_length()

@@ -10,10 +10,14 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax._chunks import in_chunks
-from ocbjax.evaluation._fold import Chunk, Evidence, fold
+from ocbjax.evaluation._audit import Audit
+from ocbjax.evaluation._claims import Claims
+from ocbjax.evaluation._fold import Chunk, Evidence, fold, labelled
+from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
 from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
-from ocbjax.evaluation._targets import Target
+from ocbjax.evaluation._reward_model import fit_reward_model
+from ocbjax.evaluation._terms import Contrast
 from ocbjax.intervals import Betting, Bound, Terms
 from ocbjax.logs import Logs
 from ocbjax.objectives import Declaration, Estimator, Rows
@@ -27,40 +31,62 @@ _ROUNDED_WEIGHTS, _ROUNDED_TERMS = 1e-5, 2e-3
 
 @dataclasses.dataclass(frozen=True)
 class Estimation:
-    """The bound gets "low" terms, whose mean is at most the value V, and "high" ones, for 1 - V."""
+    """The bound gets "low" terms, whose mean is at most the value V, and "high" ones, for 1 - V.
+
+    With a baseline, each side adds the baseline's other side, so that the two are compared row by row.
+    """
 
     estimator: Estimator
     bound: Bound
-    reward_model: Any
     weight_limit: float
+    logs: Logs | LogStream
+    inputs: Inputs
+    audit: Audit
+    group_limit: int | None
     mesh: Mesh | None
 
     @functools.cached_property
     def declared(self) -> Declaration:
         return self.estimator.declare(self.weight_limit)
 
-    def gather(self, logs: Logs | LogStream, target: Target, group_limit: int | None) -> Evidence:
+    def gather(self) -> Evidence:
         """Raises `Void` if the declarations, or then the rows, do not give the bound what it needs."""
         if self._strict:
             self._require_declarations()
-        bounds = {"low": self.bound, "high": self.bound} | ({"slack": Betting()} if self._needs_cover else {})
-        fold(logs, [evidence := Evidence(target, self._terms, bounds)], group_limit, self.mesh)
-        highest_mean = self.weight_limit - evidence.lower("slack", _FALSE_ALARMS) if self._needs_cover else 1
-        if highest_mean < 1 - _ROUNDED_WEIGHTS:
-            raise Void(
-                f"the weights average {evidence.counts.kept_rows.mean:.3g} instead of 1, so some of the "
-                "target's actions exceed weight_limit or were never explored"
+        if self.bound is LIKELIHOOD and self._policies > 1:
+            raise ValueError(
+                "empirical_likelihood takes no baseline: it is an interval for one policy's value"
             )
+        slacks = [f"slack {number}" for number in range(self._policies if self._needs_cover else 0)]
+        bounds = {"low": self.bound, "high": self.bound} | dict.fromkeys(slacks, Betting())
+        evidence = Evidence(self.inputs, self.audit, self._terms, bounds)
+        fold(self.logs, [evidence], self.group_limit, self.mesh)
+        for slack, role in zip(slacks, ("target", "baseline"), strict=False):
+            if self.weight_limit - evidence.lower(slack, _FALSE_ALARMS) < 1 - _ROUNDED_WEIGHTS:
+                raise Void(
+                    f"the weights average {self.weight_limit - evidence.mean(slack):.3g} instead of 1, so some "
+                    f"of the {role}'s actions exceed weight_limit or were never explored"
+                )
         return evidence
 
     def interval(self, evidence: Evidence, delta: float) -> tuple[float, float]:
+        """In the rewards' units."""
         if self.bound is LIKELIHOOD:
-            return likelihood_interval(evidence, delta, self.weight_limit)
-        low, high = (
-            evidence.lower(side, delta / 2, ceiling - floor) + floor
-            for side, (floor, ceiling) in self._ranges.items()
-        )
-        return low, 1 - high
+            ends = likelihood_interval(evidence, delta, self.weight_limit)
+        else:
+            ranges = np.array(list(self._ranges.values()))
+            ranges = ranges + ranges[::-1] if self._policies > 1 else ranges
+            lower, upper = (
+                evidence.lower(side, delta / 2, ceiling - floor) + floor - (self._policies - 1)
+                for side, (floor, ceiling) in zip(self._ranges, ranges.tolist(), strict=True)
+            )
+            ends = lower, 2 - self._policies - upper
+        low, high = self.audit.like.reward_range
+        return tuple(low * (2 - self._policies) + (high - low) * end for end in ends)  # pyright: ignore[reportReturnType]
+
+    @property
+    def _policies(self) -> int:
+        return 1 if self.inputs.baseline is None else 2
 
     @property
     def _strict(self) -> bool:
@@ -88,7 +114,7 @@ class Estimation:
             raise Void("for all that it declares, each of its terms depends on all the rows")
         if declared.bias not in ("low", "none"):
             raise Void(declared.doubt)
-        if declared.uses_reward_model and self.reward_model is None:
+        if declared.uses_reward_model and self.inputs.reward_model is None:
             raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
         if declared.floor == -np.inf:
             raise Void("its terms have no known range; give weight_limit")
@@ -101,26 +127,65 @@ class Estimation:
             )
 
     def _terms(self, chunk: Chunk) -> dict[str, Terms]:
-        if (largest := chunk.counts.kept_rows.largest) > self.weight_limit * (1 + _ROUNDED_WEIGHTS):
+        if self.declared.uses_reward_model and chunk.reward_model is None:
+            chunk = chunk._replace(reward_model=fit_reward_model(chunk.on_logs.logs, mesh=self.mesh))
+        found = self._terms_of_one(chunk, 0)
+        if chunk.baseline is None:
+            return found
+        with labelled("baseline"):
+            rival = self._terms_of_one(chunk.baseline._replace(reward_model=chunk.reward_model), 1)
+        paired = {
+            side: found[side] + rival[other]
+            for side, other in (("low", "high"), ("high", "low"))
+            if side in found
+        }
+        paired |= {
+            "estimate": found["estimate"] - rival["estimate"],
+            "changed": found["changed"] | rival["changed"],
+        }
+        return found | rival | paired
+
+    def _terms_of_one(self, chunk: Chunk, number: int) -> dict[str, Any]:
+        if (largest := chunk.least_w.max()) > self.weight_limit * (1 + _ROUNDED_WEIGHTS):
             raise ValueError(
                 f"weight_limit is {self.weight_limit}, but the logs hold a weight of {largest:.6g}"
             )
-        w = self._weights(chunk)
-        rows = estimator_rows(chunk, w, self.declared, self.reward_model, self.mesh, strict=self._strict)
+        rows, (low, high) = self._rows(chunk), self.audit.like.reward_range
         terms = self._row_terms(rows)
-        found = {"estimate": terms, "changed": np.abs(w - chunk.w) > 1e-8 + 1e-3 * chunk.w}
+        found = {
+            "estimate": low * (rows.w if self.declared.linear else 1) + (high - low) * terms,
+            "changed": np.abs(rows.w - chunk.w) > 1e-8 + 1e-3 * chunk.w,
+        }
         if self.bound is LIKELIHOOD:
             if self.declared.uses_reward_model or self.declared.uses_tables or found["changed"].any():
                 raise ValueError(
                     "empirical_likelihood works from the true weights, with no reward model or terms of yours"
                 )
             return found | {"low": chunk.w * chunk.reward, "high": chunk.w * (1 - chunk.reward)}
-        sides = {"low": terms, "high": 1 - terms if self._mirrored else self._row_terms(flipped(rows))}
-        if self._strict:
-            sides = {name: _shifted(side, *self._ranges[name]) for name, side in sides.items()}
-        if self._needs_cover:
-            found["slack"] = np.maximum(self.weight_limit - chunk.w, 0)
-        return found | sides
+        return found | self._bounded_terms(chunk, rows, terms, number)
+
+    def _bounded_terms(self, chunk: Chunk, rows: Rows, terms: Terms, number: int) -> dict[str, Terms]:
+        """With rounded propensities, a strict bound gets the smaller of the terms at their two ends."""
+        if not self._strict:
+            return {"low": terms, "high": 1 - terms}
+        readings, most_w = [(rows, terms)], chunk.w
+        if not self.audit.rounding.exact:
+            ends = [
+                chunk.at(np.maximum(end, chunk.log_prob - np.log(self.weight_limit)))
+                for end in chunk.log_ends
+            ]
+            readings, most_w = [(each, self._row_terms(each)) for each in map(self._rows, ends)], ends[0].w
+        sides = {
+            "low": [own for _, own in readings],
+            "high": [1 - own if self._mirrored else self._row_terms(flipped(each)) for each, own in readings],
+        }
+        found = {name: _shifted(np.min(side, axis=0), *self._ranges[name]) for name, side in sides.items()}
+        return found | (
+            {f"slack {number}": np.maximum(self.weight_limit - most_w, 0)} if self._needs_cover else {}
+        )
+
+    def _rows(self, chunk: Chunk) -> Rows:
+        return estimator_rows(chunk, self._weights(chunk), self.declared, strict=self._strict)
 
     def _weights(self, chunk: Chunk) -> Terms:
         def weights(pairs: Terms) -> Terms:
@@ -152,6 +217,35 @@ class Estimation:
         _checks.same_rows(name, len(terms), "the logs", len(rows.w))
         _checks.require(name, terms, np.isfinite(terms), "must be finite")
         return terms
+
+
+class Certified(Estimation):
+    """The estimator's estimate, between the bounds that a certificate would give."""
+
+    _strict = False  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
+
+    @functools.cached_property
+    def claims(self) -> Claims:
+        rival = "nothing" if self.inputs.baseline is None else "baseline"
+        contrasts = Contrast("target", rival), Contrast(rival, "target")
+        inputs = (
+            self.inputs
+            if self.declared.uses_reward_model
+            else dataclasses.replace(self.inputs, reward_model=None)
+        )
+        anytime = isinstance(self.bound, Betting)
+        return Claims(contrasts, self.logs, inputs, self.audit, self.group_limit, self.mesh, anytime)
+
+    def gather(self) -> Evidence:
+        evidence = self.claims.evidence(self._terms)
+        fold(self.logs, [evidence], self.group_limit, self.mesh, self.claims.rows_of)
+        return evidence
+
+    def interval(self, evidence: Evidence, delta: float) -> tuple[float, float]:
+        lower, upper = (
+            self.claims.lower(evidence, contrast, delta / 2) for contrast in self.claims.contrasts
+        )
+        return lower, -upper
 
 
 def _shifted(terms: Terms, floor: float, ceiling: float) -> Terms:

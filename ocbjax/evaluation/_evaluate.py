@@ -8,8 +8,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
-from ocbjax.evaluation._estimation import Estimation
-from ocbjax.evaluation._fold import Evidence, require_order
+from ocbjax.evaluation._audit import Audit
+from ocbjax.evaluation._estimation import Certified, Estimation
+from ocbjax.evaluation._fold import Evidence, checked_limit, require_order
+from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD
 from ocbjax.evaluation._predictions import Void, check_reward_model
 from ocbjax.evaluation._report import Report
@@ -32,7 +34,7 @@ _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRob
 _ESTIMATORS = {record.declare(np.inf).name: record for record in _RECORDS}
 _BOUNDS = {bound.name: bound for bound in (*BOUNDS, LIKELIHOOD)}
 _FEW_GROUPS = 30
-_NO_WIDTH = 1e-12
+_NO_WIDTH, _ROUNDING = 1e-12, 1e-6
 
 
 def evaluate(
@@ -46,13 +48,15 @@ def evaluate(
     delta: float = 0.05,
     group_limit: int | None = None,
     mesh: Mesh | None = None,
+    baseline: Baseline | None = None,
 ) -> Report:
     """Estimate a fixed policy's value, with an interval.
 
     By default, with weights w, rewards r mapped to [0, 1], and L the bound of `intervals.betting_lower`
     at delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. That interval
-    stays valid for actions that the logger never plays: each end assumes the worst of them.
-    Every other built-in estimator, and every asymptotic interval, needs the logger to cover the target.
+    stays valid for actions that the logger never plays: each end assumes the worst of them. Where `certify`
+    would use a control variate, so does the default interval, and "doubly_robust" then lends it its model.
+    Every other interval needs the logger to cover the target.
 
     Args:
         logs: rows on which the target was not fitted.
@@ -61,7 +65,8 @@ def evaluate(
         estimator: "ips", "snips", "control_variate", "direct", "doubly_robust" or
             "self_normalised_doubly_robust"; a record with options, such as `objectives.IPS(clip=10)`;
             or your own `objectives.Estimate` or `objectives.Estimator`.
-        interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein". Asymptotic:
+        interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein" on the estimator's
+            own terms, or "hedged", for one look as in `certify(anytime=False)`. Asymptotic:
             "empirical_likelihood", or `dro.interval` as "dro_chi2", "dro_kl", "dro_burg" or
             "dro_hellinger". By default "betting" if the estimator allows it, and else "dro_kl". Or your own
             `intervals.Bound`, or a function `(terms, *, delta)` that gives a lower bound on their mean. A
@@ -75,6 +80,7 @@ def evaluate(
         delta: the probability that the interval misses.
         group_limit, mesh: as in `certify`. Streams and several processes take only the estimators whose
             terms each depend on one row, and fit no reward model.
+        baseline: as in `certify`. The estimate and the interval are then of the target's gain over it.
 
     Warns:
         UserWarning: if `learn` made the target from these rows. The report then says so too.
@@ -101,19 +107,34 @@ def evaluate(
         )
     if _reads_model(declared):
         check_reward_model(reward_model, logs, mesh)
-    reason = None
+    audit = Audit.of(logs, mesh)
+    model = reward_model if _reads_model(declared) else None
+    inputs = Inputs.of(logs, audit.like, target=target, baseline=baseline, reward_model=model)
+    setting, reason = (limit, logs, inputs, audit, checked_limit(group_limit, audit.like), mesh), None
     # One process alone may find a bound void, and the others would not follow it to the next.
-    for bound in _bounds_to_try(interval)[: 1 if _devices.spans_processes(mesh) else None]:
-        estimation = Estimation(record, bound, reward_model, limit, mesh)
+    for estimation in _estimations(record, interval, setting)[
+        : 1 if _devices.spans_processes(mesh) else None
+    ]:
         try:
-            report = _report(estimation, evidence := estimation.gather(logs, target, group_limit), delta)
+            evidence = estimation.gather()
         except Void as void:
-            reason = f"the {bound.name} bound would not hold for {declared.name}: {void}"
+            reason = f"the {estimation.bound.name} bound would not hold for {declared.name}: {void}"
         else:
-            if evidence.reuse:
-                warnings.warn(evidence.reuse, stacklevel=2)
-            return report
+            for warning in evidence.reuse.values():
+                warnings.warn(warning, stacklevel=2)
+            return _report(estimation, evidence, delta, ignores_model=model is not reward_model)
     raise ValueError(f'{reason}. An asymptotic interval, such as "dro_kl", takes any estimator')
+
+
+def _estimations(record: Estimator, interval: Any, setting: tuple[Any, ...]) -> list[Estimation]:
+    """The first that holds is used."""
+    found = [Estimation(record, bound, *setting) for bound in _bounds_to_try(interval)]
+    if interval not in (None, "hedged"):
+        return found
+    certified = Certified(record, found[0].bound, *setting)
+    name, model = certified.declared.name, certified.inputs.reward_model
+    lends_model = name == "doubly_robust" and model is not None and certified.claims.controlled
+    return [certified] * (name == "ips" or lends_model) + found
 
 
 def _estimator(estimator: Any) -> Estimator:
@@ -131,7 +152,6 @@ def _reads_model(declared: Declaration) -> bool:
 
 
 def _bounds_to_try(interval: Any) -> tuple[Bound, ...]:
-    """The first that holds for the estimator is used."""
     if interval is None:
         return _BOUNDS["betting"], _BOUNDS["dro_kl"]
     bound: Any = _BOUNDS.get(interval) if isinstance(interval, str) else interval
@@ -146,31 +166,39 @@ def _bounds_to_try(interval: Any) -> tuple[Bound, ...]:
     return Padded(name, bound), Pooled(name, bound)  # non-negative terms, if the estimator has them
 
 
-def _report(estimation: Estimation, evidence: Evidence, delta: float) -> Report:
-    declared, bound, counts = estimation.declared, estimation.bound, evidence.counts
-    ends, notes = estimation.interval(evidence, delta), [evidence.reuse, *counts.notes]
+def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores_model: bool) -> Report:
+    declared, bound, counts, audit = estimation.declared, estimation.bound, evidence.counts, evidence.audit
+    value, (low, high) = evidence.mean("estimate"), audit.like.reward_range
+    compared = evidence.inputs.baseline is not None
+    low, high = (low - high, high - low) if compared else (low, high)
+    lower, upper = np.clip(estimation.interval(evidence, delta), low, high).tolist()
+    notes = [*evidence.reuse.values(), *evidence.faults, *counts.notes]
     if bound.finite_sample:
-        notes += counts.looseness
+        notes += counts.looseness + audit.rounding.notes
     else:
         notes.append(declared.caveat)
         if bound not in _BOUNDS.values():
             notes.append(f"{bound.name} declares no guarantee.")
         if changed := round(evidence.mean("changed") * counts.rows):
             notes.append(f"The interval leaves out the bias from regularising {changed:,} of the weights.")
+        if audit.rounding.notes:
+            notes.append("The propensities look rounded, and an asymptotic interval leaves out that bias.")
         if counts.groups < min(_FEW_GROUPS, counts.rows):
             notes.append(f"The groups number {counts.groups}: too few for an asymptotic interval.")
-        if abs(ends[1] - ends[0]) < _NO_WIDTH:
-            ends = 0.0, 1.0
-            notes.append(
-                "The terms do not vary, so they give an asymptotic interval no width: it is the whole range."
-            )
-    if estimation.reward_model is not None and not _reads_model(declared):
+    if upper - lower < _NO_WIDTH * (high - low):
+        lower, upper = low, high
+        notes.append(
+            "The terms do not vary, or contradict the rewards' range, and give the interval no width: it is the "
+            "whole range."
+        )
+    if not low - _ROUNDING * (high - low) <= value <= high + _ROUNDING * (high - low):
+        notes.append(
+            "The estimate is outside the possible range, as noisy weights allow: rely on the interval."
+        )
+    if ignores_model:
         notes.append(f'{declared.name} ignores the reward model; estimator="doubly_robust" would use it.')
-    low, high = evidence.reward_range
-    # The ends cross only if one has failed, and then no order is wrong.
-    lower, upper = (low + (high - low) * float(end) for end in np.sort(np.clip(ends, 0, 1)))
     return Report(
-        value=low + (high - low) * evidence.mean("estimate"),
+        value=value,
         lower=lower,
         upper=upper,
         delta=float(delta),
@@ -183,4 +211,5 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float) -> Report:
         mean_weight=counts.kept_rows.mean,
         max_weight=counts.kept_rows.largest,
         notes=tuple(filter(None, notes)),
+        baseline=evidence.inputs.rival(audit.like) if compared else None,
     )

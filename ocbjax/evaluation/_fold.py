@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax.sharding import Mesh
@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
 from ocbjax._provenance import Fingerprint, reuse_warning
+from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._counts import Counts
+from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
-from ocbjax.intervals import Bound, Terms
+from ocbjax.intervals import Betting, Bound, Histogram, Terms
 from ocbjax.logs import Logs
+from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream, own_chunks
 
@@ -30,17 +33,41 @@ class Chunk(NamedTuple):
     reward: Terms
     unit: NDArray[np.intp]
     counts: Counts
+    log_ends: tuple[Terms, Terms]  # of the true propensity, if the logged one was rounded
+    reward_model: Any
+    baseline: "Chunk | None" = None  # the same rows, as the baseline weighs them
 
     @classmethod
-    def of(cls, on_logs: TargetOnLogs, group_limit: int | None) -> Self:
+    def of(cls, on_logs: TargetOnLogs, group_limit: int | None, audit: Audit, reward_model: Any) -> Self:
         logs, log_prob, unit = on_logs.logs, on_logs.log_prob(), on_logs.logs._units()
         on_logs.require_independent_rows(log_prob)
-        w = importance_weights(logs, log_prob)
-        kept = np.ones(len(logs), bool) if group_limit is None else _place_in_group(unit) < group_limit
+        w, kept = importance_weights(logs, log_prob), logs._places() < (group_limit or np.inf)
         overlaps = Overlap.of(w, logs.log_propensity), Overlap.of(w[kept])
         largest = 0 if logs.group is None else int(np.bincount(unit).max())
         counts = Counts(*overlaps, int(unit.max()) + 1, largest, group_limit)
-        return cls(on_logs, kept, log_prob[kept], w[kept], logs._unit_reward()[kept], unit[kept], counts)
+        columns = log_prob[kept], w[kept], logs._unit_reward()[kept], unit[kept]
+        return cls(
+            on_logs, kept, *columns, counts, audit.rounding.log_ends(logs.log_propensity[kept]), reward_model
+        )
+
+    @property
+    def least_log_w(self) -> Terms:
+        return self.log_prob - self.log_ends[1]
+
+    @property
+    def least_w(self) -> Terms:
+        """The least that the true weights can be."""
+        return np.exp(np.minimum(self.least_log_w, LOG_WEIGHT_CAP))
+
+    def at(self, log_propensity: Terms) -> Self:
+        """With other propensities for the kept rows."""
+        logs = self.on_logs.logs
+        column = logs.log_propensity.copy()
+        column[self.kept] = log_propensity
+        on_logs = dataclasses.replace(self.on_logs, logs=logs._replace(log_propensity=column))
+        return self._replace(
+            on_logs=on_logs, w=np.exp(np.minimum(self.log_prob - log_propensity, LOG_WEIGHT_CAP))
+        )
 
 
 @dataclasses.dataclass
@@ -50,50 +77,81 @@ class Evidence:
     `terms_of` gives each chunk's named terms. All are summed, and those named in `bounds` update one.
     """
 
-    target: Target
+    inputs: Inputs
+    audit: Audit
     terms_of: Callable[[Chunk], Mapping[str, Terms]]
     bounds: Mapping[str, Bound]
     label: str = ""  # before its errors
+    per_group: bool = False  # whether the bounds are on the mean of a group's sum, and not of a row
 
     def __post_init__(self) -> None:
         self.states = {name: bound.init() for name, bound in self.bounds.items()}
+        self._weights = Histogram.empty()
         self._totals: dict[str, float] = {}
         self._counts: list[Counts] = []
-        self._seen = Fingerprint()
+        self._seen = {"target": Fingerprint(), "baseline": Fingerprint()}
 
-    def add(self, logs: Logs, group_limit: int | None, mesh: Mesh | None) -> None:
-        with _devices.failing_together(mesh), self.labelled():
-            rows = Chunk.of(TargetOnLogs.of(logs, self.target, mesh), group_limit)
-            terms = self.terms_of(rows)
+    def add(
+        self, logs: Logs, rows: NDArray[np.bool_] | None, group_limit: int | None, mesh: Mesh | None
+    ) -> None:
+        """Count these `rows` of a chunk, or all."""
+        logs, inputs = (logs, self.inputs) if rows is None else (logs._take(rows), self.inputs.take(rows))
+
+        def weighed(target: Any) -> Chunk:
+            on_logs = TargetOnLogs.of(self.audit.rounding.corrected(logs), target, mesh)
+            return Chunk.of(on_logs, group_limit, self.audit, inputs.reward_model)
+
+        with _devices.failing_together(mesh), labelled(self.label):
+            chunk = weighed(inputs.target)
+            with labelled("baseline"):
+                chunk = chunk._replace(baseline=None if inputs.baseline is None else weighed(inputs.baseline))
+            terms = self.terms_of(chunk)
         totals = {name: column.sum() for name, column in terms.items()}
-        for counts, more in _devices.gathered((rows.counts, totals), mesh):
+        for counts, more in _devices.gathered((chunk.counts, totals), mesh):
             self._counts = [Counts.merged([*self._counts, counts])]
             self._totals = {name: self._totals.get(name, 0) + float(more[name]) for name in more}
         # Sums, never averages: a group's length may depend on its rewards.
-        sizes = np.bincount(rows.unit).astype(np.float64)
+        sizes = np.bincount(chunk.unit).astype(np.float64)
+        weights = np.bincount(chunk.unit, chunk.least_w), sizes
+        self._weights = _devices.in_turn(Histogram.extended, self._weights, weights, mesh)
         with _devices.float64():
             for name, bound in self.bounds.items():
-                sums = np.bincount(rows.unit, terms[name])
-                self.states[name] = _devices.in_turn(bound.update, self.states[name], (sums, sizes), mesh)
-        if getattr(self.target, "_trained_on", None):
-            self._seen += Fingerprint.of_all([logs], mesh, columns=getattr(self.target, "columns", None))
-        self.reward_range = logs.reward_range
+                groups = (
+                    np.bincount(chunk.unit, terms[name]),
+                    np.ones_like(sizes) if self.per_group else sizes,
+                )
+                self.states[name] = _devices.in_turn(bound.update, self.states[name], groups, mesh)
+        for role in self._seen:
+            if getattr(policy := getattr(inputs, role), "_trained_on", None):
+                self._seen[role] += Fingerprint.of_all([logs], mesh, columns=getattr(policy, "columns", None))
 
     @property
     def counts(self) -> Counts:
         return self._counts[0]
 
     @property
-    def reuse(self) -> str | None:
-        """A warning if these rows trained the target."""
-        return reuse_warning(self.target, self._seen)
+    def reuse(self) -> dict[str, str]:
+        """A warning for the target, and one for the baseline, if these rows trained it."""
+        found = {role: reuse_warning(getattr(self.inputs, role), seen) for role, seen in self._seen.items()}
+        return {role: warning for role, warning in found.items() if warning}
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """Why no bound can be trusted. To withhold a verdict costs no part of delta."""
+        faults = self.audit.faults
+        if Betting.refutes(self._weights, 1, REFUTATION, self.counts.group_limit or 1):
+            weights = f"The weights average {self.counts.kept_rows.mean:.3g}"
+            faults = faults or (
+                refuted_propensities(weights, cause=", or the policy was fitted on these rows"),
+            )
+        return faults + self.inputs.doubts
 
     def mean(self, name: str) -> float:
-        return self._totals[name] / self.counts.rows
+        return self._totals[name] / (self.counts.groups if self.per_group else self.counts.rows)
 
     def lower(self, name: str, delta: float, ceiling: float = np.inf) -> float:
         """The bound on the mean of those terms. A finite-sample one pays for the limit on groups."""
-        bound, max_size = self.bounds[name], self.counts.group_limit or 1
+        bound, max_size = self.bounds[name], 1 if self.per_group else self.counts.group_limit or 1
         delta *= self.counts.delta_share if bound.finite_sample else 1
         with _devices.float64():
             lower = float(bound.lower(self.states[name], delta=delta, max_size=max_size, ceiling=ceiling))
@@ -101,33 +159,41 @@ class Evidence:
             raise ValueError(f"the {bound.name} bound is NaN: it cannot take these terms")
         return lower
 
-    @contextlib.contextmanager
-    def labelled(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            if self.label:
-                raise ValueError(f"{self.label}: {error}") from error
-            raise
-
 
 def fold(
-    logs: Logs | LogStream, evidence: list[Evidence], group_limit: int | None, mesh: Mesh | None
+    logs: Logs | LogStream,
+    evidence: list[Evidence],
+    group_limit: int | None,
+    mesh: Mesh | None,
+    rows_of: Callable[[Logs, int], NDArray[np.bool_]] | None = None,
 ) -> None:
-    """Add every process's rows to each `evidence`, holding one chunk at a time."""
-    chunks = own_chunks(logs, mesh)
-    group_limit = None if group_limit is None else _checks.count("group_limit", group_limit)
+    """Add every process's rows to each `evidence`, a chunk at a time. `rows_of` a numbered chunk picks some."""
     _devices.require_same("group_limit", group_limit or 0, mesh)
     for each in evidence:
-        with each.labelled():
-            if isinstance(logs, LogStream) and not isinstance(each.target, Policy):
-                raise ValueError(f"a stream needs a policy as the target, got a {type(each.target).__name__}")
-            _devices.require_same("policy", _comparable(each.target), mesh)
-    for chunk in chunks:
-        if group_limit and chunk.group is None:
-            raise ValueError("group_limit needs logs with a group")
-        for each in evidence:
-            each.add(chunk, group_limit, mesh)
+        with labelled(each.label):
+            _devices.require_same("policy", _comparable(each.inputs.target), mesh)
+            _devices.require_same("baseline", _comparable(each.inputs.baseline), mesh)
+    for number, chunk in enumerate(own_chunks(logs, mesh)):
+        rows = rows_of(chunk, number) if rows_of else None
+        for each in evidence if rows is None or rows.any() else ():
+            each.add(chunk, rows, group_limit, mesh)
+
+
+def checked_limit(group_limit: int | None, like: Logs) -> int | None:
+    if group_limit is not None and _checks.count("group_limit", group_limit) and like.group is None:
+        raise ValueError("group_limit needs logs with a group")
+    return group_limit and int(group_limit)
+
+
+@contextlib.contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Put a label, if there is one, before the errors."""
+    try:
+        yield
+    except ValueError as error:
+        if label:
+            error.args = (f"{label}: {error}",)
+        raise
 
 
 def require_order(logs: object, target: object) -> None:
@@ -143,13 +209,7 @@ def _comparable(target: Target) -> object:
     if not isinstance(target, Policy):
         return None
     settings = [
-        getattr(target, name, None) for name in ("explore", "size", "temperature", "_schema", "_rule")
+        getattr(target, name, None)
+        for name in ("explore", "size", "temperature", "action", "_schema", "_rule")
     ]
     return target, type(target).__qualname__, str(settings)
-
-
-def _place_in_group(unit: NDArray[np.intp]) -> NDArray[np.intp]:
-    order = np.argsort(unit, kind="stable")
-    place = np.empty_like(unit)
-    place[order] = np.arange(len(unit)) - np.searchsorted(unit[order], unit[order])
-    return place

@@ -36,11 +36,37 @@ class Matched:
         return self.policy._n_scores(row[:, self.columns]) if self.ids is None else len(self.ids)
 
 
+@dataclasses.dataclass(frozen=True)
+class Always:
+    """The policy of one action for everyone."""
+
+    action: int
+    n_actions: int
+
+    def log_prob(self, context: Any, action: Any) -> Any:
+        return np.where(action == self.action, 0.0, -np.inf)
+
+    def probs(self, context: Any) -> Any:
+        return np.broadcast_to(np.arange(self.n_actions) == self.action, (len(context), self.n_actions))
+
+
+@dataclasses.dataclass(frozen=True)
+class OfTheseLogs:
+    """A reward model that was fitted on other rows of the same logs, and so takes their contexts as they are."""
+
+    predict: Callable[[Any], Any]
+
+    def __call__(self, context: Any) -> Any:
+        return self.predict(context)
+
+
 def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     """Logs and a target that agree on columns and actions.
 
     The logs keep their cells and ids, and gain any actions that only the target has, after their own.
     """
+    if isinstance(target, Always):
+        return logs, target
     if not isinstance(target, Certifiable):
         if isinstance(target, Policy) and logs.columns:  # it may read a missing value, but not text's codes
             cells.require_numbers(np.nan_to_num(logs.context), logs.columns, "a policy of your own")
@@ -74,6 +100,8 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callab
 
     An action that the model does not know gets the row's mean prediction.
     """
+    if isinstance(model, OfTheseLogs):
+        return predict
     schema = schema_of(model._encoder) if isinstance(model, RewardModel) else None
     columns = _column_places(schema, logs, "a reward model that was not fitted on a table")
     if schema is None or _by_position(schema, logs):

@@ -40,7 +40,7 @@ class Overlap(NamedTuple):
         """(sum w)^2 / sum w^2, or 0 if every weight is 0."""
         return self.total**2 / (self.squares or 1)
 
-    def notes(self, *, trained_here: bool = False) -> tuple[str, ...]:
+    def notes(self) -> tuple[str, ...]:
         """Why, if at all, these logs say little about the target."""
         effective, mean = self.effective_sample_size, self.mean
         if self.least_log_propensity > -1e-6:
@@ -51,13 +51,6 @@ class Overlap(NamedTuple):
         if effective == 0:
             return ("There is no overlap: the policy would have played none of the logged actions.",)
         margin = 0.05 + 5 * mean * max(1 / effective - 1 / self.rows, 0) ** 0.5  # five standard errors
-        # Training on the rows raises the weights a little, and a PAC-Bayes bound pays for that.
-        if mean > (1.5 if trained_here else 1) + margin:
-            leak = "the prior" if trained_here else "the policy"
-            return (
-                f"The weights average {mean:.3g} where at most 1 is expected. The bounds are void if the "
-                f"propensities are wrong, or if {leak} was fitted on these rows.",
-            )
         if mean < max(0.5, 1 - margin):
             return (
                 f"Overlap is poor: the weights average {mean:.2g} instead of 1, so the logger rarely or "

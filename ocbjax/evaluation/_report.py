@@ -22,6 +22,7 @@ class Report:
         mean_weight: near 1 if the logger covers the target and its propensities are right.
         max_weight: the largest weight seen.
         notes: in plain words, what weakens or narrows the result.
+        baseline: if there is one, its name in words; `value` and the interval are then of the gain over it.
     """
 
     value: float
@@ -37,11 +38,12 @@ class Report:
     mean_weight: float
     max_weight: float
     notes: tuple[str, ...]
+    baseline: str | None = None
 
     def __str__(self) -> str:
         value, interval, basis = self._words()
         lines = (
-            f"value {value} by {self.estimator}, in {interval} {basis}",
+            f"{self._subject} {value} by {self.estimator}, in {interval} {basis}",
             f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
             f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
         )
@@ -56,7 +58,11 @@ class Report:
             ("effective sample size", f"{self.effective_sample_size:,.1f}", f"of {self.rows:,} rows"),
             ("mean weight", f"{self.mean_weight:.3g}", f"the largest is {self.max_weight:.3g}"),
         )
-        return _display.card(f"Estimated value {value}, by {self.estimator}.", rows, self.notes)
+        return _display.card(f"Estimated {self._subject} {value}, by {self.estimator}.", rows, self.notes)
+
+    @property
+    def _subject(self) -> str:
+        return "value" if self.baseline is None else f"gain over {self.baseline} of"
 
     def _words(self) -> tuple[str, str, str]:
         """The estimate, the interval, and what stands behind it."""

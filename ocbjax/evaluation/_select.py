@@ -8,8 +8,11 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation._certify import certificate_from, evidence_for
-from ocbjax.evaluation._fold import fold
+from ocbjax.evaluation._audit import Audit
+from ocbjax.evaluation._certify import certificate_from, claims_of, evidence_for
+from ocbjax.evaluation._claims import Per
+from ocbjax.evaluation._fold import checked_limit, fold, labelled
+from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._targets import Target
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
@@ -62,6 +65,8 @@ def select(
     delta: float = 0.05,
     group_limit: int | None = None,
     mesh: Mesh | None = None,
+    baseline: Baseline | None = None,
+    per: Per = "row",
 ) -> Selected:
     """Pick the policy with the highest lower bound on its value; the first, if tied.
 
@@ -72,7 +77,7 @@ def select(
     Args:
         logs: rows that no candidate was fitted on, and that did not shape the list.
         candidates: a list or a dict of anything that `certify` takes.
-        delta, group_limit, mesh: as in `certify`.
+        delta, group_limit, mesh, baseline, per: as in `certify`.
     """
     _checks.fraction("delta", delta)
     if isinstance(candidates, Policy) or not isinstance(candidates, Iterable):
@@ -82,12 +87,17 @@ def select(
     named = dict(candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates))
     if not named:
         raise ValueError("candidates is empty")
-    evidence = {key: evidence_for(policy, f"candidate {key!r}") for key, policy in named.items()}
-    fold(logs, list(evidence.values()), group_limit, _devices.checked_mesh(mesh))
+    audit, claims, evidence = Audit.of(logs, mesh := _devices.checked_mesh(mesh)), {}, {}
+    for key, policy in named.items():
+        with labelled(label := f"candidate {key!r}"):
+            inputs = Inputs.of(logs, audit.like, target=policy, baseline=baseline)
+        claims[key] = claims_of(logs, inputs, audit, group_limit, mesh, per=per)
+        evidence[key] = evidence_for(claims[key], label)
+    fold(logs, list(evidence.values()), checked_limit(group_limit, audit.like), mesh)
     certificates = {}
     for key, each in evidence.items():
-        with each.labelled():
-            certificates[key] = certificate_from(each, delta / len(named))
+        with labelled(each.label):
+            certificates[key] = certificate_from(claims[key], each, delta / len(named))
     lower_bounds = {key: certificate.value for key, certificate in certificates.items()}
     choice = max(lower_bounds, key=lower_bounds.__getitem__)
     certificate = dataclasses.replace(certificates[choice], delta=float(delta))

@@ -107,6 +107,17 @@ class TargetOnLogs:
         return log_prob.astype(np.float64)
 
 
+def has_table(target: Any, like: Logs) -> bool:
+    """Whether it gives every action's probability. A user's `probs` must agree with `log_prob` on `like`."""
+    if not isinstance(target, Policy):
+        return np.ndim(target) == 2
+    if not hasattr(target, "probs") or type(target).__module__.startswith("ocbjax."):
+        return hasattr(target, "probs")
+    on_logs = TargetOnLogs.of(like, target)
+    from_table = on_logs.logs._log_prob_under(on_logs.in_chunks(on_logs.table("a bound")))
+    return np.allclose(np.exp(from_table), np.exp(on_logs.log_prob()), 0, 1e-5)
+
+
 def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.exp(np.minimum(log_prob - logs.log_propensity, LOG_WEIGHT_CAP))
 

@@ -11,8 +11,10 @@ import functools
 from typing import Any
 
 from ocbjax import dro
-from ocbjax.intervals._betting import Betting, betting_lower
+from ocbjax.intervals._betting import Betting, Drifting as Drifting, betting_lower
 from ocbjax.intervals._concentration import bernstein_lower, hoeffding_lower, log_smoothing_lower
+from ocbjax.intervals._hedged import Hedged
+from ocbjax.intervals._histogram import Histogram as Histogram
 from ocbjax.intervals._likelihood import empirical_likelihood
 from ocbjax.intervals._of_groups import Padded, Pooled, padded_root as padded_root
 from ocbjax.intervals._protocol import Bound, Terms as Terms
@@ -25,6 +27,7 @@ def _robust_lower(divergence: Any, terms: Any, *, delta: float) -> Any:
 # Those that `evaluate` knows by name.
 BOUNDS: tuple[Bound, ...] = (
     Betting(),
+    Hedged(),
     Padded("log_smoothing", log_smoothing_lower, finite_sample=True),
     Padded("hoeffding", hoeffding_lower, finite_sample=True, needs_ceiling=True),
     Padded("bernstein", bernstein_lower, finite_sample=True, needs_ceiling=True),

@@ -1,11 +1,14 @@
 """A lower bound on a mean, by betting against each candidate for it."""
 
+import dataclasses
+
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from scipy import optimize, special
 
 from ocbjax._numerics import bisect, sample
 from ocbjax.intervals._histogram import Histogram
@@ -24,7 +27,7 @@ class Betting:
     name, finite_sample, needs_floor, needs_ceiling = "betting", True, True, False
 
     def init(self) -> Histogram:
-        return Histogram(np.zeros(0), np.zeros(0), np.zeros(0))
+        return Histogram.empty()
 
     def update(self, state: Histogram, sums: Terms, sizes: Terms) -> Histogram:
         return state.extended(sums, sizes)
@@ -34,6 +37,39 @@ class Betting:
         length = max(_FEWEST_PADDED, 2 ** (len(state.sums) - 1).bit_length())
         sums, sizes, counts = (np.pad(column, (0, length - len(column))) for column in state)
         return float(counted_betting_lower(sums, sizes, counts, delta, max_size))
+
+    @staticmethod
+    def refutes(state: Histogram, mean: float, delta: float, max_size: int = 1) -> bool:
+        """Whether the bound would exceed `mean`. It compiles nothing."""
+        wealth = _log_wealths(state.counts, (state.sums / mean - state.sizes) / max_size)
+        return _surplus(wealth, delta) >= 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Drifting(Betting):
+    """For single rows whose mean may move with the earlier ones. It bounds the average of those means.
+
+    The gambler always bets against `centre` c, where it agrees with `Betting`. By Jensen's inequality m is
+    refuted once the mean over f of prod_i (1 + f (X_i / c - 1)) / (1 + f (m / c - 1))^n reaches 1 / delta.
+    """
+
+    centre: float
+
+    def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
+        wealth, n = _log_wealths(state.counts, state.sums / self.centre - 1), state.counts.sum(keepdims=True)
+
+        def surplus(m: float) -> float:
+            return _surplus(wealth - _log_wealths(n, np.array([m / self.centre - 1])), delta)
+
+        return float(optimize.brentq(surplus, 0, state.mean)) if surplus(0) > 0 else 0.0  # pyright: ignore[reportArgumentType]
+
+
+def _log_wealths(counts: Terms, gains: Terms) -> Terms:
+    return np.array([counts @ np.log1p(fraction * gains) for fraction in _FRACTIONS])
+
+
+def _surplus(log_wealths: Terms, delta: float) -> float:
+    return float(special.logsumexp(log_wealths) + np.log(delta / len(_FRACTIONS)))  # pyright: ignore[reportOperatorIssue]
 
 
 @jax.jit

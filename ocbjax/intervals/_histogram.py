@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_EXACT = 2**16
-_GRID_BITS = 11
+_GRID_BITS, _SAMPLED_BITS = 11, 15
 _FINEST_STEP = 2.0**-50
 
 
@@ -22,11 +22,37 @@ class Histogram(NamedTuple):
     sizes: NDArray[np.float64]
     counts: NDArray[np.float64]
 
+    @classmethod
+    def empty(cls) -> "Histogram":
+        return cls(np.zeros(0), np.zeros(0), np.zeros(0))
+
+    @property
+    def mean(self) -> float:
+        """Of a row."""
+        return float(self.counts @ self.sums / (self.counts @ self.sizes))
+
+    @property
+    def standard_error(self) -> float:
+        """Of that mean."""
+        return float(
+            (self.counts @ (self.sums - self.mean * self.sizes) ** 2) ** 0.5 / (self.counts @ self.sizes)
+        )
+
     def extended(self, sums: NDArray[np.float64], sizes: NDArray[np.float64]) -> "Histogram":
         starts = range(16 * _MOST_EXACT, len(sums), 16 * _MOST_EXACT)
         parts = zip(np.split(sums, starts), np.split(sizes, starts), strict=True)
-        counted = [Histogram(*part, np.ones(len(part[0])))._compact() for part in parts]
-        return Histogram(*map(np.concatenate, zip(self, *counted, strict=True)))._compact()
+        return self.merged(*(Histogram(*part, np.ones(len(part[0])))._compact() for part in parts))
+
+    def merged(self, *others: "Histogram") -> "Histogram":
+        return Histogram(*map(np.concatenate, zip(self, *others, strict=True)))._compact()
+
+    def sampled(
+        self, sums: NDArray[np.float64], sizes: NDArray[np.float64], rng: np.random.Generator
+    ) -> "Histogram":
+        """`extended` with whole counts: each sum moves to a neighbour on a fine grid, and keeps its mean."""
+        step = _step(sums, _SAMPLED_BITS)
+        more = np.floor(sums / step + rng.random(len(sums))) * step, sizes, np.ones(len(sums))
+        return Histogram(*map(np.concatenate, zip(self, more, strict=True)))._distinct()
 
     def _compact(self) -> "Histogram":
         distinct = self._distinct()
@@ -39,7 +65,7 @@ class Histogram(NamedTuple):
         return Histogram(sums[first], sizes[first], np.add.reduceat(counts, first))
 
     def _on_grid(self) -> "Histogram":
-        step = np.maximum(np.ldexp(1.0, np.frexp(self.sums)[1] - _GRID_BITS), _FINEST_STEP)
+        step = _step(self.sums, _GRID_BITS)
         below, share_above = np.divmod(self.sums / step, 1)
         moved = share_above > 0
         return Histogram(
@@ -47,3 +73,7 @@ class Histogram(NamedTuple):
             np.r_[self.sizes, self.sizes[moved]],
             np.r_[self.counts * (1 - share_above), (self.counts * share_above)[moved]],
         )
+
+
+def _step(sums: NDArray[np.float64], bits: int) -> NDArray[np.float64]:
+    return np.maximum(np.ldexp(1.0, np.frexp(sums)[1] - bits), _FINEST_STEP)

@@ -12,7 +12,11 @@ from ocbjax.learners import NO_FEATURES, Features
 from ocbjax.objectives import RewardModel
 
 KINDS |= {
-    "certificate": _kind(Certificate, "value improvement delta bound rows logger_value group_limit notes"),
+    "certificate": _kind(
+        Certificate,
+        "value improvement delta bound rows logger_value group_limit notes faults assumptions baseline per "
+        "anytime estimated_gain rows_needed",
+    ),
     # Policies
     "softmax": _kind(policies.Softmax, "model explore encoder"),
     "greedy": _kind(policies.Greedy, "model explore encoder"),

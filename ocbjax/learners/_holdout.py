@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks
 from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import certify
+from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified
 from ocbjax.learners._protocol import Learner, marked
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
-from ocbjax.learners.tabular import Tabular
+from ocbjax.learners.tabular import Tabular, control_model
 from ocbjax.logs import Logs
 from ocbjax.models import check_model
 from ocbjax.objectives import require_loss
 from ocbjax.policies import Policy
 from ocbjax.retrieval import Index, checked_embeddings
-from ocbjax.streams import Census, LogStream, first_row, own_chunks
+from ocbjax.streams import Census, LogStream, own_chunks
 from ocbjax.training import Loss, Runtime
 
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
@@ -49,8 +49,8 @@ class Holdout:
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
-        train_fraction: the share of groups to train on. By default it rises from 0.65 for 1,000
-            groups or fewer, where the bound needs the rows most, to 0.8 for 10,000 or more.
+        train_fraction: the share of groups to train on. By default 0.62, rising from 200,000 groups to
+            0.8 for two million. With `time` they are the earliest.
         group_limit: certify each group's first so many rows; by default as many as the largest
             training group has.
         imitate: start from the model's `Imitation` of the logger. By default every objective does but
@@ -83,14 +83,13 @@ class Holdout:
     index: Index | None = None
     learner: Learner | None = None
 
-    def _learn(
-        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
-    ) -> tuple[Policy, Certificate]:
-        mesh, like = runtime.mesh, first_row(logs)
-        if self.group_limit is not None and like.group is None:
+    def _learn(self, claims: Claims, delta: float, runtime: Runtime) -> tuple[Policy, Certificate]:
+        """`claims` are those to make of the policy, but so far of all the logs."""
+        mesh, seed, audit = runtime.mesh, claims.seed, claims.audit
+        if self.group_limit is not None and audit.like.group is None:
             raise ValueError("group_limit needs logs with a group")
-        fraction = self.train_fraction or default_fraction(logs, mesh)
-        training, held_out = split(logs, fraction, seed, mesh)
+        fraction = self.train_fraction or default_fraction(audit.groups)
+        (training, of_training), (held_out, inputs) = split(claims.logs, claims.inputs, fraction, seed, mesh)
         policy = self._learner(runtime, fraction)(training, jax.random.key(seed))
         if not isinstance(policy, Policy):
             raise ValueError(
@@ -98,17 +97,29 @@ class Holdout:
                 f"log_prob(context, action), got a {type(policy).__name__}"
             )
         seen = Census.of(training, mesh)
-        # The training groups set the limit, so the bound need not pay for choosing it.
-        group_limit = self.group_limit or seen.largest_group or None
-        certificate = certify(policy, held_out, delta=delta, group_limit=group_limit, mesh=mesh)
-        notes = action_notes(like, seen.played)
+        claims = dataclasses.replace(
+            claims,
+            logs=held_out,
+            inputs=dataclasses.replace(inputs, target=policy),
+            # The training groups set the limit, so the bound need not pay for choosing it.
+            group_limit=self.group_limit or seen.largest_group or None,
+            anytime=audit.like.time is not None,  # one look needs a logger that stood still
+        )
+        if claims.controlled:
+            fitted = {"target": policy, "reward_model": OfTheseLogs(control_model(training, seed, mesh))}
+            pilot = Pilot(training, dataclasses.replace(of_training, **fitted), seen.groups)
+            claims = dataclasses.replace(claims, inputs=dataclasses.replace(inputs, **fitted), pilot=pilot)
+        certificate = certified(claims, delta)
+        notes = certificate.notes + action_notes(audit.like, seen.played)
         notes += () if self.embeddings is None else baseline_notes(training)
-        return policy, dataclasses.replace(certificate, notes=certificate.notes + notes)
+        return policy, dataclasses.replace(certificate, notes=notes, anytime=False)
 
     def fit(self, logs: Logs | LogStream, key: Array) -> Any:
         """The policy that these options learn from all of `logs`, with no certificate. It is a `Learner`."""
         chunks = own_chunks(logs, None)
-        policy = self._learner(Runtime(), self.train_fraction or default_fraction(logs))(logs, key)
+        policy = self._learner(Runtime(), self.train_fraction or default_fraction(Census.of(logs).groups))(
+            logs, key
+        )
         return marked(policy, None, chunks, None)
 
     def _learner(self, runtime: Runtime, train_fraction: float) -> Learner:

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
+from ocbjax.evaluation import Audit, Baseline, Inputs, Per, claims_of
 from ocbjax.learners._holdout import Holdout
 from ocbjax.learners._protocol import marked
 from ocbjax.learners.pac_bayes import PacBayes
@@ -41,8 +42,10 @@ def learn(
     mesh: Mesh | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
+    baseline: Baseline | None = None,
+    per: Per = "row",
 ) -> Learned:
-    """Learn a policy from logs, and certify its value and its gain over the logger.
+    """Learn a policy from logs, and certify its value and its gain over the logger or over a `baseline`.
 
     A policy is returned even when no gain is certified, so check `certificate.deploy`. To keep the
     best of m runs on the same logs, with other seeds or methods, give each `delta / m`.
@@ -55,6 +58,7 @@ def learn(
         mesh: split the rows over these devices. If it spans processes, each passes its own rows, and all
             get one policy and one certificate.
         checkpoint, progress: as in `train`.
+        baseline, per: as in `certify`. They change the certificate, and not the policy.
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> result = learn(logs)
@@ -67,5 +71,8 @@ def learn(
     method = Holdout() if method is None else method
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
-    policy, certificate = method._learn(logs, delta=delta, seed=_checks.seed(seed), runtime=runtime)
+    audit = Audit.of(logs, runtime.mesh)
+    inputs = Inputs.of(logs, audit.like, baseline=baseline)
+    claims = claims_of(logs, inputs, audit, None, runtime.mesh, per=per, seed=_checks.seed(seed))
+    policy, certificate = method._learn(claims, delta, runtime)
     return Learned(marked(policy, certificate, chunks, runtime.mesh), certificate)

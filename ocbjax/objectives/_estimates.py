@@ -90,7 +90,7 @@ class IPS(Weighted):
 
     def declare(self, weight_limit: float) -> Declaration:
         ceiling = min(self.clip or math.inf, weight_limit)
-        return self._declared("ips", rowwise=True, bias="low", floor=0.0, ceiling=ceiling)
+        return self._declared("ips", rowwise=True, bias="low", floor=0.0, ceiling=ceiling, linear=True)
 
     def row_terms(self, rows: Rows) -> Array:
         return estimators.ips(rows.w, rows.reward)

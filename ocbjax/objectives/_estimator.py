@@ -55,6 +55,8 @@ class Declaration:
         bias: "low" if the terms' mean is at most the value, whatever the logger covers; "none" if it is
             the value, provided that the logger covers the target; or "unknown".
         floor, ceiling: the least and the most that a term can be.
+        linear: whether the terms are weights times rewards. The estimate is then of the rewards as they
+            were logged, and does not move with `reward_range`.
         doubt: why the bias is unknown, in a clause that an error can quote.
         caveat: a sentence for the report of an asymptotic interval.
     """
@@ -66,6 +68,7 @@ class Declaration:
     bias: Literal["low", "none", "unknown"] = "unknown"
     floor: float = -math.inf
     ceiling: float = math.inf
+    linear: bool = False
     doubt: str = "it declares no direction of its bias"
     caveat: str | None = None
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks, _encoding
 from ocbjax._scaling import Standardiser
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import column_notes
+from ocbjax.evaluation import Claims, column_notes
 from ocbjax.learners._splitting import default_fraction
 from ocbjax.learners.pac_bayes import _priors
 from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Inequality
@@ -55,6 +55,7 @@ class PacBayes:
             of the logger (Algorithm 3); or "split", the policy that `Holdout` trains, with the bound on
             the rows that it leaves. Two priors need one of the first two bounds. An array acts on the
             raw context over its norm; if it has one more row, a 1 is first appended to the context.
+            With `time` there is one prior in place of two, from the earlier half, and the bound is on the later.
         reference: for "learned", an array like a given prior, to stay near. By default 0.
         policy: "lig" or "mixed_logit", as in `policies`.
         per_weight: train a scale for each weight, not one for all.
@@ -111,16 +112,24 @@ class PacBayes:
     def _strategy(self) -> str:
         return self.prior if isinstance(self.prior, str) else "given"
 
-    def _learn(
-        self, logs: Logs | LogStream, *, delta: float, seed: int, runtime: Runtime
-    ) -> tuple[ScoringPolicy, Certificate]:
+    def _learn(self, claims: Claims, delta: float, runtime: Runtime) -> tuple[ScoringPolicy, Certificate]:
         runtime.require_one_process("PacBayes")
+        logs, seed = claims.logs, claims.seed
         if isinstance(logs, LogStream):
             raise ValueError("PacBayes needs all the rows at once: use Holdout on a stream")
+        if claims.per == "group":
+            raise ValueError('PacBayes needs groups that never leave: use Holdout for per="group"')
         self._check(logs)
-        spare, certified = self._split(logs, seed)
+        spare, certified = None, logs
+        if sides := self._sides(logs, seed):
+            spare, certified = map(logs._take, sides)
+            claims = dataclasses.replace(claims, logs=certified, inputs=claims.inputs.take(sides[1]))
         user = "PacBayes with an array of means or standardise=False"
-        schema = _encoding.fit_schema(spare) if spare else _encoding.unfitted_schema(logs, user)
+        schema = (
+            _encoding.fit_schema(spare)
+            if spare and self.reference is None
+            else _encoding.unfitted_schema(logs, user)
+        )
 
         def prepared(part: Logs) -> Logs:
             return _encoding.encoded(part, schema)._in_unit_range()
@@ -137,18 +146,20 @@ class PacBayes:
         batch = encoded(prepared(logs), encoder) if self._strategy == "split" else judged
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
-        certificate = certify_posterior(policy, certified, loss.bound, setting, logs.reward_range)
+        certificate = certify_posterior(policy, certified, loss.bound, setting, claims)
         policy = policy._with_encoder(lambda features: _encoding.table_encoder(features, schema))
         notes = certificate.notes + column_notes(policy) + _encoding.action_notes(logs, logs.action)
         return policy, dataclasses.replace(certificate, notes=notes)
 
-    def _split(self, logs: Logs, seed: int) -> tuple[Logs | None, Logs]:
+    def _sides(self, logs: Logs, seed: int) -> tuple[Any, Any] | None:
         """The rows, if any, that fit the encoding, and the rest. Fitted on all, it would leak."""
         if self._strategy == "split":
-            return logs.split(default_fraction(logs), seed=seed)
+            return logs._sides(default_fraction(logs._count_units()), seed)
+        if self._strategy in _TWO_PRIORS and logs.time is not None:
+            return logs._sides(0.5, seed)
         if self._strategy == "given" or self.reference is not None or not self.standardise:
-            return None, logs
-        return logs.split(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed=seed + 1)
+            return None
+        return logs._sides(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed + 1)
 
     def _check(self, logs: Logs) -> None:
         if logs.space != OneOf(logs.space.n_scores):
@@ -188,14 +199,18 @@ class PacBayes:
             return Priors([(mean,)], encoder)
         if spare and self._strategy == "split":
             return _priors.from_holdout(spare, self.standardise, trainer)
+        # A prior from later rows may have learned the earlier rewards through the logger.
+        halves = (spare,) if spare and logs.time is not None else logs.split(0.5, seed=trainer.seed)
         if self.reference is not None:
             centre, encoder = _given("reference", self.reference, logs)
-            return _priors.from_halves(logs, encoder, lambda _: centre, loss, trainer, delta)
-        encoder = Features(Standardiser.fit(spare.context, constant_scale=1.0) if spare else None)
+            return _priors.from_halves(halves, encoder, lambda _: centre, loss, trainer, delta)
+        encoder = Features(
+            Standardiser.fit(spare.context, constant_scale=1.0) if spare and self.standardise else None
+        )
         reference = functools.partial(_priors.zeros, logs.n_actions)
         if self._strategy == "imitation":
             reference = functools.partial(_priors.imitated, logs.n_actions, trainer)
-        return _priors.from_halves(logs, encoder, reference, loss, trainer, delta)
+        return _priors.from_halves(halves, encoder, reference, loss, trainer, delta)
 
 
 def _check_regulariser(regulariser: Any) -> None:

@@ -50,7 +50,7 @@ def from_holdout(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
 
 
 def from_halves(
-    logs: Logs,
+    halves: tuple[Logs, ...],
     encoder: Model | None,
     reference: Callable[[Batch], Array],
     loss: NegativeBound,
@@ -59,7 +59,7 @@ def from_halves(
 ) -> Priors:
     """Algorithms 2 and 3: each half maximises the bound, with a pull towards its reference."""
     paths = []
-    for half in logs.split(0.5, seed=trainer.seed):
+    for half in halves:
         batch = encoded(half, encoder)
         centre = reference(batch)
         settings = (Setting((centre,), sizes_of(half), delta, pull) for pull in _PULLS)

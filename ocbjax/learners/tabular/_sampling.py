@@ -7,9 +7,8 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _devices
-from ocbjax.learners._splitting import lots
 from ocbjax.logs import Logs
-from ocbjax.streams import LogStream
+from ocbjax.streams import LogStream, lots
 
 _MOST_SAMPLED_ROWS = 50_000
 _MOST_SAMPLED_CELLS = 2**24
