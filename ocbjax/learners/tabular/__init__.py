@@ -1,5 +1,6 @@
 """The default learner: small networks that score every action."""
 
+from ocbjax.learners.tabular._control import control_model as control_model
 from ocbjax.learners.tabular._learner import Tabular
 
 __all__ = ["Tabular"]

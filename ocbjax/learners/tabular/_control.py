@@ -1,0 +1,63 @@
+"""The reward model that a certificate uses as its control variate, whatever the learner."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import NDArray
+from scipy import special
+
+from ocbjax import _devices
+from ocbjax._columns import Schema, cells
+from ocbjax._encoding import encoded, fit_schema
+from ocbjax._scaling import Standardiser
+from ocbjax.learners.tabular._sampling import sample_of
+from ocbjax.learners.tabular._shrunk import Shrunk
+from ocbjax.logs import Logs
+from ocbjax.streams import LogStream, in_parts
+
+_MOST_ROWS = 50_000
+_MOST_CELLS = 2**22
+_WORK = 2**25
+
+
+def control_model(
+    logs: Logs | LogStream, seed: int, mesh: Mesh | None
+) -> Callable[[Any], NDArray[np.float64]]:
+    """A map from raw contexts [m, features] to expected rewards [m, n_actions], within `reward_range`.
+
+    It is `Shrunk`, fitted on a sample of these logs of single actions. Every process gets the same.
+    """
+    sample = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
+    sample = _thinned(sample, sample.context.shape[1], seed)
+    schema = fit_schema(sample)
+    if schema and schema.columns:
+        sample = _thinned(sample, sum(column.width for column in schema.columns), seed)
+    sample = encoded(sample, schema)
+    scaler, (low, high) = Standardiser.fit(sample.context), sample.reward_range
+    fit = Shrunk.fit(
+        sample._replace(context=scaler.scaled(sample.context))._in_unit_range(), seed, work=_WORK
+    )
+    kernel, bias = _devices.gathered((fit.kernel.astype(np.float32), fit.bias), mesh)[0]
+
+    def predict(context: Any) -> NDArray[np.float64]:
+        logits = scaler.scaled(_features(np.asarray(context), schema)) @ kernel + bias
+        return np.clip(low + (high - low) * special.expit(logits), low, high)
+
+    return predict
+
+
+def _thinned(logs: Logs, width: int, seed: int) -> Logs:
+    most = min(_MOST_ROWS, _MOST_CELLS // (width + 1) + 1)
+    return (
+        logs if len(logs) <= most else logs._take(np.random.default_rng(seed).permutation(len(logs)) < most)
+    )
+
+
+def _features(context: NDArray[Any], schema: Schema | None) -> NDArray[Any]:
+    """Text counts as missing in a column where the sample held only numbers."""
+    if schema is None or schema.columns is None:
+        return context
+    numeric = np.array([column.kind == "number" for column in schema.columns], bool)
+    return schema.encode(np.where(numeric & cells.is_text(context), np.nan, context))
