@@ -76,15 +76,16 @@ class Certificate:
 
     @property
     def _basis(self) -> tuple[str, ...]:
+        confidence = _display.confidence(self.delta)
         looks = {None: "", True: ", valid at every look", False: ", valid for one look"}[self.anytime]
         units = {
             None: "",
             "row": "of the reward per row, with the logger's visits (if actions change who returns, give "
             'per="group")',
-            "group": f"of the total reward per group (such as a user), over its first {self.group_limit} visits",
+            "group": f"of the total reward per group, such as a user, in its first {self.group_limit} rows",
         }
         lines = (
-            f"each with {_display.confidence(self.delta)}, by the {self.bound} bound on {self.rows:,} rows{looks}",
+            f"each with {confidence}, by the {self.bound} bound on {self.rows:,} rows{looks}",
             units[self.per],
             f"assuming {'; '.join(self.assumptions)}" if self.assumptions else "",
         )

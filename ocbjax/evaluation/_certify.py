@@ -73,7 +73,7 @@ def certify(
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> certify([[0.2, 0.8]] * 1000, logs).verdict
-    'Deploy: the policy beats the logger by at least 0.297.'
+    'Deploy: the policy beats the logger by at least 0.268.'
     """
     _checks.fraction("delta", delta)
     require_order(logs, policy)
@@ -173,8 +173,8 @@ def _unused_model(claims: Claims) -> tuple[str, ...]:
     if claims.inputs.reward_model is None or claims.controlled:
         return ()
     return (
-        "The reward model is not used. It needs logging_probs or a uniform logger, every action's probability "
-        'under the policy, at most 1,024 actions, and per="row".',
+        "The reward model is not used. It needs logging_probs or a uniform logger, a table of probabilities "
+        'from the policy, at most 1,024 actions, and per="row".',
     )
 
 

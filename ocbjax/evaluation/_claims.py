@@ -28,19 +28,20 @@ Per = Literal["row", "group"]
 _DEPTH = 4.0  # when no rows can be spared to fit it
 _CONSTANTS = 8  # the constant controls are k / 8
 _SHARE_OF_NO_CONTROL = 0.8  # of delta; rare rewards gain nothing from a constant, and must not pay for it
-_PILOT_GROUPS, _LARGEST_PILOT, _FEWEST_TO_SPARE = 200, 0.1, 100
+_GROUPS_FOR_A_CONSTANT, _GROUPS_FOR_A_DEPTH = 200, 40
+_LARGEST_PILOT, _FEWEST_TO_SPARE = 0.1, 100
 _DEPTH_QUANTILE, _CLIP_MARGIN = 0.99, 1.5
 
 
 class Pilot(NamedTuple):
-    """Logs of which about 200 random groups fix a control's constants. No bound may use those groups."""
+    """Logs of which a random `share` of the groups fix a control's settings. No bound may use those."""
 
     logs: Logs | LogStream
     inputs: Inputs
-    groups: int
+    share: float
 
     def rows(self, seed: int, mesh: Mesh | None, chunk: Logs, number: int) -> NDArray[np.bool_]:
-        return lots(chunk, number, seed, mesh, draw=4) < min(_PILOT_GROUPS / self.groups, _LARGEST_PILOT)
+        return lots(chunk, number, seed, mesh, draw=4) < self.share
 
 
 class _Wager(NamedTuple):
@@ -59,7 +60,7 @@ class Claims:
 
     Attributes:
         anytime: bet so that the bounds hold at every look, or else for one.
-        pilot: for one look. By default a few of the logs' own groups, if there is no reward model.
+        pilot: for one look. By default a few of the logs' own groups.
     """
 
     contrasts: tuple[Contrast, ...]
@@ -177,14 +178,15 @@ class Claims:
     def _pilot(self) -> Pilot | None:
         if self.anytime or not self.controlled:
             return None
-        spare = self.inputs.reward_model is None and self.audit.groups >= _FEWEST_TO_SPARE
-        return self.pilot or (Pilot(self.logs, self.inputs, self.audit.groups) if spare else None)
+        if self.pilot or self.audit.groups < _FEWEST_TO_SPARE:
+            return self.pilot
+        wanted = _GROUPS_FOR_A_CONSTANT if self.inputs.reward_model is None else _GROUPS_FOR_A_DEPTH
+        return Pilot(self.logs, self.inputs, min(wanted / self.audit.groups, _LARGEST_PILOT))
 
     def _pilot_tables(self, pilot: Pilot) -> Tables | None:
         parts = []
         for number, chunk in enumerate(own_chunks(pilot.logs, self.mesh)):
             rows = pilot.rows(self.seed, self.mesh, chunk, number)
-            rows[0] |= not rows.any() and not parts and pilot is self.pilot  # training rows are free
             if rows.any():
                 inputs = pilot.inputs.take(rows)
                 on_logs = self._on_logs(chunk._take(rows), inputs)

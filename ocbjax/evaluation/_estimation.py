@@ -54,9 +54,7 @@ class Estimation:
         if self._strict:
             self._require_declarations()
         if self.bound is LIKELIHOOD and self._policies > 1:
-            raise ValueError(
-                "empirical_likelihood takes no baseline: it is an interval for one policy's value"
-            )
+            raise ValueError("empirical_likelihood takes no baseline: it bounds one policy's value")
         slacks = [f"slack {number}" for number in range(self._policies if self._needs_cover else 0)]
         bounds = {"low": self.bound, "high": self.bound} | dict.fromkeys(slacks, Betting())
         evidence = Evidence(self.inputs, self.audit, self._terms, bounds)

@@ -188,8 +188,8 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
     if upper - lower < _NO_WIDTH * (high - low):
         lower, upper = low, high
         notes.append(
-            "The terms do not vary, or contradict the rewards' range, and give the interval no width: it is the "
-            "whole range."
+            "The terms do not vary, or contradict the rewards' range, and give the interval no width: it is "
+            "the whole range."
         )
     if not low - _ROUNDING * (high - low) <= value <= high + _ROUNDING * (high - low):
         notes.append(

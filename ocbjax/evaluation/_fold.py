@@ -167,7 +167,7 @@ def fold(
     mesh: Mesh | None,
     rows_of: Callable[[Logs, int], NDArray[np.bool_]] | None = None,
 ) -> None:
-    """Add every process's rows to each `evidence`, a chunk at a time. `rows_of` a numbered chunk picks some."""
+    """Add every process's rows to each `evidence`, a chunk at a time: all, or `rows_of` a numbered one."""
     _devices.require_same("group_limit", group_limit or 0, mesh)
     for each in evidence:
         with labelled(each.label):

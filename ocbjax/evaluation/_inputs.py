@@ -83,15 +83,14 @@ def by_labels(name: str, table: Any, logs: Logs) -> tuple[Any, str | None]:
     if sure or len(labels) != len(actions):  # the wrong width is refused later
         return array, None
     return array, (
-        f"The columns of {name}, {cells.listed(labels, 5)}, may not be matched with the right actions, which are "
+        f"The columns of {name}, {cells.listed(labels, 5)}, may not be matched with the right actions, "
         f"{cells.listed(actions, 5)}. Name them after the actions, in that order, or pass an array."
     )
 
 
 def _doubt_of_vector(name: str, vector: Any, logs: Logs) -> str | None:
     """A classifier's predictions of 0 and 1 would pass for probabilities."""
-    kinds = "iub" if logs.n_actions == 2 else "iu"
-    if np.ndim(vector) != 1 or logs.action.ndim != 1 or vector.dtype.kind not in kinds:
+    if np.ndim(vector) != 1 or logs.action.ndim != 1 or vector.dtype.kind not in "iu":
         return None
     advice = "If it holds chosen actions, pass np.eye(n_actions)[chosen]; if probabilities, pass floats"
     if vector.max() > 1:

@@ -52,7 +52,7 @@ class Always:
 
 @dataclasses.dataclass(frozen=True)
 class OfTheseLogs:
-    """A reward model that was fitted on other rows of the same logs, and so takes their contexts as they are."""
+    """A reward model from other rows of the same logs, which takes their contexts as they are."""
 
     predict: Callable[[Any], Any]
 

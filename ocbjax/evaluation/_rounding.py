@@ -55,18 +55,18 @@ class Rounding(NamedTuple):
         decimals = int((digits - 1 - _exponent(values)).max())
         rounded = cls() if like.exact_propensities else cls(decimals, int(digits.max()))
         error = (rounded.half_width(values) / values).max()
-        if len(seen.played) and np.ptp(values) <= _NEGLIGIBLE * values[0]:
-            if count := _equal_chances(values[0], values[0] * error, len(seen.played), like.n_actions):
-                actions = seen.played if count == len(seen.played) else np.arange(count)
-                return cls(uniform=actions, assumption=f"propensities of exactly 1/{count}")
+        constant = len(seen.played) and np.ptp(values) <= _NEGLIGIBLE * values[0]
+        if count := constant and _equal_chances(values[0], error, len(seen.played), like.n_actions):
+            actions = seen.played if count == len(seen.played) else np.arange(count)
+            return cls(uniform=actions, assumption=f"propensities of exactly 1/{count}")
         if error == 0:
             return cls()
         if _is_design(values, surprises, like.n_actions):
             listed = " and ".join(dict.fromkeys(f"{value:.2g}" for value in values))
             return cls(assumption=f"propensities of exactly {listed}")
         note = (
-            f"The propensities look rounded, by up to {error:.1%}, and the bounds pay for that. Log all their "
-            "digits or, if they are exact, give exact_propensities=True."
+            f"The propensities look rounded, by up to {error:.1%}, and the bounds pay for that. Log all "
+            "their digits or, if they are exact, give exact_propensities=True."
         )
         return rounded._replace(
             assumption="the true propensities, rounded", notes=(note,) if error > _WORTH_A_NOTE else ()
@@ -113,11 +113,11 @@ def _significant_digits(values: Terms) -> NDArray[np.intp]:
     return 1 + np.argmax(np.abs(scaled - scaled.round()) <= _FLOAT32 * scaled, axis=1)
 
 
-def _equal_chances(p: float, half_width: float, *counts: int) -> int | None:
-    """The count K for which p is 1 / K, exactly or else rounded."""
+def _equal_chances(p: float, error: float, *counts: int) -> int | None:
+    """The count K for which p is 1 / K, exactly or else within that relative error."""
     # 0.1 may be a rounded 1 / 15, but 10 of the 15 may have been offered, and then its weights are too large.
     some_offered = abs(round(1 / p) * p - 1) < _NEGLIGIBLE
-    for slack in (_NEGLIGIBLE * p, half_width * (1 + _NEGLIGIBLE)):
+    for slack in (_NEGLIGIBLE * p, (error + _NEGLIGIBLE) * p):
         for count in counts:
             if abs(p - 1 / count) <= slack and not (some_offered and count > round(1 / p)):
                 return count

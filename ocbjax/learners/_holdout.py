@@ -25,6 +25,7 @@ from ocbjax.retrieval import Index, checked_embeddings
 from ocbjax.streams import Census, LogStream, own_chunks
 from ocbjax.training import Loss, Runtime
 
+_PILOT_GROUPS = 1000
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
 
 
@@ -107,7 +108,7 @@ class Holdout:
         )
         if claims.controlled:
             fitted = {"target": policy, "reward_model": OfTheseLogs(control_model(training, seed, mesh))}
-            pilot = Pilot(training, dataclasses.replace(of_training, **fitted), seen.groups)
+            pilot = Pilot(training, dataclasses.replace(of_training, **fitted), _PILOT_GROUPS / seen.groups)
             claims = dataclasses.replace(claims, inputs=dataclasses.replace(inputs, **fitted), pilot=pilot)
         certificate = certified(claims, delta)
         notes = certificate.notes + action_notes(audit.like, seen.played)

@@ -55,7 +55,7 @@ class PacBayes:
             of the logger (Algorithm 3); or "split", the policy that `Holdout` trains, with the bound on
             the rows that it leaves. Two priors need one of the first two bounds. An array acts on the
             raw context over its norm; if it has one more row, a 1 is first appended to the context.
-            With `time` there is one prior in place of two, from the earlier half, and the bound is on the later.
+            With `time` the earlier half gives one prior in place of two, and the bound is on the later.
         reference: for "learned", an array like a given prior, to stay near. By default 0.
         policy: "lig" or "mixed_logit", as in `policies`.
         per_weight: train a scale for each weight, not one for all.
