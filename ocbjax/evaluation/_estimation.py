@@ -62,8 +62,8 @@ class Estimation:
         for slack, role in zip(slacks, ("target", "baseline"), strict=False):
             if self.weight_limit - evidence.lower(slack, _FALSE_ALARMS) < 1 - _ROUNDED_WEIGHTS:
                 raise Void(
-                    f"the weights average {self.weight_limit - evidence.mean(slack):.3g} instead of 1, so some "
-                    f"of the {role}'s actions exceed weight_limit or were never explored"
+                    f"the weights average {self.weight_limit - evidence.mean(slack):.3g} instead of 1, so "
+                    f"some of the {role}'s actions exceed weight_limit or were never explored"
                 )
         return evidence
 
@@ -160,12 +160,13 @@ class Estimation:
                     "empirical_likelihood works from the true weights, with no reward model or terms of yours"
                 )
             return found | {"low": chunk.w * chunk.reward, "high": chunk.w * (1 - chunk.reward)}
-        return found | self._bounded_terms(chunk, rows, terms, number)
+        if self._strict:
+            return found | self._strict_terms(chunk, rows, terms, number)
+        mapped = (found["estimate"] - low) / (high - low)
+        return found | {"low": mapped, "high": 1 - mapped}
 
-    def _bounded_terms(self, chunk: Chunk, rows: Rows, terms: Terms, number: int) -> dict[str, Terms]:
+    def _strict_terms(self, chunk: Chunk, rows: Rows, terms: Terms, number: int) -> dict[str, Terms]:
         """With rounded propensities, a strict bound gets the smaller of the terms at their two ends."""
-        if not self._strict:
-            return {"low": terms, "high": 1 - terms}
         readings, most_w = [(rows, terms)], chunk.w
         if not self.audit.rounding.exact:
             ends = [

@@ -132,9 +132,10 @@ def _estimations(record: Estimator, interval: Any, setting: tuple[Any, ...]) -> 
     if interval not in (None, "hedged"):
         return found
     certified = Certified(record, found[0].bound, *setting)
-    name, model = certified.declared.name, certified.inputs.reward_model
-    lends_model = name == "doubly_robust" and model is not None and certified.claims.controlled
-    return [certified] * (name == "ips" or lends_model) + found
+    name, modelled = certified.declared.name, certified.inputs.reward_model is not None
+    # A `weight_limit` asks for the bound on the estimator's own terms.
+    lends_model = name == "doubly_robust" and modelled and certified.weight_limit == np.inf
+    return [certified] * (name == "ips" or (lends_model and certified.claims.controlled)) + found
 
 
 def _estimator(estimator: Any) -> Estimator:
