@@ -9,12 +9,16 @@ import jax
 
 from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
+from ocbjax.policies._lineage import mark_model
 from ocbjax.spaces import ActionSpace, OneOf
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Certifiable:
     """A policy, and a pytree, that `learn` can return."""
+
+    # Of the logs that `learn` was given. Unlike the certificate, it passes to every copy, changed or not.
+    _trained_on: Fingerprint | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def certificate(self) -> Certificate | None:
@@ -25,11 +29,6 @@ class Certifiable:
         leaves_now, structure_now = jax.tree.flatten(self)
         unchanged = list(map(id, leaves)) == list(map(id, leaves_now)) and structure == structure_now
         return certificate if unchanged else None
-
-    @property
-    def _trained_on(self) -> Fingerprint | None:
-        """Of the logs that `learn` was given. A copy has none, but a model changed in place keeps it."""
-        return vars(self).get("_fingerprint")
 
     @property
     def _scores_held(self) -> int | None:
@@ -47,6 +46,16 @@ class Certifiable:
         """A copy whose encoder is `change` of this one's."""
         raise NotImplementedError
 
+    def _own_model(self) -> Any:
+        """Its trained part, as an object that nothing else holds yet."""
+        raise NotImplementedError
+
+    def _remember(self, trained_on: Fingerprint | None) -> None:
+        """For a policy that is being made. Its model remembers too, for any policy that is built on it."""
+        if trained_on is not None:
+            object.__setattr__(self, "_trained_on", trained_on)
+            mark_model(self._own_model(), trained_on)
+
     def _changed(self, **fields: Any) -> Self:
         """Unlike `dataclasses.replace`, it keeps whatever else a user's subclass holds."""
         policy = copy.copy(self)
@@ -55,6 +64,6 @@ class Certifiable:
 
     def _certified(self, certificate: Certificate | None, *, trained_on: Fingerprint | None = None) -> Self:
         policy = dataclasses.replace(self)
-        object.__setattr__(policy, "_fingerprint", trained_on)
+        policy._remember(trained_on)
         object.__setattr__(policy, "_issued", (certificate, *jax.tree.flatten(policy)))
         return policy

@@ -11,6 +11,7 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._lineage import register_policy
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.policies._serving import Model, run
 from ocbjax.spaces import ActionSpace, Labels, OneOf
@@ -109,7 +110,7 @@ class InSpace(RulePolicy, register=False):
         return Rule(self.space, self.greedy)
 
 
-jax.tree_util.register_dataclass(InSpace, ["model", "encoder"], ["explore", "space", "greedy"])
+register_policy(InSpace, ("model", "encoder"), ("explore", "space", "greedy"))
 
 _NAMED = {kind._rule: kind for kind in (Softmax, Greedy, Factorised, GreedyFactorised)}
 

@@ -5,12 +5,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
-import jax
 from jax import Array
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, schema_of
+from ocbjax._provenance import blended
 from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._lineage import fingerprint_of, register_policy
 from ocbjax.policies._serving import Model, Named, features_of, frozen, output_width
 
 
@@ -34,11 +35,12 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
 
     def __init_subclass__(cls, register: bool = True) -> None:
         if register:
-            jax.tree_util.register_dataclass(cls, ["model", "encoder"], ["explore"])
+            register_policy(cls, ("model", "encoder"), ("explore",))
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
         object.__setattr__(self, "model", frozen(self.model))
+        self._remember(blended(self._trained_on, fingerprint_of(self.model)))
 
     @abc.abstractmethod
     def probs(self, context: Any) -> Array: ...
@@ -59,6 +61,9 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
 
     def _n_scores(self, row: Any) -> int:
         return output_width(self.model, features_of(self.encoder, row))
+
+    def _own_model(self) -> Any:
+        return self.model
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         return self._changed(encoder=change(self.encoder))

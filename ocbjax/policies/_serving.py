@@ -11,6 +11,7 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, cells
+from ocbjax.policies._lineage import fingerprint_of, mark_model
 
 Model = Callable[[Any], Array]
 
@@ -22,7 +23,9 @@ def frozen(model: Model) -> Model:
     """A copy that later in-place updates of an NNX module do not reach. A function becomes a pytree."""
     if callable(model) and jax.tree_util.all_leaves([model]):
         return jax.tree_util.Partial(model)
-    return jax.tree.map(lambda leaf: leaf, model)
+    copy = jax.tree.map(lambda leaf: leaf, model)
+    mark_model(copy, fingerprint_of(model))
+    return copy
 
 
 class Named:

@@ -13,8 +13,10 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, schema_of
+from ocbjax._provenance import blended
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._lineage import fingerprint_of, register_policy
 from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions
 from ocbjax.retrieval import HostIndex, Index, size_of, without
@@ -64,6 +66,7 @@ class Shortlist(Certifiable, Named):
             raise ValueError(f"size is {self.size} but n_actions is only {self.n_actions}")
         _checks.positive("temperature", self.temperature)
         _checks.fraction("explore", self.explore, closed=True)
+        self._remember(blended(self._trained_on, fingerprint_of(self.recommender.tower)))
 
     def log_prob(self, context: Any, action: Any) -> Array:
         """The log-probability [n] of action [n] in context [n, features]."""
@@ -108,6 +111,10 @@ class Shortlist(Certifiable, Named):
 
     def _n_scores(self, row: Any) -> int:
         return self.n_actions
+
+    def _own_model(self) -> Any:
+        object.__setattr__(self, "recommender", dataclasses.replace(self.recommender))
+        return self.recommender.tower
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         recommender = dataclasses.replace(self.recommender, encoder=change(self.recommender.encoder))
@@ -156,7 +163,7 @@ class Shortlist(Certifiable, Named):
         return ids, *_shares(ids, scores, float(self.temperature), float(self.explore))
 
 
-jax.tree_util.register_dataclass(Shortlist, ["recommender"], ["n_actions", "size", "temperature", "explore"])
+register_policy(Shortlist, ("recommender",), ("n_actions", "size", "temperature", "explore"))
 
 
 def _in_blocks(function: Callable[..., Any], counts: tuple[int, ...], *columns: Any) -> Any:
