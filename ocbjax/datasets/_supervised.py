@@ -42,6 +42,7 @@ def supervised_to_bandit(
         n_actions=probs.shape[1],
         group=example if replays > 1 else None,
         logging_probs=probs,
+        exact_propensities=True,
     )
 
 
@@ -78,6 +79,7 @@ def multilabel_to_bandit(
         n_actions=2 ** labels.shape[1],
         group=example if replays > 1 else None,
         logging_probs=probs,
+        exact_propensities=True,
     )
 
 

@@ -30,6 +30,7 @@ def read_dsjson(
     *,
     context: Sequence[str] | str | None = "all",
     reward_range: tuple[float, float] = (0, 1),
+    exact_propensities: bool = False,
 ) -> Logs:
     """Read DSJSON events, one on each line. A reward is minus `_label_cost`.
 
@@ -39,13 +40,13 @@ def read_dsjson(
     Events marked `_skipLearn` are left out, with a warning.
 
     Args:
-        path, context, reward_range: as in `read_vw`.
+        path, context, reward_range, exact_propensities: as in `read_vw`.
 
     Raises:
         ValueError: naming the file, the first bad line and its value.
     """
     reader = _Reader()
-    decisions = Decisions(path, reader.decisions(path), context, reward_range)
+    decisions = Decisions(path, reader.decisions(path), context, reward_range, exact_propensities)
     if reader.skipped:
         warnings.warn(
             f"{path}: left out the events marked _skipLearn: {len(reader.skipped):,}, the first on line "

@@ -11,6 +11,7 @@ from ocbjax._columns import cells
 from ocbjax.io import _sql
 from ocbjax.io._action_ids import Actions
 from ocbjax.io._table import Loaded, Table, names_in
+from ocbjax.io._time_column import read_times, time_cell
 from ocbjax.logs import Logs, _checked_range
 
 _STRAY = "Correct it, list it in `missing`, or name the column in `categorical`"
@@ -21,6 +22,7 @@ class Places(NamedTuple):
     reward: int
     propensity: int
     group: list[int]  # one or none
+    time: list[int]  # likewise
     context: list[int]
     categorical: set[int]
 
@@ -34,9 +36,12 @@ class Roles:
     propensity: str
     context: Sequence[str] | None
     group: str | None
+    time: str | None
+    exact_propensities: bool
     reward_range: tuple[float, float]
     categorical: Sequence[str]
     actions: Actions | None
+    time_examples: Sequence[str] = ()  # from the rest of the file, if the table is one chunk of it
 
     def __post_init__(self) -> None:
         for role, name in self._named.items():
@@ -56,17 +61,19 @@ class Roles:
         return [*self._named.values(), *(() if self.context == "all" else self.context or ())]
 
     def places(self, table: Table) -> Places:
-        action, reward, propensity, *group = table.places(list(self._named.values()))
-        context = self._context_places(table, (action, reward, propensity), group)
+        action, reward, propensity, *others = table.places(list(self._named.values()))
+        group, time = (table.places([] if name is None else [name]) for name in (self.group, self.time))
+        context = self._context_places(table, (action, reward, propensity), others)
         categorical = self._categorical_places(table, [action, *context])
-        return Places(action, reward, propensity, group, context, categorical)
+        return Places(action, reward, propensity, group, time, context, categorical)
 
     def read(self, table: Table) -> Logs:
-        action, reward, propensity, group, context, categorical = self.places(table)
+        action, reward, propensity, group, time, context, categorical = self.places(table)
         columns = {
             f"x{i}": table.cell(place, categorical=place in categorical) for i, place in enumerate(context)
         }
         columns |= {"action": action_text(action), "reward": table.cell(reward), "p": table.cell(propensity)}
+        columns |= {"moment": time_cell(table, time[0])} if time else {}
         loaded = table.load(columns | ({"unit": group_key(table, group[0])} if group else {}))
         if not loaded.rows:
             raise ValueError(f"{table.label} has no rows of data")
@@ -87,6 +94,8 @@ class Roles:
             action_names=actions.names,
             reward_range=self.reward_range,
             group=_groups(loaded, group[0]) if group else None,
+            time=read_times(loaded, time[0], "moment", self.time_examples) if time else None,
+            exact_propensities=self.exact_propensities,
         )
         # Past the constructor, which would copy the largest array and check it again.
         return logs._replace(
@@ -99,11 +108,12 @@ class Roles:
     @property
     def _named(self) -> dict[str, str]:
         named = {"action": self.action, "reward": self.reward, "propensity": self.propensity}
-        return named if self.group is None else named | {"group": self.group}
+        optional = {"group": self.group, "time": self.time}
+        return named | {role: name for role, name in optional.items() if name is not None}
 
-    def _context_places(self, table: Table, outcomes: Sequence[int], group: Sequence[int]) -> list[int]:
+    def _context_places(self, table: Table, outcomes: Sequence[int], others: Sequence[int]) -> list[int]:
         if self.context == "all":
-            taken = {*outcomes, *group}
+            taken = {*outcomes, *others}
             return table.places(
                 [name for i, name in enumerate(table.names) if name.strip() and i not in taken]
             )

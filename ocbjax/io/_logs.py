@@ -18,6 +18,8 @@ def read_logs(
     propensity: str = "propensity",
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
+    time: str | None = None,
+    exact_propensities: bool = False,
     reward_range: tuple[float, float] = (0, 1),
     action_names: Sequence[str | int] | None = None,
     n_actions: int | None = None,
@@ -33,7 +35,9 @@ def read_logs(
         path: a CSV, TSV or JSON Lines file, plain or ending in .gz, .bz2, .xz or .zst; a Parquet file;
             or a pandas, Polars or Arrow table.
         action: a column of names, or of ids from 0.
-        reward, propensity, group, reward_range: the columns and the range that `Logs` describes.
+        reward, propensity, group: the columns that `Logs` describes.
+        time: a column of numbers, of dates or of ISO 8601 text, such as 2024-03-31T14:05:00+02:00.
+        exact_propensities, reward_range: as in `Logs`.
         context: columns of numbers or text, in which values may be missing; or "all", for every named
             column with no other part. A column recorded after the action voids any certificate.
         action_names: every action's name, in the order of their ids. By default those found, sorted.
@@ -56,6 +60,8 @@ def read_logs(
         propensity=propensity,
         context=context,
         group=group,
+        time=time,
+        exact_propensities=exact_propensities,
         reward_range=reward_range,
         categorical=categorical,
         actions=Actions.stated(action_names, n_actions),

@@ -15,7 +15,12 @@ from ocbjax.logs import Logs
 _OBD_CONTEXT = ("position", *(f"user_feature_{number}" for number in range(4)))
 
 
-def from_obp(bandit_feedback: Mapping[str, Any], *, reward_range: tuple[float, float] = (0, 1)) -> Logs:
+def from_obp(
+    bandit_feedback: Mapping[str, Any],
+    *,
+    reward_range: tuple[float, float] = (0, 1),
+    exact_propensities: bool = False,
+) -> Logs:
     """The logs in Open Bandit Pipeline's dictionary, in the same order.
 
     `pscore` is the probability of an action at its position, so a policy must know the position: if there
@@ -56,6 +61,7 @@ def from_obp(bandit_feedback: Mapping[str, Any], *, reward_range: tuple[float, f
         propensity=pscore,
         n_actions=given["n_actions"],
         reward_range=reward_range,
+        exact_propensities=exact_propensities,
         logging_probs=None if pi_b is None else pi_b[np.arange(rows), :, position],
     )
 
@@ -71,6 +77,8 @@ def read_obd(
     *,
     context: Sequence[str] | str | None = _OBD_CONTEXT,
     n_actions: int | None = None,
+    time: str | None = None,
+    exact_propensities: bool = False,
 ) -> Logs:
     """Read a campaign of the Open Bandit Dataset, such as `bts/men/men.csv`, in the file's order.
 
@@ -79,6 +87,8 @@ def read_obd(
         context: as in `read_logs`. By default the position and the four user features. Keep the position:
             a propensity is the probability of an item at its position. It counts from 1, as in the file.
         n_actions: the campaign's number of items. By default one more than the largest `item_id`.
+        time: "timestamp", to read that column as in `read_logs`.
+        exact_propensities: as in `Logs`.
     """
     return read_logs(
         path,
@@ -87,4 +97,6 @@ def read_obd(
         propensity="propensity_score",
         context=context,
         n_actions=n_actions,
+        time=time,
+        exact_propensities=exact_propensities,
     )

@@ -14,6 +14,7 @@ from ocbjax.io._action_ids import Actions
 from ocbjax.io._log_columns import Places, Roles, action_text, group_key
 from ocbjax.io._open_table import is_parquet, open_table, parquet_rows
 from ocbjax.io._table import Options, Table
+from ocbjax.io._time_column import time_examples
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
 
@@ -28,6 +29,8 @@ def stream_logs(
     propensity: str = "propensity",
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
+    time: str | None = None,
+    exact_propensities: bool = False,
     reward_range: tuple[float, float] = (0, 1),
     chunk_rows: int = 1_000_000,
     action_names: Sequence[str | int] | None = None,
@@ -53,6 +56,8 @@ def stream_logs(
         propensity=propensity,
         context=context,
         group=group,
+        time=time,
+        exact_propensities=exact_propensities,
         reward_range=reward_range,
         categorical=categorical,
         actions=Actions.stated(action_names, n_actions),
@@ -66,6 +71,9 @@ def stream_logs(
         if not rows:
             raise ValueError(f"{table.label} has no rows of data")
         roles = dataclasses.replace(roles, actions=roles.actions or _actions(table, places))
+        for place in places.time:
+            numbered = parquet_rows(file, len(table.names), numbered=True)
+            roles = dataclasses.replace(roles, time_examples=time_examples(table, place, numbered))
         starts = (
             _starts(table, file, places.group[0], chunk_rows) if places.group else range(0, rows, chunk_rows)
         )

@@ -145,7 +145,10 @@ class Loaded:
 
     def require(self, place: int, valid: NDArray[np.bool_], rule: str, advice: str = "") -> None:
         if not valid.all():
-            self.table.refuse(place, int(self.array("rowid")[np.argmin(valid)]), rule, advice)
+            self.refuse(place, int(np.argmin(valid)), rule, advice)
+
+    def refuse(self, place: int, row: int, rule: str, advice: str = "") -> NoReturn:
+        self.table.refuse(place, int(self.array("rowid")[row]), rule, advice)
 
     def matrix(self, width: int) -> NDArray[np.float64]:
         """The columns x0, x1, ..."""

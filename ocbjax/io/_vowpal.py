@@ -18,6 +18,7 @@ def read_vw(
     context: Sequence[str] | str | None = "all",
     n_actions: int | None = None,
     reward_range: tuple[float, float] = (0, 1),
+    exact_propensities: bool = False,
 ) -> Logs:
     """Read Vowpal Wabbit's `--cb` or `--cb_adf` text. A reward is minus the cost.
 
@@ -30,6 +31,7 @@ def read_vw(
             line lacks is 0, so `context=policy.columns` lines a later file up with a policy.
         n_actions: the K of `--cb K`. By default the largest action in the file.
         reward_range: as in `Logs`. Costs from 0 to 1 need (-1, 0).
+        exact_propensities: as in `Logs`.
 
     Raises:
         ValueError: naming the file, the first bad line and its value.
@@ -41,12 +43,14 @@ def read_vw(
     lines = itertools.chain(head, lines)
     if _is_adf([line for _, line in head if line]):
         actions = ActionSet()
-        decisions = Decisions(path, _events(path, lines, actions), context, reward_range)
+        decisions = Decisions(path, _events(path, lines, actions), context, reward_range, exact_propensities)
         if stated not in (None, len(actions.first)):
             raise ValueError(f"{path} lists {len(actions.first)} actions but n_actions={stated}")
         return decisions.logs(len(actions.first), actions.names)
     offers: dict[int, int] = {}
-    decisions = Decisions(path, _single_lines(path, lines, stated, offers), context, reward_range)
+    decisions = Decisions(
+        path, _single_lines(path, lines, stated, offers), context, reward_range, exact_propensities
+    )
     count = stated or max(max(decisions.action) + 1, *offers, 1)
     for offered, number in offers.items():
         if offered != count:

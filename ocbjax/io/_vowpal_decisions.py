@@ -100,8 +100,9 @@ class Decisions:
         decisions: Iterable[Decision],
         context: Context,
         reward_range: tuple[float, float],
+        exact_propensities: bool,
     ) -> None:
-        self._path, self._reward_range = path, _checked_range(reward_range)
+        self._path, self._reward_range, self._exact = path, _checked_range(reward_range), exact_propensities
         everything = isinstance(context, str) and context == "all"
         wanted = () if everything or context is None else cells.distinct_names("context", context)
         self._namespaces = ("",) if everything else tuple(name for name in wanted if name.endswith("^"))
@@ -142,6 +143,7 @@ class Decisions:
             n_actions=n_actions,
             reward_range=self._reward_range,
             logging_probs=logging_probs,
+            exact_propensities=self._exact,
             columns=columns,
             action_names=action_names,
         )

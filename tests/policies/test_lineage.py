@@ -64,7 +64,8 @@ def refuses(policy, logs):
     try:
         ocb.certify(policy, logs)
     except ValueError as error:
-        assert "trained the policy" in str(error)
+        if "trained the policy" not in str(error):
+            raise
         return True
     return False
 
@@ -104,7 +105,8 @@ def test_a_blend_is_refused_on_the_rows_of_each_policy_even_when_saved(blend, tm
     ocb.save(tmp_path / "blend", blend(KINDS["Softmax"](), first, second))
     loaded = ocb.load(tmp_path / "blend")
     assert [refuses(loaded, logs) for logs in (MONDAY, TUESDAY, FRESH)] == [True, True, False]
-    assert not refuses(first, TUESDAY) and not refuses(blend(second, second, second), MONDAY)
+    assert not refuses(first, TUESDAY)
+    assert not refuses(blend(second, second, second), MONDAY)
 
 
 def test_a_saved_copy_of_a_policy_from_learn_is_refused(tmp_path):
