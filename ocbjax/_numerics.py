@@ -36,6 +36,12 @@ def log_total(logits: Array) -> Array:
     return jnp.where(empty, -jnp.inf, jax.nn.logsumexp(jnp.where(empty[..., None], 0, logits), axis=-1))
 
 
+def log_add(first: Array, second: Array) -> Array:
+    """logaddexp, with a zero gradient where both are -inf."""
+    empty = jnp.isneginf(first) & jnp.isneginf(second)
+    return jnp.where(empty, -jnp.inf, jnp.logaddexp(jnp.where(empty, 0, first), second))
+
+
 def among(ids: Array, others: Array) -> Array:
     """Whether each of ids [n, m] is in its row of others [n, k]."""
     width = others.shape[1]

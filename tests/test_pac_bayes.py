@@ -129,3 +129,36 @@ def test_a_posterior_that_memorises_the_rows_is_covered(name):
     paid, unpaid = jax.jit(jax.vmap(best_claims))(jax.random.split(jax.random.key(0), 300)).T
     assert np.mean(paid > 0.3) <= 0.05
     assert np.mean(unpaid > 0.3) > 0.9
+
+
+IMPOSSIBLE = [
+    *[{"delta": delta} for delta in (-0.1, 0.0, 1.0, 95.0, np.nan)],
+    *[{"kl": kl} for kl in (-0.5, np.nan)],
+    *[{"n": n} for n in (-200, 0, 0.5)],
+    {"tau": -0.1},
+]
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_an_impossible_option_gives_no_bound(name):
+    rows = random_rows(0)
+    only_here = [{"baseline": 1.5}, {"baseline": -1.0}, {"n_contexts": 201}] * (name == "bernstein")
+    only_here += [{"tau": 0.0}] * (name not in ("moments", "log_smoothing"))
+    for options in IMPOSSIBLE + only_here:
+        assert np.isnan(bound(name, *rows, **{"kl": 1.0} | options)), options
+    assert bound(name, *rows, kl=-1e-5) == bound(name, *rows, kl=0.0) < 1
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_an_impossible_row_gives_no_bound(name):
+    faults = [(0, 2.0), (0, -0.5), (1, -0.5), (3, -1.0)]  # the place of a column, and a value for it
+    faults += [(3, 2.0)] * (name not in ("moments", "log_smoothing")) + [(2, 4)] * (name == "bernstein")
+    for place, value in faults:
+        rows = list(random_rows(0))
+        rows[place] = rows[place].at[7].set(value)
+        assert np.isnan(bound(name, *rows, kl=1.0)), (place, value)
+
+
+@pytest.mark.parametrize(("scale", "prior_scale"), [(-1.0, 1.0), (1.0, -1.0), (-1.0, -1.0), (1.0, 0.0)])
+def test_an_impossible_scale_gives_no_divergence(scale, prior_scale):
+    assert np.isnan(pac_bayes.gaussian_kl(jnp.ones(2), scale, 0.0, prior_scale))

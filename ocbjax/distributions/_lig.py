@@ -127,7 +127,8 @@ def lig_log_prob(scores: ArrayLike, action: ArrayLike) -> Array:
 
 def _log_prob(scores: Array, action: Array) -> Array:
     other = jnp.arange(len(scores)) != action
-    margin = jnp.minimum(scores[action] - scores, 1e6)  # a masked action's score may be -inf
+    masked = jnp.isneginf(scores[action])
+    margin = jnp.minimum(jnp.where(masked, 0, scores[action] - scores), 1e6)  # the others may be masked too
 
     def slope_and_curvature(e: Array) -> tuple[Array, Array]:
         z = e + lax.stop_gradient(margin)
@@ -142,7 +143,7 @@ def _log_prob(scores: Array, action: Array) -> Array:
     log_weights = (np.log(_HERMITE_WEIGHTS / _ROOT_2_PI) + _HERMITE_NODES**2 / 2).astype(scores.dtype)
     log_terms = jnp.where(other[None], _log_cdf(e[:, None] + margin[None]), 0).sum(axis=1) - e**2 / 2
     log_prob = special.logsumexp(log_terms + log_weights) + jnp.log(width)
-    return jnp.where(other.all(), jnp.nan, jnp.minimum(log_prob, 0))
+    return jnp.where(other.all(), jnp.nan, jnp.where(masked, -jnp.inf, jnp.minimum(log_prob, 0)))
 
 
 def _log_cdf(z: Array) -> Array:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -44,8 +43,7 @@ class EntropyBonus(Penalised):
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         loss, metrics = self.objective(model, batch, key, fixed)
         table = _rows.log_table(model, batch)
-        # A model may mask an action with a score of -inf.
-        entropy = -jnp.sum(jnp.exp(table) * jnp.where(table > -jnp.inf, table, 0)) / len(table)
+        entropy = -jnp.sum(_rows.times_log(jnp.exp(table), table)) / len(table)
         return loss - self.strength * entropy, {**metrics, "entropy": entropy}
 
 
@@ -61,7 +59,7 @@ class NearLogger(Penalised):
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         loss, metrics = self.objective(model, batch, key, fixed)
-        gap = jax.tree.map(jnp.subtract, without_duals(model), _rows.needed(fixed, "logger", self))
+        gap = _rows.difference(without_duals(model), _rows.needed(fixed, "logger", self))
         squared_distance = jnp.asarray(optax.tree.norm(gap, squared=True))
         return loss + self.strength * squared_distance, {**metrics, "squared_distance": squared_distance}
 

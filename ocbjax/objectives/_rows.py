@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ocbjax._numerics import pooled
@@ -87,6 +88,16 @@ def log_table(model: Model, batch: Batch) -> Array:
 def log_prob(model: Model, batch: Batch) -> Array:
     scores = model(batch.context)
     return space_of(batch, scores.shape[-1]).log_prob(scores, batch.action)
+
+
+def times_log(weight: Array, log: Array) -> Array:
+    """Their product, which is 0 where a weight of 0 meets the -inf of a masked action."""
+    return weight * jnp.where((weight == 0) & jnp.isneginf(log), 0, log)
+
+
+def difference(first: Any, second: Any) -> Any:
+    """Of two arrays or models. It is 0 where both mask an action with -inf."""
+    return jax.tree.map(lambda a, b: jnp.where(jnp.isneginf(a) & jnp.isneginf(b), 0, a - b), first, second)
 
 
 def independent(terms: Array, batch: Batch) -> tuple[Array, int]:

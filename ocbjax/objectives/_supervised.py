@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from ocbjax import _checks
@@ -37,7 +37,7 @@ class WeightedLikelihood:
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         inverse = jnp.exp(-jnp.maximum(batch.log_propensity, math.log(self.tau)))
         weight = _rows.in_unit_range(batch.reward, batch) * inverse
-        return -jnp.mean(weight * _rows.log_prob(model, batch)), {}
+        return -jnp.mean(_rows.times_log(weight, _rows.log_prob(model, batch))), {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,9 @@ class RewardRegression:
         reward = _rows.in_unit_range(batch.reward, batch)
         scores = model(batch.context)
         if batch.action.ndim == 1:
-            return optax.sigmoid_binary_cross_entropy(of_action(scores, batch.action), reward).mean(), {}
+            score = of_action(scores, batch.action)
+            earned = _rows.times_log(reward, jax.nn.log_sigmoid(score))
+            return -jnp.mean(earned + (1 - reward) * jax.nn.log_sigmoid(-score)), {}
         agreement = jnp.exp(_rows.space_of(batch, scores.shape[-1]).choice_log_probs(scores, batch.action))
         return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
 
@@ -74,7 +76,7 @@ class Imitation:
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         if (probs := batch.logging_probs) is not None:
             probs = _rows.space_of(batch, probs.shape[-1]).table_of(probs)
-            return -jnp.sum(probs * _rows.log_table(model, batch)) / len(probs), {}
+            return -jnp.sum(_rows.times_log(probs, _rows.log_table(model, batch))) / len(probs), {}
         log_w = _rows.log_prob(model, batch) - batch.log_propensity
         within = jnp.minimum(log_w, 1)
-        return jnp.mean(jnp.expm1(within) - within + (math.e - 1) * (log_w - within)), {}
+        return jnp.mean(jnp.expm1(within) - within + (math.e - 1) * jnp.maximum(log_w - 1, 0)), {}

@@ -49,11 +49,11 @@ class ConvexSurrogate(Estimate):
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         anchor = _rows.needed(fixed, "anchor", self)
-        step = jax.tree.map(jnp.subtract, model, anchor)
+        step = _rows.difference(model, anchor)
         at_anchor, slope = jax.jvp(lambda model: _rows.log_prob(model, batch), (anchor,), (step,))
         log_w = at_anchor - batch.log_propensity
         below = jnp.exp(jnp.minimum(log_w, _rows.LARGEST_LOG_WEIGHT))
-        below *= 1 + _rows.log_prob(model, batch) - at_anchor
+        below *= 1 + _rows.difference(_rows.log_prob(model, batch), at_anchor)
         below = below if self.clip is None else weights.clip(below, self.clip)
         above = jnp.exp(jnp.minimum(log_w + slope, _rows.LARGEST_LOG_WEIGHT))
         reward = _rows.in_unit_range(batch.reward, batch)

@@ -10,6 +10,8 @@ Common arguments:
         For groups of equal size, the number of groups.
 
 Everything but the posterior must be fixed without the rows. Results are not clamped to [0, 1].
+An impossible argument gives NaN: a `delta` outside (0, 1), a `kl` below -0.001 (above that it counts as
+0), an `n` below 1, or a `tau`, `baseline`, probability, reward or action outside the bound's range.
 """
 
 from ocbjax.pac_bayes._bernstein import bernstein

@@ -5,8 +5,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ocbjax._numerics import sample
-from ocbjax.pac_bayes._rows import grid, require_scalars
+from ocbjax.pac_bayes._rows import (
+    grid,
+    only_if,
+    penalty_terms,
+    positive,
+    probabilities,
+    require_scalars,
+    rewards,
+    within,
+)
 
 _LARGEST_EXPONENT = 60.0  # larger lambdas are useless, and would overflow
 
@@ -43,22 +51,23 @@ def bernstein(
         n_contexts: fewer than n if each context was played equally often, each time independently.
     """
     require_scalars(kl=kl, delta=delta, tau=tau, baseline=baseline)
-    pi, logger, reward = jnp.asarray(target_probs) * 1.0, jnp.asarray(logging_probs), sample(reward)
-    action, b = jnp.asarray(action), jnp.asarray(baseline)
+    pi, logger, reward = probabilities(target_probs), probabilities(logging_probs), rewards(reward)
+    action, b, tau = jnp.asarray(action), within(baseline, 0, 1), positive(tau)
     chex.assert_shape([pi, logger], (len(reward), pi.shape[-1]))
     chex.assert_equal_shape([action, reward])
-    size = jnp.asarray(len(reward) if n is None else n, float)
-    contexts = size if n_contexts is None else jnp.asarray(n_contexts, float)
+    kl, delta, size = penalty_terms(kl, delta, n, len(reward))
+    contexts = size if n_contexts is None else within(jnp.asarray(n_contexts, float), 1, size)
     p = jnp.maximum(logger, tau)
     played = jnp.arange(pi.shape[1])[None] == action[:, None]
     estimate = b + jnp.sum(pi * (played * (reward - b)[:, None] / p - b * (1 - logger / p))) / len(reward)
+    estimate = only_if(played.any(axis=1).all(), estimate)
     spread = jnp.sum(pi * logger / p**2) / len(reward)
 
     largest_square, largest_term = jnp.maximum(b, 1 - b) ** 2, (1 - b) / tau + b
     smallest = jnp.sqrt(-2 * tau * jnp.log(delta) / (5 * size * largest_square))
     lam = jnp.geomspace(smallest, 2 / largest_term, 32) if lambdas is None else grid(lambdas)
     u = lam * largest_term
-    penalties = (kl + jnp.log(2 * len(lam) / jnp.asarray(delta))) / (lam * size)
+    penalties = (kl + jnp.log(2 * len(lam) / delta)) / (lam * size)
     penalties += lam * largest_square * _g(jnp.minimum(u, _LARGEST_EXPONENT)) * spread
     of_actions = jnp.where(u > _LARGEST_EXPONENT, jnp.inf, penalties).min()
     return estimate - jnp.sqrt((kl + jnp.log(4 * jnp.sqrt(contexts) / delta)) / (2 * contexts)) - of_actions

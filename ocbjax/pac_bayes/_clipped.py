@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ocbjax.pac_bayes._kl import lowest_rate
-from ocbjax.pac_bayes._rows import columns
+from ocbjax.pac_bayes._rows import columns, penalty_terms, positive, rewards
 
 
 def mcallester(
@@ -23,7 +23,7 @@ def mcallester(
     Here q = tau mean(pi r / p) and kappa = (kl + ln(2 sqrt(n) / delta)) / n.
     Source: London and Sandler (2019); Sakhi (2023), Proposition 4.4.1.
     """
-    q, kappa = _rate_and_penalty(*columns(target_prob, propensity, reward, tau), kl, delta, tau, n)
+    q, kappa = _rate_and_penalty(*columns(target_prob, propensity, rewards(reward), tau), kl, delta, tau, n)
     room = jnp.where(q < 1, jnp.sqrt(jnp.where(q < 1, 1 - q, 1)), 0)
     return (q - 2 * kappa - room * jnp.sqrt(2 * kappa)) / tau
 
@@ -42,12 +42,14 @@ def catoni(
 
     q and kappa are those of `mcallester`. Source: Sakhi (2023), Proposition 4.4.2.
     """
-    q, kappa = _rate_and_penalty(*columns(target_prob, propensity, reward, tau), kl, delta, tau, n)
+    q, kappa = _rate_and_penalty(*columns(target_prob, propensity, rewards(reward), tau), kl, delta, tau, n)
     return lowest_rate(q, kappa.astype(q.dtype)) / tau
 
 
 def _rate_and_penalty(
     pi: Array, payoff: Array, kl: ArrayLike, delta: ArrayLike, tau: ArrayLike, n: ArrayLike | None
 ) -> tuple[Array, Array]:
-    size = jnp.asarray(len(pi) if n is None else n, float)
-    return jnp.minimum(tau * jnp.mean(pi * payoff), 1), (jnp.log(2 * jnp.sqrt(size) / delta) + kl) / size
+    kl, delta, size = penalty_terms(kl, delta, n, len(pi))
+    return jnp.minimum(positive(tau) * jnp.mean(pi * payoff), 1), (
+        jnp.log(2 * jnp.sqrt(size) / delta) + kl
+    ) / size

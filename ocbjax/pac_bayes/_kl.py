@@ -7,6 +7,7 @@ from jax.scipy import special
 from jax.typing import ArrayLike
 
 from ocbjax._numerics import bisect
+from ocbjax.pac_bayes._rows import only_if, positive
 
 
 def gaussian_kl(mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_scale: ArrayLike) -> Array:
@@ -23,7 +24,7 @@ def gaussian_kl(mean: ArrayLike, scale: ArrayLike, prior_mean: ArrayLike, prior_
     gap = (mean - jnp.broadcast_to(prior_mean, mean.shape)) / jnp.broadcast_to(prior_scale, mean.shape)
     scale, prior_scale = jnp.broadcast_arrays(scale, prior_scale)
     jnp.broadcast_to(scale, mean.shape)  # raises if there are more scales than means
-    t = 2 * jnp.log(scale / prior_scale)
+    t = 2 * jnp.log(scale / positive(prior_scale))
     return (jnp.sum(gap**2) + mean.size * jnp.mean(jnp.expm1(t) - t)) / 2
 
 
@@ -37,7 +38,7 @@ def lowest_rate(q: Array, kappa: Array) -> Array:
 
     steps = 40 if q.dtype == jnp.float32 else 60
     s = bisect(within, jnp.zeros_like(q), 80.0, steps) + 80 * 0.5**steps
-    return jnp.where(s < 79, q * jnp.exp(-s), 0 * (q + kappa))
+    return only_if(q + kappa >= 0, jnp.where(s < 79, q * jnp.exp(-s), 0))
 
 
 @lowest_rate.defjvp

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ocbjax.pac_bayes._rows import columns, grid, require_scalars
+from ocbjax.pac_bayes._rows import columns, grid, penalty_terms, require_scalars
 
 
 def log_smoothing(
@@ -85,8 +85,8 @@ def _surplus(
     require_scalars(kl=kl, delta=delta)
     if n_priors not in (1, 2):
         raise ValueError(f"n_priors must be 1 or 2, got {n_priors!r}")
-    size = jnp.asarray(len(pi) if n is None else n, float)
+    kl, delta, size = penalty_terms(kl, delta, n, len(pi))
     lam = jnp.geomspace(0.25 / jnp.sqrt(size), 2, 16) if lambdas is None else grid(lambdas)
     # pi stands outside: inside the logarithm, a posterior that memorised the rows would void the bound.
     mean = jnp.mean(pi[None] * damp(lam[:, None] * payoff[None]), axis=1)
-    return lam, mean - (kl + n_priors * jnp.log(len(lam) / jnp.asarray(delta))) / size
+    return lam, mean - (kl + n_priors * jnp.log(len(lam) / delta)) / size

@@ -124,7 +124,8 @@ def _log_probs(kind: type[GaussianPolicy], model: Any, features: Array, explore:
     probs = jax.lax.map(lambda row: kind._quadrature(*row), rows, batch_size=batch_size).reshape(scores.shape)
     total = probs.sum(axis=-1, keepdims=True)
     probs = jnp.where(jnp.abs(total - 1) < 1e-3, probs / total, jnp.nan)  # never hide a failed quadrature
-    return jnp.log((1 - explore) * probs + explore / scores.shape[-1])
+    probs = (1 - explore) * probs + explore / scores.shape[-1]
+    return jnp.where(probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs)))  # with a finite gradient
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -13,6 +13,7 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, schema_of
+from ocbjax._numerics import log_add, log_total
 from ocbjax._provenance import blended
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
@@ -234,8 +235,8 @@ def _shares(ids: Array, scores: Array, temperature: float, explore: float) -> tu
 @jax.jit
 def _of_action(ids: Array, log_probs: Array, log_uniform: Array, action: Array, n_actions: int) -> Array:
     """NaN for an action out of range, which cannot raise in compiled code."""
-    listed = jax.nn.logsumexp(jnp.where(ids == action[:, None], log_probs, -jnp.inf), axis=1)
-    log_prob = jnp.logaddexp(listed, log_uniform - jnp.log(n_actions))
+    listed = log_total(jnp.where(ids == action[:, None], log_probs, -jnp.inf))
+    log_prob = log_add(listed, log_uniform - jnp.log(n_actions))
     return jnp.where((action >= 0) & (action < n_actions), log_prob, jnp.nan)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from ocbjax._numerics import log_add
+
 
 @runtime_checkable
 class ActionSpace(Protocol):
@@ -70,9 +72,7 @@ class ActionSpace(Protocol):
             # One row serves all, if it can: XLA would fold a whole table of constants, and slowly.
             rows = (1,) * (scores.ndim - 1) if self.independent else scores.shape[:-1]
             uniform = jax.nn.log_softmax(available(jnp.zeros((*rows, scores.shape[-1]), scores.dtype)))
-            # Two terms of -inf would give the other alternatives a NaN gradient.
-            table, safe = (jnp.where(uniform > -jnp.inf, each, 0) for each in (table, uniform))
-            mixed = jnp.logaddexp(jnp.log1p(-explore) + table, jnp.log(explore) + safe)
+            mixed = log_add(jnp.log1p(-explore) + table, jnp.log(explore) + uniform)
             table = jnp.where(uniform > -jnp.inf, mixed, -jnp.inf)
         return table
 
