@@ -37,7 +37,7 @@ def checked_times(time: ArrayLike) -> NDArray[Any]:
     def refuse(row: int, rule: str, advice: str) -> NoReturn:
         raise ValueError(f"time {rule}, but row {row} is {str(given[row])!r}" + (advice and f". {advice}"))
 
-    if np.ma.is_masked(time):
+    if isinstance(time, np.ma.MaskedArray) and np.ma.is_masked(time):
         refuse(int(np.ma.getmaskarray(time).argmax()), "must have no masked entries", "")
     return as_times(given, refuse)
 

@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
                     write_delimited(file, rows, drawn, decimal=decimal, tabs=suffix == ".tsv")
     tell(f"drew {counted(len(action), 'action')} with --seed {seed}")
     if policy.certificate is not None and not policy.certificate.deploy:
-        tell("warning: this policy was not certified to beat its logger.")
+        tell(f"warning: this policy was not certified to beat {policy.certificate.baseline}.")
     if len(action) and propensity.min() == 1 and not policy.explore:
         tell(
             "warning: every propensity is 1, so these rows cannot teach another policy. Use learn --explore."

@@ -20,12 +20,15 @@ examples:
   ocbjax learn logs.csv --context age,city --out policy.safetensors
   ocbjax learn shop.parquet --context all --action offer --reward revenue \\
       --reward-range 0 200 --group user --out policy.safetensors --json
+  ocbjax learn logs.csv --context age,city --time shown_at \\
+      --baseline today.safetensors --out policy.safetensors
   ocbjax learn clicks.vw.gz --format vw --out policy.safetensors"""
 _EVALUATE = """\
 The logs must be fresh: on the rows that trained the policy, the interval is void.
 
 examples:
   ocbjax evaluate next.csv --policy policy.safetensors
+  ocbjax evaluate next.csv --policy policy.safetensors --baseline no_offer
   ocbjax evaluate next.parquet --policy policy.safetensors --group user --stream --json"""
 _ACT = """\
 The output has the input's columns, then the action and its propensity.
@@ -85,6 +88,13 @@ def _learn(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=_seed(), default=0, help="fixes the split and training (default: 0)")
     add("--checkpoint", metavar="DIR", help="keep progress here; repeating the command resumes from it")
     _verdict(parser)
+    add(
+        "--per",
+        choices=("row", "group"),
+        default="row",
+        help="with --group, certify the reward of a row or, if actions change who returns, a user's total "
+        "(default: row)",
+    )
     logs = _logs(parser)
     logs.add_argument(
         "--categorical",
@@ -145,6 +155,12 @@ def _verdict(parser: argparse.ArgumentParser) -> None:
         default=0.05,
         help="the probability that a bound fails (default: 0.05)",
     )
+    parser.add_argument(
+        "--baseline",
+        metavar="RIVAL",
+        help="what to compare the policy with: a saved policy's file, or the name or id of one action for "
+        "everyone. Start with file:, name: or id: to say which",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
@@ -154,6 +170,18 @@ def _logs(parser: argparse.ArgumentParser) -> Any:
     for role in ("action", "reward", "propensity"):
         add(f"--{role}", metavar="COLUMN", help=f"(default: {role})")
     add("--group", metavar="COLUMN", help="the user of each row, if a user can have several")
+    add(
+        "--time",
+        metavar="COLUMN",
+        help="when each action was chosen, as numbers or ISO dates. Give it if the logger learned as it "
+        "went, or was retrained",
+    )
+    add(
+        "--exact-propensities",
+        action="store_true",
+        default=None,
+        help="your word that they were not rounded; otherwise the bounds pay for their rounding",
+    )
     add(
         "--reward-range",
         nargs=2,

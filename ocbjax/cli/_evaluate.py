@@ -5,24 +5,33 @@ import dataclasses
 import warnings
 from typing import Any
 
+from ocbjax._columns import cells
 from ocbjax._display import confidence
+from ocbjax.cli._baseline import Rival, beyond
 from ocbjax.cli._inputs import Served, column_names, describe, logs_of, policy_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.evaluation import Report, evaluate
+
+_VOID = "bounds are void"  # a report's notes say so of every fault
 
 
 def run(options: argparse.Namespace) -> None:
     policy = policy_of(options)
     columns = column_names(policy, options)
-    logs = logs_of(options, context=columns, **_kinds(policy, options))
+    rival = Rival.of(options.baseline)
+    saved = rival.policy()
+    # A policy with names picks its own columns, so the baseline's can be read beside them.
+    read = columns + (beyond(saved.columns, columns) if saved and policy.columns is not None else [])
+    logs = logs_of(options, context=read, **_kinds([policy, saved], read, options))
+    baseline = rival.on(logs, saved)
+    rival.require_columns(saved, read, "compare with it in Python, since --policy knows no names")
     tell(f"evaluating on {describe(logs)}")
     with warnings.catch_warnings(record=True) as caught:
-        report = evaluate(logs, policy, delta=options.delta)
+        report = evaluate(logs, policy, delta=options.delta, baseline=baseline)
     warned = [str(warning.message) for warning in caught]
     for message in warned:
         tell(f"warning: {message}")
-    # Of a report's notes, only the one that voids it is also a warning.
-    voiding = [note for note in report.notes if note in warned]
+    voiding = [note_in_flags(note) for note in report.notes if note in warned or _VOID in note]
     verdict = voiding[0] if voiding else _verdict(report)
     notes = tuple(map(note_in_flags, report.notes))
     if options.json:
@@ -33,16 +42,20 @@ def run(options: argparse.Namespace) -> None:
         show(f"{verdict}\n{rest}\nThe policy reads {', '.join(columns) or 'no context'}.")
 
 
-def _kinds(policy: Served, options: argparse.Namespace) -> dict[str, Any]:
+def _kinds(policies: list[Served | None], read: list[str], options: argparse.Namespace) -> dict[str, Any]:
     """Numbers that were names in training are names in this table too."""
-    if options.format != "table" or policy._schema is None:
+    schemas = [policy._schema for policy in policies if policy and policy._schema]
+    if options.format != "table" or not schemas:
         return {}
-    names = [column.name for column in policy._schema.columns or () if column.kind == "category"]
-    return {"categorical": names + ([options.action or "action"] if policy.action_names else [])}
+    columns = [column for schema in schemas for column in schema.columns or ()]
+    categories = {cells.key(column.name) for column in columns if column.kind == "category"}
+    named = [options.action or "action"] if any(schema.action_names for schema in schemas) else []
+    return {"categorical": [name for name in read if cells.key(name) in categories] + named}
 
 
 def _verdict(report: Report) -> str:
+    subject = "mean reward" if report.baseline is None else f"gain over {report.baseline}"
     return (
-        f"With {confidence(report.delta)}, the policy's mean reward is between "
+        f"With {confidence(report.delta)}, the policy's {subject} is between "
         f"{report.lower:.4g} and {report.upper:.4g}."
     )

@@ -13,7 +13,16 @@ from ocbjax.streams import LogStream
 Served = ScoringPolicy | Shortlist
 
 FILE_OPTIONS = ("encoding", "decimal", "skip_rows", "missing")
-_LOGS_OPTIONS = ("context", "action", "reward", "propensity", "group", "reward_range")
+_LOGS_OPTIONS = (
+    "context",
+    "action",
+    "reward",
+    "propensity",
+    "group",
+    "time",
+    "reward_range",
+    "exact_propensities",
+)
 _NAME_OPTIONS = ("action_names", "n_actions", "categorical")
 _READERS = {"table": io.read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
 
@@ -37,13 +46,18 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
     return reader(options.source, **keywords | implied)
 
 
-def policy_of(options: argparse.Namespace) -> Served:
-    policy = io.load(options.policy)
+def served(path: str) -> Served:
+    policy = io.load(path)
     if not isinstance(policy, Served) or isinstance(policy, Factorised | GreedyFactorised):
         raise ValueError(
-            f"{options.policy} holds a {type(policy).__name__}, which does not play one action with a known "
+            f"{path} holds a {type(policy).__name__}, which does not play one action with a known "
             "probability: use it from Python"
         )
+    return policy
+
+
+def policy_of(options: argparse.Namespace) -> Served:
+    policy = served(options.policy)
     if policy.columns is None and options.context is None:
         raise ValueError(
             f"{options.policy} was learned from arrays: list its columns, in order, in --context"

@@ -4,37 +4,56 @@ import argparse
 import dataclasses
 
 from ocbjax._columns import cells
-from ocbjax.cli._inputs import describe, logs_of
+from ocbjax.cli._baseline import Rival
+from ocbjax.cli._inputs import describe, given, logs_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import save
 from ocbjax.learners import Holdout, PacBayes, learn
 from ocbjax.logs import Logs
+from ocbjax.streams import first_row
 
 _EXPLORE = 0.05
+_LEARN_OPTIONS = ("delta", "seed", "checkpoint", "per")
 
 
 def run(options: argparse.Namespace) -> None:
     method = _method(options)
     if options.format == "table" and options.context is None:
         raise ValueError("name the columns known before the action in --context, or give --context all")
-    require_writable(options.out, options.source)
-    logs = logs_of(options)
+    if options.per == "group" and options.group is None:
+        raise ValueError("--per group needs --group, the column of each row's user")
+    rival = Rival.of(options.baseline)
+    require_writable(options.out, options.source, *rival.files)
+    saved, logs = rival.policy(), logs_of(options)
+    baseline = rival.on(logs, saved)
+    if saved is not None:
+        advice = "add that to --context, or compare the two policies with ocbjax evaluate on fresh logs"
+        rival.require_columns(saved, first_row(logs).columns, advice)
     if options.format in ("vw", "dsjson") and isinstance(logs, Logs):
         _require_features(logs, options)
     tell(f"learning from {describe(logs)}")
-    result = learn(logs, method=method, delta=options.delta, seed=options.seed, checkpoint=options.checkpoint)
+    result = learn(logs, method=method, baseline=baseline, **given(options, _LEARN_OPTIONS))
     save(options.out, result.policy)
-    tell(f"saved the policy in {options.out}")
+    tell(
+        f"saved the policy in {options.out}" + ("" if result.certificate.deploy else ", but do not deploy it")
+    )
 
     columns = result.policy.columns or ()
     notes = result.certificate.notes + (() if columns else ("The policy reads no context.",))
-    certificate = dataclasses.replace(result.certificate, notes=tuple(map(note_in_flags, notes)))
+    words = {
+        "notes": notes,
+        "faults": result.certificate.faults,
+        "assumptions": result.certificate.assumptions,
+    }
+    certificate = dataclasses.replace(
+        result.certificate, **{name: tuple(map(note_in_flags, texts)) for name, texts in words.items()}
+    )
     if options.json:
         conclusion = {"deploy": bool(certificate.deploy), "verdict": certificate.verdict}
         show_json(conclusion | dataclasses.asdict(certificate) | {"context": columns})
     else:
-        show("\n".join((str(dataclasses.replace(certificate, notes=())), *certificate.notes)))
+        show("\n".join((note_in_flags(str(dataclasses.replace(certificate, notes=()))), *certificate.notes)))
 
 
 def _method(options: argparse.Namespace) -> Holdout | PacBayes:

@@ -9,7 +9,15 @@ from typing import Any
 
 from ocbjax._display import printable
 
-_PHRASES = {
+_OPTIONS = {
+    "time=": "--time",
+    "group=": "--group",
+    "baseline=": "--baseline",
+    'per="group"': "--per group",
+    'per="row"': "--per row",
+    "exact_propensities=True": "--exact-propensities",
+}
+_PHRASES = _OPTIONS | {
     "Holdout(embeddings=...)": "Holdout(embeddings=...) in Python",
     "Holdout": "--method holdout",
     "PacBayes": "--method pac-bayes",
@@ -25,6 +33,7 @@ _MENTION = (
     rf"|^(?P<subject>{_KEYWORDS})(?= (must|does|has|holds|is) )"
     r"|(?P<bare>n_actions|reward_range|skip_rows)"
 )
+_PATHS = ("source", "policy", "baseline", "out", "checkpoint")
 _USERS_TEXT = r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*\""""
 
 
@@ -38,7 +47,7 @@ def counted(count: int, noun: str) -> str:
 
 def in_flags(message: str, options: argparse.Namespace) -> str:
     """An error of the library, with flags in place of its keywords. Paths and quoted values are spared."""
-    paths = [path for name in ("source", "policy", "out", "checkpoint") if (path := vars(options).get(name))]
+    paths = [path for name in _PATHS if (path := vars(options).get(name))]
     spared = "|".join([_USERS_TEXT, *map(re.escape, paths)])
 
     def translated(match: re.Match[str]) -> str:
@@ -54,6 +63,7 @@ def in_flags(message: str, options: argparse.Namespace) -> str:
 
 def note_in_flags(note: str) -> str:
     """Notes list columns without quotes, so only marked keywords are replaced."""
+    note = re.sub(rf"(?<![^\s(])(?:{'|'.join(_OPTIONS)})(?!\w)", lambda match: _OPTIONS[match[0]], note)
     return re.sub(rf"`({_KEYWORDS})`", lambda match: flag(match[1]), note)
 
 

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import os
+import re
 import shlex
 from typing import NamedTuple
 
@@ -212,6 +213,80 @@ def test_flags_reach_the_library_and_ctrl_c_leaves_no_file(monkeypatch, interrup
     assert (type(options["method"]), options["checkpoint"]) == (ocb.PacBayes, "saved")
 
 
+def test_the_flags_of_a_verdict_reach_the_library(monkeypatch):
+    calls = stop_learning(monkeypatch, KeyboardInterrupt())
+    flags = "--time id --group city --per group --exact-propensities --baseline policy"
+    run(f"learn logs.csv --context age,city --out never {flags}")
+    run("learn logs.csv --context all --time id --out never")
+    (logs, options), (plain, defaults) = calls
+    assert (logs.time[:3].tolist(), logs.exact_propensities, options["per"]) == ([0, 1, 2], True, "group")
+    assert options["baseline"].certificate == ocb.load("policy").certificate
+    assert (plain.columns, plain.exact_propensities) == (("age", "city"), False)
+    assert (defaults["baseline"], defaults["per"]) == (None, "row")
+
+
+def test_a_baseline_with_two_meanings_is_refused_until_one_is_chosen(monkeypatch):
+    calls = stop_learning(monkeypatch, KeyboardInterrupt())
+    names = ["1", "policy", "sms"]
+    write(
+        "named.csv", [{"age": 1, "city": "Oslo", "action": a, "reward": 0, "propensity": 0.3} for a in names]
+    )
+    line = "learn named.csv --context all --out never --baseline"
+    assert "give 'file:policy' or 'name:policy'" in run(f"{line} policy").err
+    assert "give 'name:1' or 'id:1'" in run(f"{line} 1").err
+    for choice in ("name:policy", "name:1", "id:1", "2", "sms", "file:policy", "./policy"):
+        run(f"{line} {choice}")
+    chosen = [options["baseline"] for _, options in calls]
+    assert chosen[:5] == ["policy", "1", "policy", "sms", "sms"]
+    assert [policy.columns for policy in chosen[5:]] == [("age", "city")] * 2
+
+
+def fresh_logs(seed):
+    played = np.random.default_rng(seed).choice(OFFERS, 600).tolist()
+    return rewarded([row | {"action": played.pop(), "propensity": 1 / 3} for row in visitors(seed)])
+
+
+def test_a_policy_is_compared_with_an_action_or_with_a_policy_of_other_columns():
+    write("fresh.csv", fresh_logs(2))
+    write("later.csv", later := fresh_logs(3))
+    blind = run("learn fresh.csv --context age --out blind --baseline '[bold]tea[/]' --json").json
+    assert (blind["deploy"], blind["baseline"]) == (False, "always playing '[bold]tea[/]'")
+    assert "not certified to beat always playing" in run("act visitors.csv --policy blind").err
+    alone = {name: run(f"evaluate later.csv --policy {name} --json").json for name in ("blind", "policy")}
+    worse = run("evaluate later.csv --policy blind --baseline policy --json").json
+    assert worse["value"] == pytest.approx(alone["blind"]["value"] - alone["policy"]["value"])
+    assert (worse["upper"] < 0, worse["context"]) == (True, ["age"])
+    assert "gain over the baseline is between -" in worse["verdict"]
+    first = 3 * np.mean([row["reward"] * (row["action"] == OFFERS[0]) for row in later])
+    better = run("evaluate later.csv --policy policy --baseline id:0 --json").json
+    assert better["value"] == pytest.approx(alone["policy"]["value"] - first)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda rows: rows * 2, lambda rows: [row | {"propensity": 1 / 7} for row in rows]],
+    ids=["copied rows", "wrong propensities"],
+)
+def test_faulty_logs_never_read_as_a_success(spoil):
+    write("faulty.csv", spoil(fresh_logs(4)))
+    line = f"learn faulty.csv --context {CONTEXT} --out faulty"
+    printed, plain = run(f"{line} --json").json, run(line)
+    assert (printed["improvement"] > 0, printed["deploy"], len(printed["faults"])) == (True, False, 1)
+    assert plain.out.startswith("Do not deploy")
+    assert "but do not deploy it" in plain.err
+    assert "not certified" in run("act visitors.csv --policy faulty").err
+    report = run("evaluate faulty.csv --policy policy --json").json
+    assert (report["void"], "void" in report["verdict"]) == (True, True)
+    for text in (plain.out, json.dumps(printed), json.dumps(report)):
+        assert not re.search("(time|group|per|propensities)=", text)
+
+
+def test_advice_names_flags_and_not_keywords():
+    write("rounded.csv", [row | {"propensity": 0.34} for row in fresh_logs(5)])
+    out = run(f"learn rounded.csv --context {CONTEXT} --group id --out rounded").out
+    assert all(f"give {flag}" in out for flag in ("--time)", "--per group)", "--exact-propensities."))
+
+
 LEARN = "learn logs.csv --context all --out new"
 
 
@@ -239,6 +314,14 @@ LEARN = "learn logs.csv --context all --out new"
         (f"{LEARN} --format vw --stream", "--stream does not go with --format vw"),
         (f"{LEARN} --stream", "--stream needs a .parquet table"),
         (f"{LEARN} --action-names a,b --n-actions 2", "give --action-names"),
+        (f"{LEARN} --time city", "column 'city' must be a number or an ISO 8601 date, but data row 1"),
+        (f"{LEARN} --format vw --time t", "--time does not go with --format vw"),
+        (f"{LEARN} --per group", "--per group needs --group"),
+        (f"{LEARN} --baseline absent", "--baseline 'absent' is no file, and none of the logs' actions"),
+        (f"{LEARN} --baseline 3", "--baseline '3' is no file, and none of the logs' actions"),
+        (f"{LEARN} --baseline visitors.csv", "--baseline: visitors.csv is not an ocbjax file"),
+        (f"{LEARN} --baseline policy --context age", "also reads 'city': add that to --context"),
+        (f"{LEARN} --baseline policy --out policy", "--out would overwrite the input policy"),
         ("evaluate logs.csv --policy absent", "absent: No such file"),
         ("evaluate logs.csv --policy logs.csv", "logs.csv is not an ocbjax file"),
         ("evaluate visitors.csv --policy policy --json", "no column 'action' in visitors.csv"),
