@@ -20,9 +20,7 @@ _EPOCHS = {
     "dates with no offset": datetime(1970, 1, 1),
     "dates with an offset": datetime.fromtimestamp(0, UTC),
 }
-_AS_ISO = (
-    "Write dates year first, as 2024-03-31 or 2024-03-31T14:05:00+02:00, or convert them to a type of date"
-)
+_AS_ISO = "Write dates year first and with hyphens, as 2024-03-31 or 2024-03-31T14:05:00+02:00"
 
 
 def checked_times(time: ArrayLike) -> NDArray[Any]:

@@ -146,7 +146,7 @@ def test_logs_of_it_are_learned_from_evaluated_and_certified(space):
             context=context, action=actions[played], reward=reward, propensity=uniform, space=space
         )
 
-    result = ocb.learn(logs(6000), method=ocb.Holdout(model="linear"))
+    result = ocb.learn(logs(6000), method=ocb.Holdout(model="linear"), delta=0.001)
     true = true_value(result.policy, rng.normal(size=(4000, 2)))
     assert result.certificate.deploy
     assert true > max(0.6, result.certificate.value)
