@@ -13,8 +13,11 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, schema_of
+from ocbjax._numerics import log_add, log_total
+from ocbjax._provenance import blended
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
+from ocbjax.policies._lineage import fingerprint_of, register_policy
 from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions
 from ocbjax.retrieval import HostIndex, Index, size_of, without
@@ -64,6 +67,7 @@ class Shortlist(Certifiable, Named):
             raise ValueError(f"size is {self.size} but n_actions is only {self.n_actions}")
         _checks.positive("temperature", self.temperature)
         _checks.fraction("explore", self.explore, closed=True)
+        self._remember(blended(self._trained_on, fingerprint_of(self.recommender.tower)))
 
     def log_prob(self, context: Any, action: Any) -> Array:
         """The log-probability [n] of action [n] in context [n, features]."""
@@ -108,6 +112,10 @@ class Shortlist(Certifiable, Named):
 
     def _n_scores(self, row: Any) -> int:
         return self.n_actions
+
+    def _own_model(self) -> Any:
+        object.__setattr__(self, "recommender", dataclasses.replace(self.recommender))
+        return self.recommender.tower
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         recommender = dataclasses.replace(self.recommender, encoder=change(self.recommender.encoder))
@@ -156,7 +164,7 @@ class Shortlist(Certifiable, Named):
         return ids, *_shares(ids, scores, float(self.temperature), float(self.explore))
 
 
-jax.tree_util.register_dataclass(Shortlist, ["recommender"], ["n_actions", "size", "temperature", "explore"])
+register_policy(Shortlist, ("recommender",), ("n_actions", "size", "temperature", "explore"))
 
 
 def _in_blocks(function: Callable[..., Any], counts: tuple[int, ...], *columns: Any) -> Any:
@@ -227,8 +235,8 @@ def _shares(ids: Array, scores: Array, temperature: float, explore: float) -> tu
 @jax.jit
 def _of_action(ids: Array, log_probs: Array, log_uniform: Array, action: Array, n_actions: int) -> Array:
     """NaN for an action out of range, which cannot raise in compiled code."""
-    listed = jax.nn.logsumexp(jnp.where(ids == action[:, None], log_probs, -jnp.inf), axis=1)
-    log_prob = jnp.logaddexp(listed, log_uniform - jnp.log(n_actions))
+    listed = log_total(jnp.where(ids == action[:, None], log_probs, -jnp.inf))
+    log_prob = log_add(listed, log_uniform - jnp.log(n_actions))
     return jnp.where((action >= 0) & (action < n_actions), log_prob, jnp.nan)
 
 
