@@ -116,7 +116,7 @@ def weights(logs: Logs, target: Target, *, ax: "Axes | None" = None) -> "Axes":
     Args:
         logs, target: as in `evaluate`, but not a stream.
     """
-    target = Inputs.of(checked_logs(logs), logs, target=target).target
+    target = Inputs.of(checked_logs(logs), logs, None, target=target).target
     w = importance_weights(logs, TargetOnLogs.of(logs, target).log_prob())
     small, rest = w[w < _SMALLEST_WEIGHT], w[w >= _SMALLEST_WEIGHT]
     low, high = np.log10([rest.min(initial=0.1), rest.max(initial=10)])

@@ -46,6 +46,24 @@ def play(rng, context, mean_reward, logging_probs, /, **options):
     )
 
 
+def idle_fields(rng, logger, rows, *, rate=0.5, **fields):
+    """The arguments of `Logs` in which all actions earn the same, so that no policy gains."""
+    logger = np.broadcast_to(logger, (rows, np.shape(logger)[-1]))
+    logs = play(rng, None, np.full(logger.shape, rate), logger)
+    played = {
+        "action": logs.action,
+        "reward": logs.reward,
+        "propensity": logger[np.arange(rows), logs.action],
+    }
+    return played | {"n_actions": logs.n_actions} | fields
+
+
+def stream_of(logs, chunks):
+    """As of one file."""
+    parts = np.array_split(np.arange(len(logs)), chunks)
+    return ocb.LogStream._of_one_table([lambda rows=rows: logs._take(rows) for rows in parts])
+
+
 def case(name, value):
     """A test's parameter. The first pynndescent graph after installation takes minutes to compile."""
     return pytest.param(value, id=name, marks=[pytest.mark.slow] if "pynndescent" in name else [])

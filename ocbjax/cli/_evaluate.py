@@ -12,8 +12,6 @@ from ocbjax.cli._inputs import Served, column_names, describe, logs_of, policy_o
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.evaluation import Report, evaluate
 
-_VOID = "bounds are void"  # a report's notes say so of every fault
-
 
 def run(options: argparse.Namespace) -> None:
     policy = policy_of(options)
@@ -28,15 +26,16 @@ def run(options: argparse.Namespace) -> None:
     tell(f"evaluating on {describe(logs)}")
     with warnings.catch_warnings(record=True) as caught:
         report = evaluate(logs, policy, delta=options.delta, baseline=baseline)
-    warned = [str(warning.message) for warning in caught]
-    for message in warned:
-        tell(f"warning: {message}")
-    voiding = [note_in_flags(note) for note in report.notes if note in warned or _VOID in note]
-    verdict = voiding[0] if voiding else _verdict(report)
+    for warning in caught:
+        tell(f"warning: {warning.message}")
+    faults = tuple(map(note_in_flags, report.faults))
+    verdict = faults[0] if faults else _verdict(report)
     notes = tuple(map(note_in_flags, report.notes))
     if options.json:
-        conclusion = {"void": bool(voiding), "verdict": verdict}
-        show_json(conclusion | dataclasses.asdict(report) | {"notes": notes, "context": columns})
+        conclusion = {"void": bool(faults), "verdict": verdict}
+        show_json(
+            conclusion | dataclasses.asdict(report) | {"notes": notes, "faults": faults, "context": columns}
+        )
     else:
         rest = dataclasses.replace(report, notes=tuple(note for note in notes if note != verdict))
         show(f"{verdict}\n{rest}\nThe policy reads {', '.join(columns) or 'no context'}.")

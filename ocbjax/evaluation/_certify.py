@@ -78,7 +78,7 @@ def certify(
     _checks.fraction("delta", delta)
     require_order(logs, policy)
     audit = Audit.of(logs, mesh := _devices.checked_mesh(mesh))
-    inputs = Inputs.of(logs, audit.like, target=policy, baseline=baseline, reward_model=reward_model)
+    inputs = Inputs.of(logs, audit.like, mesh, target=policy, baseline=baseline, reward_model=reward_model)
     check_reward_model(reward_model, logs, mesh)
     claims = claims_of(
         logs, inputs, audit, group_limit, mesh, anytime=anytime, per=per, seed=_checks.seed(seed)

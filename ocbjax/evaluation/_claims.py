@@ -187,10 +187,11 @@ class Claims:
         parts = []
         for number, chunk in enumerate(own_chunks(pilot.logs, self.mesh)):
             rows = pilot.rows(self.seed, self.mesh, chunk, number)
-            if rows.any():
-                inputs = pilot.inputs.take(rows)
-                on_logs = self._on_logs(chunk._take(rows), inputs)
-                parts.append(self._in_tables(on_logs, inputs.reward_model, lambda tables: tables))
+            with _devices.failing_together(self.mesh):
+                if rows.any():
+                    inputs = pilot.inputs.take(rows)
+                    on_logs = self._on_logs(chunk._take(rows), inputs)
+                    parts.append(self._in_tables(on_logs, inputs.reward_model, lambda tables: tables))
         if not all(_devices.gathered(bool(parts), self.mesh)):
             return None
         parts = [part for own in parts for part in _devices.gathered(own, self.mesh)]

@@ -109,7 +109,7 @@ def evaluate(
         check_reward_model(reward_model, logs, mesh)
     audit = Audit.of(logs, mesh)
     model = reward_model if _reads_model(declared) else None
-    inputs = Inputs.of(logs, audit.like, target=target, baseline=baseline, reward_model=model)
+    inputs = Inputs.of(logs, audit.like, mesh, target=target, baseline=baseline, reward_model=model)
     setting, reason = (limit, logs, inputs, audit, checked_limit(group_limit, audit.like), mesh), None
     # One process alone may find a bound void, and the others would not follow it to the next.
     for estimation in _estimations(record, interval, setting)[
@@ -173,7 +173,8 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
     compared = evidence.inputs.baseline is not None
     low, high = (low - high, high - low) if compared else (low, high)
     lower, upper = np.clip(estimation.interval(evidence, delta), low, high).tolist()
-    notes = [*evidence.reuse.values(), *evidence.faults, *counts.notes]
+    faults = (*evidence.reuse.values(), *evidence.faults)
+    notes = [*faults, *counts.notes]
     if bound.finite_sample:
         notes += counts.looseness + audit.rounding.notes
     else:
@@ -212,5 +213,6 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
         mean_weight=counts.kept_rows.mean,
         max_weight=counts.kept_rows.largest,
         notes=tuple(filter(None, notes)),
+        faults=faults,
         baseline=evidence.inputs.rival(audit.like) if compared else None,
     )

@@ -5,9 +5,10 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ocbjax import _checks
+from ocbjax import _checks, _devices
 from ocbjax._columns import cells
 from ocbjax.evaluation._matching import Always
 from ocbjax.evaluation._targets import Target
@@ -32,8 +33,16 @@ class Inputs:
     doubts: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, logs: Logs | LogStream, like: Logs, **given: Any) -> Self:
+    def of(cls, logs: Logs | LogStream, like: Logs, mesh: Mesh | None, **given: Any) -> Self:
         """`like` is some rows of the logs."""
+        with _devices.failing_together(mesh):
+            inputs = cls._read(logs, like, given)
+        for doubt in inputs.doubts:
+            warnings.warn(doubt, stacklevel=3)
+        return inputs
+
+    @classmethod
+    def _read(cls, logs: Logs | LogStream, like: Logs, given: dict[str, Any]) -> Self:
         baseline = given.get("baseline")
         if not (baseline is None or isinstance(baseline, Policy) or np.ndim(baseline)):
             given["baseline"] = _always(baseline, like)
@@ -48,8 +57,6 @@ class Inputs:
             if np.ndim(given[name]):
                 _checks.same_rows(name, len(given[name]), "the logs", len(logs))
             doubts += filter(None, (doubt, _doubt_of_vector(name, given[name], like)))
-        for doubt in doubts:
-            warnings.warn(doubt, stacklevel=3)
         return cls(**given, doubts=tuple(doubts))
 
     def take(self, rows: NDArray[np.bool_]) -> Self:

@@ -22,6 +22,7 @@ class Report:
         mean_weight: near 1 if the logger covers the target and its propensities are right.
         max_weight: the largest weight seen.
         notes: in plain words, what weakens or narrows the result.
+        faults: those of the notes that void the interval.
         baseline: if there is one, its name in words; `value` and the interval are then of the gain over it.
     """
 
@@ -38,6 +39,7 @@ class Report:
     mean_weight: float
     max_weight: float
     notes: tuple[str, ...]
+    faults: tuple[str, ...] = ()
     baseline: str | None = None
 
     def __str__(self) -> str:

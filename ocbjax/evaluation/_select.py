@@ -90,7 +90,7 @@ def select(
     audit, claims, evidence = Audit.of(logs, mesh := _devices.checked_mesh(mesh)), {}, {}
     for key, policy in named.items():
         with labelled(label := f"candidate {key!r}"):
-            inputs = Inputs.of(logs, audit.like, target=policy, baseline=baseline)
+            inputs = Inputs.of(logs, audit.like, mesh, target=policy, baseline=baseline)
         claims[key] = claims_of(logs, inputs, audit, group_limit, mesh, per=per)
         evidence[key] = evidence_for(claims[key], label)
     fold(logs, list(evidence.values()), checked_limit(group_limit, audit.like), mesh)

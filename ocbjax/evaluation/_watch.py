@@ -43,7 +43,7 @@ def watch(
     _checks.fraction("delta", delta)
     require_order(logs, policy)
     audit = Audit.of(logs, None)
-    inputs = Inputs.of(logs, audit.like, target=policy, baseline=baseline, reward_model=reward_model)
+    inputs = Inputs.of(logs, audit.like, None, target=policy, baseline=baseline, reward_model=reward_model)
     check_reward_model(reward_model, logs, None)
     evidence = evidence_for(claims := claims_of(logs, inputs, audit, group_limit, None))
     looks = min(_checks.count("looks", looks), audit.groups)

@@ -72,7 +72,7 @@ def learn(
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     audit = Audit.of(logs, runtime.mesh)
-    inputs = Inputs.of(logs, audit.like, baseline=baseline)
+    inputs = Inputs.of(logs, audit.like, runtime.mesh, baseline=baseline)
     claims = claims_of(logs, inputs, audit, None, runtime.mesh, per=per, seed=_checks.seed(seed))
     policy, certificate = method._learn(claims, delta, runtime)
     return Learned(marked(policy, certificate, chunks, runtime.mesh), certificate)

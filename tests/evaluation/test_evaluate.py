@@ -19,8 +19,8 @@ def test_every_form_of_target_gives_the_formulas():
     logged = probs[np.arange(400), logs.action]
     w, r = logged / 0.5, (logs.reward + 1) / 4
     for target in (policy, probs, logged.tolist()):
-        report = ocb.evaluate(logs, target)
-        assert report.value == pytest.approx(-1 + 4 * np.mean(w * r), abs=1e-5)
+        report = ocb.evaluate(logs, target, interval="betting")
+        assert report.value == pytest.approx(np.mean(w * logs.reward), abs=1e-5)
         assert report.lower == pytest.approx(-1 + 4 * betting_by_root_finding(w * r, 0.025), abs=1e-5)
         assert report.upper == pytest.approx(3 - 4 * betting_by_root_finding(w * (1 - r), 0.025), abs=1e-5)
         assert report.effective_sample_size == pytest.approx(w.sum() ** 2 / (w**2).sum(), rel=1e-5)

@@ -141,7 +141,7 @@ def test_an_estimate_gets_rewards_and_predictions_in_the_unit_range_and_zeros_as
     logs = ocb.Logs(
         action=LOGS.action, reward=4 * R - 1, propensity=LOGS.propensity, n_actions=3, reward_range=(-1, 3)
     )
-    greedy, options = np.eye(3)[PI.argmax(axis=1)], {"reward_model": 3 * PI}
+    greedy, options = np.eye(3)[PI.argmax(axis=1)], {"reward_model": 3 * PI, "interval": "dro_kl"}
     own, named = (
         ocb.evaluate(logs, greedy, estimator=each, **options) for each in (Wrapped(), "doubly_robust")
     )
@@ -182,7 +182,7 @@ def test_a_bound_with_state_folds_over_a_stream(finite_sample):
     assert own.finite_sample == finite_sample
 
 
-def test_a_stream_takes_a_reward_model_and_select_reads_it_once():
+def test_a_stream_takes_a_reward_model_and_select_reads_it_twice_for_all_candidates():
     options = {
         "estimator": "doubly_robust",
         "reward_model": special.expit,
@@ -193,7 +193,7 @@ def test_a_stream_takes_a_reward_model_and_select_reads_it_once():
     assert (streamed.lower, streamed.upper) == pytest.approx((whole.lower, whole.upper))
     reads = []
     ocb.select(ocb.LogStream([lambda: reads.append(1) or LOGS]), [POLICY] * 3)
-    assert reads == [1]
+    assert reads == [1, 1]
 
 
 def test_ten_more_row_counts_compile_almost_nothing(compilations):

@@ -8,7 +8,8 @@ import ocbjax as ocb
 def test_a_lucky_rare_action_loses_and_the_choice_is_paid_for():
     action = np.array([0] * 499 + [1] * 499 + [2] * 2)
     reward = np.where(action == 2, 1, np.arange(1000) % 10 < np.where(action == 1, 7, 4))
-    logs = ocb.Logs(action=action, reward=reward, propensity=np.where(action == 2, 0.002, 0.499), n_actions=3)
+    propensity = np.where(action == 2, 0.002, 0.499)
+    logs = ocb.Logs(action=action, reward=reward, propensity=propensity, n_actions=3, exact_propensities=True)
     candidates = {name: action == number for number, name in enumerate(["plain", "good", "lucky"])}
     selected = ocb.select(logs, candidates, delta=0.06)
     assert ocb.evaluate(logs, candidates["lucky"]).value == pytest.approx(1)

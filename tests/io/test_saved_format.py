@@ -46,6 +46,16 @@ CERTIFICATE = ocb.Certificate(
     group_limit=4,
     notes=("A note, with an é.",),
 )
+FULL_CERTIFICATE = dataclasses.replace(
+    CERTIFICATE,
+    faults=("A fault.",),
+    assumptions=("one", "another"),
+    baseline="always playing 'é'",
+    per="group",
+    anytime=False,
+    estimated_gain=0.02,
+    rows_needed=4500,
+)
 ROWS = [[0.5, -1.0], [2.0, 0.25], [-1.5, 3.0], [-0.5, -0.75]]
 TABLE = [[31, "Paris"], [None, "Zürich"], [58.5, "unseen"], [20, None]]
 INPUTS = {
@@ -176,6 +186,7 @@ CASES = {
     "exact_index": lambda: policies.TwoTower(
         tower(hidden=(2,)), retrieval.ExactIndex.build(normal(9, 2)), encoder=Whitener.fit(normal(50, 2))
     ),
+    "full_certificate": lambda: policies.Greedy(linear())._certified(FULL_CERTIFICATE),
     "block_index": lambda: shortlist(block_index())._certified(CERTIFICATE),
     "coded_index": lambda: shortlist(coded_index())._certified(CERTIFICATE),
     "fast_scan_index": lambda: policies.TwoTower(tower(), fast_scan_index()),
@@ -198,7 +209,10 @@ CASES = {
         False,
     ),
 }
-CERTIFIED = {"softmax", "lig", "table", "own_module", "block_index", "coded_index"}
+CERTIFIED = dict.fromkeys(
+    ("softmax", "lig", "table", "own_module", "block_index", "coded_index"), CERTIFICATE
+)
+CERTIFIED["full_certificate"] = FULL_CERTIFICATE
 each_case = pytest.mark.parametrize("name", [case(name, name) for name in CASES])
 
 
@@ -260,7 +274,7 @@ def test_a_file_of_format_1_acts_as_when_it_was_written(name):
     folder = FOLDER if name in expected_in(FOLDER) else LATER
     loaded, expected = load(name, folder), expected_in(folder)[name]
     np.testing.assert_allclose(outputs(name, loaded), expected, rtol=1e-4, atol=1e-5)
-    assert getattr(loaded, "certificate", None) == (CERTIFICATE if name in CERTIFIED else None)
+    assert getattr(loaded, "certificate", None) == CERTIFIED.get(name)
 
 
 def test_a_users_module_from_format_1_is_checked_and_keeps_its_certificate_when_saved_again(tmp_path):

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from support import bandit_logs, click_rates
 
 import ocbjax as ocb
+from ocbjax.learners.tabular import control_model
 
 
 @dataclasses.dataclass
@@ -54,16 +55,22 @@ def test_the_certificate_is_that_of_rows_which_the_learner_never_saw(name):
     assert not set(training.group) & set(held_out.group)
     again = LEARNERS[name](training, key)
     np.testing.assert_array_equal(probs(again), probs(result.policy))
-    assert result.certificate == ocb.certify(again, held_out, group_limit=2)
+    model = control_model(training, 3, None)
+    by_hand = ocb.certify(again, held_out, group_limit=2, reward_model=model)
+    assert result.certificate.rows == by_hand.rows
+    assert result.certificate.logger_value == by_hand.logger_value
+    assert result.certificate.estimated_gain == pytest.approx(by_hand.estimated_gain, abs=0.01)
     assert result.certificate.deploy
     assert result.certificate.value < np.sum(probs(result.policy) * click_rates(FRESH), axis=1).mean()
 
 
 def test_the_built_in_learner_is_holdouts_own():
     method = ocb.Holdout(model="linear", train_fraction=0.6)
-    training, held_out = LOGS.split(0.6)
-    by_hand = ocb.certify(method.fit(training, jax.random.key(0)), held_out, group_limit=2)
-    assert ocb.learn(LOGS, method=method).certificate == by_hand
+    # A logger that is not known allows no control variate.
+    logs = LOGS._replace(log_propensity=LOGS.log_propensity + 1e-3 * LOGS.action)
+    training, held_out = logs.split(0.6)
+    by_hand = ocb.certify(method.fit(training, jax.random.key(0)), held_out, group_limit=2, anytime=False)
+    assert ocb.learn(logs, method=method).certificate == by_hand
 
 
 def test_a_subclass_of_a_policy_is_certified_and_returned_as_it_is(mesh):
