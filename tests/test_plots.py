@@ -220,3 +220,11 @@ def test_bad_input_names_its_cause_and_opens_no_figure(draw, cause):
     with pytest.raises(ValueError, match=cause):
         draw()
     assert not pyplot.get_fignums()
+
+
+def test_progress_draws_each_looks_bound_and_marks_the_first_deploy():
+    logs = ocb.Logs(action=[0, 1] * 50, reward=[0, 1] * 50, propensity=[0.5] * 100, n_actions=2)
+    looks = ocb.watch([[0.2, 0.8]] * 100, logs, looks=10)
+    lines = {line.get_label(): line.get_xydata().tolist() for line in ocb.plots.progress(looks).lines}
+    assert lines["certified"] == [[look.rows, look.improvement] for look in looks]
+    assert lines["first Deploy"] == [next(point for point in lines["certified"] if point[1] > 0)]

@@ -15,7 +15,7 @@ from ocbjax.evaluation._audit import Audit, fits_a_table
 from ocbjax.evaluation._counts import default_limit
 from ocbjax.evaluation._fold import Chunk, Evidence, labelled
 from ocbjax.evaluation._inputs import Inputs
-from ocbjax.evaluation._predictions import predictor, takes_padding
+from ocbjax.evaluation._predictions import predictor
 from ocbjax.evaluation._targets import Places, TargetOnLogs, has_table
 from ocbjax.evaluation._terms import LARGEST_CLIP, Contrast, Controlled, Role, Tables, chained, plain_terms
 from ocbjax.intervals import Betting, Bound, Drifting, Hedged, Terms
@@ -244,7 +244,7 @@ class Claims:
                 probs["logger"] = self.audit.logger(logs, rows)
                 half_width = self.audit.rounding.half_width(probs["logger"])
             if predicted is not None:
-                if predicted.shape[0] != len(rows) or predicted.shape[1:] not in (
+                if predicted.shape[1:] not in (
                     (count,),
                     (logs.n_actions,),
                 ):
@@ -257,8 +257,7 @@ class Claims:
                 predicted = predicted[:, :count].clip(0, 1)
             return use(Tables(logs.action[rows], reward[rows], probs, half_width, predicted))
 
-        pad = takes_padding(reward_model) and all(each.pad for each in on_logs.values())
-        return on_logs["target"].in_chunks(of_rows, pad=pad)
+        return on_logs["target"].in_chunks(of_rows, pad=all(each.pad for each in on_logs.values()))
 
     def _terms(self, chunk: Chunk) -> dict[str, Terms]:
         chunks: dict[Role, Chunk] = {"target": chunk} | (

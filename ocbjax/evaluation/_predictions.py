@@ -49,7 +49,7 @@ def estimator_rows(chunk: Chunk, w: Terms, declared: Declaration, *, strict: boo
         return found
 
     with np.errstate(invalid="ignore"):
-        found = on_logs.in_chunks(of_chunk, pad=takes_padding(reward_model))
+        found = on_logs.in_chunks(of_chunk)
     if (direct := found.get("direct")) is not None:
         _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
     if declared.uses_tables:
@@ -86,15 +86,20 @@ def knows_folds(reward_model: Any, logs: Any) -> bool:
     )
 
 
-def takes_padding(reward_model: Any) -> bool:
-    """A user's function gets the logs' rows and no others."""
-    return isinstance(reward_model, RewardModel) or not callable(reward_model)
-
-
 def predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Terms]:
     """Every action's predicted reward in some rows, mapped as the rewards are."""
     predict, (low, high) = _predictor(logs, reward_model, strict), logs.reward_range
-    return lambda rows: (np.asarray(predict(rows), np.float64) - low) / (high - low)
+
+    def mapped(rows: Places) -> Terms:
+        # A user's function gets the logs' rows, and none of the copies that pad a chunk.
+        own = rows if isinstance(reward_model, RewardModel) else np.unique(rows)
+        predicted = np.asarray(predict(own), np.float64)
+        _checks.same_rows(
+            "the reward model's predictions", len(np.atleast_1d(predicted)), "the contexts", len(own)
+        )
+        return (predicted[np.searchsorted(own, rows)] - low) / (high - low)
+
+    return mapped
 
 
 def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Any]:

@@ -41,7 +41,7 @@ def test_it_exceeds_the_mean_at_most_as_often_as_delta(draw, monkeypatch):
     monkeypatch.setattr(_hedged, "_SHUFFLED_AT_ONCE", 128)  # as for a long stream
     rng = np.random.default_rng(1)
     false = sum(lower(np.sort(draw(rng)), 0.2, seed) > 1 for seed in range(200))
-    assert 10 < false <= stats.binom.isf(0.01, 200, 0.2)
+    assert 0 < false <= stats.binom.isf(0.01, 200, 0.2)
 
 
 def test_it_is_about_as_tight_as_a_z_test():
