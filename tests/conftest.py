@@ -7,8 +7,11 @@ from hypothesis import settings
 # Most of the suite's time is compilation. With XLA_FLAGS set, even to nothing, it compiles as for users.
 if "XLA_FLAGS" not in os.environ:
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    os.environ["XLA_FLAGS"] += " --xla_gpu_autotune_level=0"
     if jax.__version_info__ < (0, 11):  # later versions abort on this flag
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Workers share a GPU, and each would reserve three quarters of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -50,6 +53,12 @@ def _forget_compiled_programs():
 def mesh():
     """Four simulated devices."""
     return jax.sharding.Mesh(jax.devices("cpu"), "d")
+
+
+@pytest.fixture
+def indexes_of_a_cpu(monkeypatch):
+    """An accelerator would scan every catalogue that is small enough for a test."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
 
 
 @pytest.fixture

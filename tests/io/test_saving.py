@@ -356,8 +356,7 @@ def test_a_certificate_survives_a_graph_index_only_if_the_graph_is_never_asked(p
     assert (ocb.load(path).certificate, ocb.load(path)._trained_on) == (None, Fingerprint(rows=3))
 
 
-def test_an_index_on_a_mesh_is_saved_whole(path):
-    mesh = jax.sharding.Mesh(jax.devices(), "devices")
+def test_an_index_on_a_mesh_is_saved_whole(path, mesh):
     exact, blocks = (shortlist(kind.build(ITEMS, mesh=mesh)) for kind in (ExactIndex, BlockIndex))
     ocb.save(path, exact)
     np.testing.assert_array_equal(ocb.load(path).recommend(X, 2), exact.recommend(X, 2))

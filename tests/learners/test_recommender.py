@@ -71,6 +71,7 @@ def test_learns_far_more_than_the_identity_map(options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_a_large_catalogue_trains_and_serves_through_a_block_index():
     contexts, embeddings, relevant, _ = task(6000)
     policy = ocb.learn_recommender(contexts[:TRAIN], embeddings, relevant[:TRAIN]).policy
@@ -301,6 +302,7 @@ def test_a_gradient_with_exclusions_is_that_of_a_catalogue_without_those_items(
     assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 
 
+@pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_the_reported_reward_is_that_of_the_policys_search_and_not_of_the_capped_one():
     rng = np.random.default_rng(4)
     embeddings, tastes = rng.normal(size=(60_000, 32)).astype(np.float32), rng.normal(size=(1000, 32))

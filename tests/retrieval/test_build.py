@@ -23,12 +23,14 @@ def recall(index, items, queries, k):
     return (true[:, :, None] == found[:, None]).any(axis=2).mean()
 
 
+@pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_exact_search_serves_a_small_catalogue_or_a_recall_of_one():
     items, _ = catalogue(15, 40)
     assert isinstance(retrieval.build(items[:4000]), ExactIndex)
     assert isinstance(retrieval.build(items, recall=1), ExactIndex)
 
 
+@pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_exact_search_serves_embeddings_with_no_structure():
     items, queries = catalogue(200, 0)
     assert isinstance(retrieval.build(items, queries, 0.99, max_k=10, host=False), ExactIndex)
@@ -40,6 +42,7 @@ def test_an_accelerator_scans_larger_catalogues(monkeypatch):
 
 
 @pytest.mark.parametrize(("host", "kind"), [(False, BlockIndex), (True, FastScanIndex)])
+@pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_the_recall_asked_for_holds_on_fresh_queries_and_a_seed_gives_the_same_index(monkeypatch, host, kind):
     monkeypatch.setattr(_build, "_COST_OF_A_FAST_SCAN", 0)
     items, queries = catalogue(15, 40)
