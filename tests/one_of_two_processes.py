@@ -21,7 +21,7 @@ def all_logs():
 
 
 def fields(record):
-    return vars(record) | {"notes": " ".join(record.notes)}
+    return {name: " ".join(part) if isinstance(part, tuple) else part for name, part in vars(record).items()}
 
 
 def results(logs, mesh, **options):
