@@ -1,6 +1,7 @@
 """A lower bound on a mean, by betting against each candidate for it."""
 
 import dataclasses
+import functools
 
 import chex
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from scipy import optimize, special
+from scipy import optimize
 
 from ocbjax._numerics import bisect, sample
 from ocbjax.intervals._histogram import Histogram
@@ -18,11 +19,10 @@ _FRACTIONS = (0.9, 0.75, *(2.0**-power for power in range(1, 15)))
 # The bound is sought between exp(-_LOG_RANGE) times the sample mean and the sample mean.
 _LOG_RANGE = 64.0
 _BISECTIONS = 40
-_FEWEST_PADDED = 1024
 
 
 class Betting:
-    """`betting_lower` as a `Bound`, in bounded memory."""
+    """`betting_lower` as a `Bound`: in bounded memory, and on the host, where it compiles nothing."""
 
     name, finite_sample, needs_floor, needs_ceiling = "betting", True, True, False
 
@@ -33,14 +33,21 @@ class Betting:
         return state.extended(sums, sizes)
 
     def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
-        # Padded with entries that count for nothing, most histograms share a compiled program.
-        length = max(_FEWEST_PADDED, 2 ** (len(state.sums) - 1).bit_length())
-        sums, sizes, counts = (np.pad(column, (0, length - len(column))) for column in state)
-        return float(counted_betting_lower(sums, sizes, counts, delta, max_size))
+        mean = state.mean
+
+        @functools.cache
+        def surplus(log_ratio: float) -> float:
+            gains = (state.sums / mean * np.exp(-log_ratio) - state.sizes) / max_size
+            return _surplus(_log_wealths(state.counts, gains), delta)
+
+        # The nearer guess usually brackets the bound, and spares most of the search.
+        guesses = (-min(8 * state.standard_error / mean, _LOG_RANGE), -_LOG_RANGE) if mean > 0 else ()
+        low = next((guess for guess in guesses if surplus(guess) > 0), None)
+        return 0.0 if low is None else mean * float(np.exp(optimize.brentq(surplus, low, 0, xtol=1e-13)))
 
     @staticmethod
     def refutes(state: Histogram, mean: float, delta: float, max_size: int = 1) -> bool:
-        """Whether the bound would exceed `mean`. It compiles nothing."""
+        """Whether the bound would exceed `mean`."""
         wealth = _log_wealths(state.counts, (state.sums / mean - state.sizes) / max_size)
         return _surplus(wealth, delta) >= 0
 
@@ -69,7 +76,7 @@ def _log_wealths(counts: Terms, gains: Terms) -> Terms:
 
 
 def _surplus(log_wealths: Terms, delta: float) -> float:
-    return float(special.logsumexp(log_wealths) + np.log(delta / len(_FRACTIONS)))  # pyright: ignore[reportOperatorIssue]
+    return float(np.logaddexp.reduce(log_wealths) + np.log(delta / len(_FRACTIONS)))
 
 
 @jax.jit
@@ -105,24 +112,14 @@ def betting_lower(
     terms = sample(terms)
     sizes = jnp.ones_like(terms) if sizes is None else jnp.asarray(sizes, terms.dtype)
     chex.assert_equal_shape([terms, sizes])
-    return counted_betting_lower(terms, sizes, 1, delta, 1 if max_size is None else max_size)
-
-
-@jax.jit
-def counted_betting_lower(
-    terms: Array, sizes: Array, counts: ArrayLike, delta: ArrayLike, max_size: ArrayLike
-) -> Array:
-    """`betting_lower`, where each entry stands for `counts` groups alike."""
-    limit = jnp.asarray(max_size, terms.dtype)
-    mean = lax.stop_gradient(jnp.sum(counts * terms) / jnp.sum(counts * sizes))
+    limit = jnp.asarray(1 if max_size is None else max_size, terms.dtype)
+    mean = lax.stop_gradient(terms.sum() / sizes.sum())
     relative = terms / jnp.where(mean > 0, mean, 1)
 
     def surplus(log_ratio: Array, relative: Array) -> Array:
         """ln(delta * wealth) at m = mean * exp(log_ratio). It falls as m rises."""
         gain = (relative * jnp.exp(-log_ratio) - sizes) / limit
-        log_wealth = lax.map(
-            lambda f: jnp.sum(counts * jnp.log1p(f * gain)), jnp.array(_FRACTIONS, terms.dtype)
-        )
+        log_wealth = lax.map(lambda f: jnp.log1p(f * gain).sum(), jnp.array(_FRACTIONS, terms.dtype))
         return jax.nn.logsumexp(log_wealth) + jnp.log(delta / len(_FRACTIONS))
 
     held, lowest = lax.stop_gradient(relative), jnp.array(-_LOG_RANGE, terms.dtype)

@@ -59,7 +59,7 @@ class Histogram(NamedTuple):
         return distinct if len(distinct.sums) <= _MOST_EXACT else distinct._on_grid()._distinct()
 
     def _distinct(self) -> "Histogram":
-        order = np.lexsort((self.sums, self.sizes))
+        order = np.lexsort((self.sums, self.sizes)) if np.ptp(self.sizes) else np.argsort(self.sums)
         sums, sizes, counts = (column[order] for column in self)
         first = np.flatnonzero(np.r_[True, (sums[1:] != sums[:-1]) | (sizes[1:] != sizes[:-1])])
         return Histogram(sums[first], sizes[first], np.add.reduceat(counts, first))
