@@ -44,18 +44,12 @@ class Fingerprint:
         samples: at each precision, the smallest hashes with their counts. These leave out the action,
             which another file may number differently.
         n_features: the width of their contexts, at which `save` checks a user's module. No hash holds it.
-        others: for a blend of policies, those of its other logs. No method but `parts` reads them.
     """
 
     rows: int = 0
     digest: int = 0
     samples: tuple[Sample, ...] = ((),) * len(_DROPPED_BITS)
     n_features: int | None = dataclasses.field(default=None, compare=False)
-    others: tuple["Fingerprint", ...] = ()
-
-    @property
-    def parts(self) -> tuple["Fingerprint", ...]:
-        return (dataclasses.replace(self, others=()), *self.others)
 
     @classmethod
     def of(cls, logs: Logs, *, columns: Sequence[str] | None = None) -> Self:
@@ -122,13 +116,6 @@ class Fingerprint:
         return f"Fingerprint(rows={self.rows}, digest={self.digest:016x})"
 
 
-def blended(*fingerprints: Fingerprint | None) -> Fingerprint | None:
-    """Of a policy that owes something to each. A sum would hide the rows that two of the logs share."""
-    parts = {(part.rows, part.digest): part for each in fingerprints if each for part in each.parts}
-    ordered = [parts[name] for name in sorted(parts)]
-    return dataclasses.replace(ordered[0], others=tuple(ordered[1:])) if ordered else None
-
-
 def ordered_digest(logs: Logs) -> NDArray[np.uint32]:
     """For a fold or a split, which goes by the rows' places: it changes with their order and groups."""
     digest = hashlib.blake2b(digest_size=8)
@@ -154,10 +141,9 @@ def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:
         return None
     columns = getattr(policy, "columns", None)
     given = logs if isinstance(logs, Fingerprint) else Fingerprint.of(logs, columns=columns)
-    shared = [part.digest for part in trained.parts if part.shares_rows(given)]
-    if not shared:
+    if not trained.shares_rows(given):
         return None
-    which = "are the logs" if given.digest in shared else "logs share rows with those"
+    which = "are the logs" if trained.digest == given.digest else "logs share rows with those"
     return (
         f"These {which} that trained the policy, so the interval is void and the estimate is likely too "
         "high. Rely on its certificate, or evaluate it on fresh logs."

@@ -20,20 +20,27 @@ def choose_units(unit: NDArray[np.intp], fraction: float, seed: int, *, kind: st
     return (rng.permutation(units) < np.clip(round(fraction * units), 1, units - 1))[unit]
 
 
-def cut_in_time(starts: NDArray[Any], fraction: float, counts: NDArray[Any] | None = None) -> Any:
-    """The time before which about `fraction` of the units begin, if `counts` of them do at each start.
+def cut_in_time(time: NDArray[Any], fraction: float, counts: NDArray[Any] | None = None) -> Any:
+    """The time before which lie about `fraction` of the rows, if each entry stands for `counts` of them.
 
     Rows of one time stay together, since either may have taught the logger that served the other.
     """
     _checks.fraction("fraction", fraction)
-    times, which = np.unique(starts, return_inverse=True)
+    times, which = np.unique(time, return_inverse=True)
     if len(times) < 2:
         raise ValueError(
-            f"cannot hold out the latest rows, since every row or group begins at time {times[0]}: give a "
-            "finer time, or none"
+            f"cannot hold out the latest rows, since all have the time {times[0]}: give a finer time, or none"
         )
-    begun = np.cumsum(np.bincount(which, counts))
-    return times[1 + np.argmin(np.abs(begun[:-1] - fraction * begun[-1]))]
+    earlier = np.cumsum(np.bincount(which, counts))
+    return times[1 + np.argmin(np.abs(earlier[:-1] - fraction * earlier[-1]))]
+
+
+def held_share(straddling: float, early: float) -> float:
+    """How many of the groups with rows after a cut to hold out, given their rows before it, and all such rows.
+
+    It is one share for old and new groups alike. The new alone would be mostly those that seldom come.
+    """
+    return 1.0 if straddling <= early / 4 else 0.5
 
 
 def place_in_group(unit: NDArray[Any], time: NDArray[Any] | None = None) -> NDArray[np.intp]:

@@ -67,21 +67,23 @@ class Certificate:
     def _reasons(self) -> tuple[str, ...]:
         if self.faults or self.deploy or self.estimated_gain is None:
             return self.faults
-        if self.rows_needed is None:
+        if self.estimated_gain <= 0:
             return (f"The policy looks no better: its estimated gain is {self.estimated_gain:.2g}.",)
-        return (
-            f"It looks better, by an estimated {self.estimated_gain:.2g}. If that is so, a bound on roughly "
-            f"{self.rows_needed:,} rows would show it.",
+        outlook = (
+            f"If that is so, a bound on roughly {self.rows_needed:,} rows, in place of {self.rows:,}, would show it."
+            if self.rows_needed
+            else "More rows would not show it."
         )
+        return f"It looks better, by an estimated {self.estimated_gain:.2g}.", outlook
 
     @property
     def _basis(self) -> tuple[str, ...]:
         confidence = _display.confidence(self.delta)
         looks = {None: "", True: ", valid at every look", False: ", valid for one look"}[self.anytime]
+        looks += " at more whole groups" if self.anytime and self.per else ""
         units = {
             None: "",
-            "row": "of the reward per row, with the logger's visits (if actions change who returns, give "
-            'per="group")',
+            "row": 'of the reward per row; if actions can change whether a user returns, give per="group"',
             "group": f"of the total reward per group, such as a user, in its first {self.group_limit} rows",
         }
         lines = (

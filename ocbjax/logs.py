@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import cells
-from ocbjax._splits import choose_units, cut_in_time, place_in_group
+from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
@@ -147,9 +147,9 @@ class Logs:
     def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """A random `fraction` of the groups (of the rows, if there are none) and the rest.
 
-        With `time`, the first part is all before a cut, and the second is the groups that begin from then
-        on. The later rows of groups that straddle the cut are in neither. Both parts keep the rows' order,
-        and neither is empty.
+        With `time`, the first part is all before a cut, and the second all from then on. A group that
+        straddles the cut keeps its rows on one side only. Both parts keep the rows' order, and neither is
+        empty.
         """
         first, second = self._sides(fraction, seed)
         return self._take(first), self._take(second)
@@ -178,16 +178,36 @@ class Logs:
         with np.errstate(divide="ignore"):
             return in_chunks(of_chunk, (probs, self.action), rows_at_once(probs.shape[1]), pad=False)
 
-    def _sides(self, fraction: float, seed: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The rows of `split`'s two parts."""
-        if self.time is not None:
-            return self._around(cut_in_time(self._starts(), fraction))
-        chosen = choose_units(self._units(), fraction, seed, kind="row" if self.group is None else "group")
-        return chosen, ~chosen
+    def _sides(
+        self, fraction: float, seed: int, *, whole: bool = False
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The rows of `split`'s two parts. With `whole`, the second holds only groups with all their rows."""
+        kind = "row" if self.group is None else "group"
+        if self.time is None:
+            chosen = choose_units(self._units(), fraction, seed, kind=kind)
+            return chosen, ~chosen
+        share = held_share(*self._straddling(cut := cut_in_time(self.time, fraction)))
+        lots = np.random.default_rng(_checks.seed(seed)).spawn(1)[0].random(self._count_units())
+        sides = self._around(cut, None if whole else lots[self._units()] < share)
+        if not all(side.any() for side in sides):
+            raise ValueError(
+                f"cannot split these logs in time: too few groups {'begin' if whole else 'have rows'} after {cut}"
+            )
+        return sides
 
-    def _around(self, cut: Any) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The rows before a time, and those of the units that begin from then on."""
-        return self.time < cut, (self._starts() >= cut)[self._units()]
+    def _around(
+        self, cut: Any, drawn: NDArray[np.bool_] | None
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The early rows of other groups, and the late rows of the `drawn` groups or, by default, of new ones."""
+        early, unit = self.time < cut, self._units()
+        new, late = np.bincount(unit, early)[unit] == 0, np.bincount(unit, ~early)[unit] > 0
+        held = new if drawn is None else drawn & late
+        return early & ~held, ~early & held
+
+    def _straddling(self, cut: Any) -> tuple[int, int]:
+        """How many rows before a time are of groups that go on after it, and how many there are in all."""
+        early, unit = self.time < cut, self._units()
+        return int(np.bincount(unit, ~early).astype(bool)[unit][early].sum()), int(early.sum())
 
     def _starts(self) -> NDArray[Any]:
         """When each unit begins: its first row's time, or else its number."""

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
+from scipy import special
 
 from ocbjax import _devices
 from ocbjax.evaluation._copies import Repeats
@@ -23,10 +24,10 @@ _FIRST_ROWS = 64
 _FEW_PLAYS = 20
 
 
-def refuted_propensities(weights: str, *, cause: str = "") -> str:
+def refuted_propensities(sign: str, *, cause: str = "") -> str:
     return (
-        f"{weights} where at most 1 is expected, so the bounds are void. The propensities are wrong{cause}: "
-        "each must be the probability with which the logger chose that row's own action."
+        f"{sign}, so the bounds are void. The propensities are wrong{cause}: each must be the probability with "
+        "which the logger chose that row's own action, and no row may be dropped for its action."
     )
 
 
@@ -35,6 +36,7 @@ class _Tally(NamedTuple):
 
     sums: Terms  # of rows, groups, rewards in [0, 1], and parts whose `logging_probs` are not exact
     largest_group: int
+    plays: Terms  # [2, K]: how often each action was played, and its sum of `logging_probs`
     digits: Digits
     surprises: Histogram  # of -ln p
     repeats: Repeats
@@ -49,6 +51,7 @@ class _Tally(NamedTuple):
         return cls(
             np.array([len(logs), len(sizes), logs._unit_reward().sum(), differ]),
             int(sizes.max()),
+            _plays(logs, first),
             Digits.of(logs),
             Histogram.empty().extended(-logs.log_propensity[first], np.ones(len(first))),
             Repeats.of(logs, first, rng),
@@ -58,6 +61,7 @@ class _Tally(NamedTuple):
         return type(self)(
             self.sums + other.sums,
             int(max(self.largest_group, other.largest_group)),
+            self.plays + other.plays,
             self.digits.merged(other.digits),
             self.surprises.merged(other.surprises),
             self.repeats.merged(other.repeats),
@@ -76,6 +80,7 @@ class Audit:
     """
 
     like: Logs
+    rows: int
     groups: int
     largest_group: int
     mean_reward: float
@@ -94,14 +99,13 @@ class Audit:
         rows, groups, rewards, differ = tally.sums
         rounding = Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
+        known = fits_a_table(like) and (stated or rounding.uniform is not None)
+        refuted = _uniform_faults(tally.surprises, rounding, like) or _play_faults(
+            tally.plays, rounding, known
+        )
+        faults = tally.repeats.faults(rounding) + refuted
         return cls(
-            like,
-            int(groups),
-            int(tally.largest_group),
-            rewards / rows,
-            rounding,
-            fits_a_table(like) and (stated or rounding.uniform is not None),
-            _uniform_faults(tally.surprises, rounding, like) + tally.repeats.faults(rounding),
+            like, int(rows), int(groups), int(tally.largest_group), rewards / rows, rounding, known, faults
         )
 
     def logger(self, logs: Logs, rows: NDArray[np.intp]) -> Terms:
@@ -114,14 +118,41 @@ class Audit:
     def assumptions(self, *, allows_learning: bool, per: str = "row") -> tuple[str, ...]:
         """For a certificate, given whether its bound holds under a logger that learns."""
         units = "rows" if self.like.group is None else "groups"
-        advice = " (or give time=)" if self.like.time is None else ""
+        advice = " (if it did, give time=)" if self.like.time is None else ""
         still = () if allows_learning else (f"a logger that did not learn from them{advice}",)
         whole = ("each group's whole history, in order",) if per == "group" else ()
-        return f"independent {units} from a steady world", *whole, *still, self.rounding.assumption
+        return f"independent {units}, like those to come", *whole, *still, self.rounding.assumption
 
 
 def fits_a_table(logs: Logs) -> bool:
     return logs.action.ndim == 1 and logs.n_actions <= WIDEST_TABLE
+
+
+def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:
+    if not fits_a_table(logs):
+        return np.zeros((2, 1))
+    played = np.bincount(logs.action[rows], minlength=logs.n_actions)
+    expected = (
+        played if logs.logging_probs is None else logs.logging_probs[rows].sum(axis=0, dtype=np.float64)
+    )
+    return np.array([played, expected], np.float64)
+
+
+def _play_faults(plays: Terms, rounding: Rounding, knows_logger: bool) -> tuple[str, ...]:
+    """A known logger plays each action about as often as it says. The binomial's tails bound the true ones."""
+    if not knows_logger:
+        return ()
+    played, n, uniform = plays[0].astype(np.int64), int(plays[0].sum()), rounding.uniform
+    share = plays[1] / n if uniform is None else np.bincount(uniform, minlength=len(played)) / len(uniform)
+    low, high = (np.clip(share + sign * rounding.widest, 0, 1) for sign in (-1, 1))
+    tails = np.minimum(special.bdtr(played, n, low), special.bdtrc(played - 1, n, high))
+    if tails.min() > REFUTATION / (2 * len(played)):
+        return ()
+    worst = np.argmin(tails)
+    sign = (
+        f"Action {worst} was played {played[worst]:,} times where about {n * share[worst]:,.0f} are expected"
+    )
+    return (refuted_propensities(sign),)
 
 
 def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tuple[str, ...]:
@@ -135,4 +166,8 @@ def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tup
     weights = surprises._replace(sums=w)
     if not Betting.refutes(weights, 1, REFUTATION):
         return ()
-    return (refuted_propensities(f"A uniform policy's weights average {weights.mean:.3g}"),)
+    return (
+        refuted_propensities(
+            f"A uniform policy's weights average {weights.mean:.3g} where at most 1 is expected"
+        ),
+    )

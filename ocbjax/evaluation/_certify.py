@@ -13,7 +13,6 @@ from ocbjax.evaluation._audit import Audit
 from ocbjax.evaluation._claims import Claims, Per
 from ocbjax.evaluation._fold import Evidence, checked_limit, fold, require_order
 from ocbjax.evaluation._inputs import Baseline, Inputs
-from ocbjax.evaluation._matching import Always
 from ocbjax.evaluation._predictions import check_reward_model
 from ocbjax.evaluation._targets import Target
 from ocbjax.evaluation._terms import Contrast
@@ -24,6 +23,7 @@ VALUE = Contrast("target", "nothing")
 
 # By how many standard errors a gain must lead for Deploy in four runs of five, at delta = 0.05.
 _LEAD_FOR_ONE_LOOK, _LEAD_FOR_EVERY_LOOK = 2.6, 4.1
+_FOUR_IN_FIVE = 0.84
 
 
 def certify(
@@ -79,7 +79,7 @@ def certify(
     require_order(logs, policy)
     audit = Audit.of(logs, mesh := _devices.checked_mesh(mesh))
     inputs = Inputs.of(logs, audit.like, mesh, target=policy, baseline=baseline, reward_model=reward_model)
-    check_reward_model(reward_model, logs, mesh)
+    check_reward_model(reward_model, logs, mesh, strict=True)
     claims = claims_of(
         logs, inputs, audit, group_limit, mesh, anytime=anytime, per=per, seed=_checks.seed(seed)
     )
@@ -111,8 +111,13 @@ def evidence_for(claims: Claims, label: str = "") -> Evidence:
 def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certificate:
     _require_fresh(evidence)
     audit, counts, gain = claims.audit, evidence.counts, claims.contrasts[1]
-    improvement, (estimate, error) = claims.lower(evidence, gain, delta), claims.estimate(evidence, gain)
+    improvement, (estimate, seen, error) = (
+        claims.lower(evidence, gain, delta),
+        claims.estimate(evidence, gain),
+    )
     lead = (_LEAD_FOR_EVERY_LOOK if claims.anytime else _LEAD_FOR_ONE_LOOK) * error
+    needed = _rows_needed(counts.rows, seen, max(lead, seen - improvement + _FOUR_IN_FIVE * error))
+    notes = counts.notes + counts.looseness + audit.rounding.notes + _unused_model(claims)
     return Certificate(
         value=claims.lower(evidence, VALUE, delta),
         improvement=improvement,
@@ -121,28 +126,22 @@ def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certif
         rows=counts.rows,
         logger_value=evidence.mean("reward"),
         group_limit=counts.group_limit,
-        notes=counts.notes
-        + counts.looseness
-        + audit.rounding.notes
-        + _unused_model(claims)
-        + column_notes(claims.inputs.target),
+        notes=notes + column_notes(claims.inputs.target),
         faults=evidence.faults,
         assumptions=audit.assumptions(allows_learning=claims.allows_learning, per=claims.per),
         baseline=claims.inputs.rival(audit.like),
         per=None if audit.like.group is None else claims.per,
         anytime=claims.anytime,
-        estimated_gain=estimate,
-        rows_needed=_rows_needed(counts.rows, estimate, max(lead, estimate - improvement + 0.84 * error))
-        if improvement <= 0
-        else None,
+        estimated_gain=estimate if counts.all_rows.informative else None,
+        rows_needed=needed if improvement <= 0 and counts.all_rows.informative else None,
     )
 
 
 def rival_upper(claims: Claims, delta: float) -> float:
     """An upper bound on the value of the baseline or the logger, for a method with its own on the target."""
     contrast, baseline = Contrast("nothing", claims.contrasts[1].minus), claims.inputs.baseline
-    # The fold needs a target, and this contrast reads none.
-    inputs = Inputs(Always(0, claims.audit.like.n_actions), baseline)
+    # The fold needs a target, and this contrast reads none. With no table, it leaves the logger no control.
+    inputs = Inputs(np.zeros(len(claims.logs)) if baseline is None else baseline, baseline)  # pyright: ignore[reportArgumentType]
     claims = dataclasses.replace(claims, contrasts=(contrast,), inputs=inputs)
     fold(claims.logs, [evidence := evidence_for(claims)], claims.group_limit, claims.mesh)
     _require_fresh(evidence)
@@ -150,9 +149,10 @@ def rival_upper(claims: Claims, delta: float) -> float:
 
 
 def _require_fresh(evidence: Evidence) -> None:
-    for role in evidence.reuse:
+    if evidence.reuse:
+        of_baseline = "baseline" in evidence.reuse
         trained, advice = (
-            ("the policy", "use policy.certificate, or ") if role == "target" else ("the baseline", "")
+            ("the baseline", "") if of_baseline else ("the policy", "use policy.certificate, or ")
         )
         raise ValueError(
             f"these logs share rows with those that trained {trained} or certified it, so a new bound may "
@@ -162,7 +162,7 @@ def _require_fresh(evidence: Evidence) -> None:
 
 def _rows_needed(rows: int, gain: float, lead: float) -> int | None:
     """To two digits, if the gain is as estimated, and the `lead` that it needs shrinks as a square root."""
-    if gain <= 1e-9 * lead:
+    if gain <= 1e-9 * max(lead, 0):
         return None
     needed = rows * (lead / gain) ** 2
     step = 10 ** max(int(np.log10(needed)) - 1, 0)

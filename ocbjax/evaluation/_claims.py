@@ -1,57 +1,39 @@
-"""Finite-sample bounds on differences in value: which terms to bet on, and with what share of delta."""
+"""Finite-sample bounds on differences in value, from the terms that the logs allow."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Literal
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
-from ocbjax.evaluation._audit import Audit, fits_a_table
+from ocbjax.evaluation._audit import Audit, fits_a_table, refuted_propensities
 from ocbjax.evaluation._counts import default_limit
 from ocbjax.evaluation._fold import Chunk, Evidence, labelled
 from ocbjax.evaluation._inputs import Inputs
-from ocbjax.evaluation._predictions import predictor
-from ocbjax.evaluation._targets import Places, TargetOnLogs, has_table
-from ocbjax.evaluation._terms import LARGEST_CLIP, Contrast, Controlled, Role, Tables, chained, plain_terms
+from ocbjax.evaluation._tables import Pilot, in_tables
+from ocbjax.evaluation._targets import has_table
+from ocbjax.evaluation._terms import Contrast, Role, Tables, chained, plain_terms
+from ocbjax.evaluation._wagers import Wager, fitted_wager, fixed_wagers
 from ocbjax.intervals import Betting, Bound, Drifting, Hedged, Terms
 from ocbjax.logs import Logs
 from ocbjax.objectives import LOG_WEIGHT_CAP
-from ocbjax.streams import LogStream, lots, own_chunks
+from ocbjax.streams import LogStream
 
 Per = Literal["row", "group"]
 
-_DEPTH = 4.0  # when no rows can be spared to fit it
-_CONSTANTS = 8  # the constant controls are k / 8
-_SHARE_OF_NO_CONTROL = 0.8  # of delta; rare rewards gain nothing from a constant, and must not pay for it
 _GROUPS_FOR_A_CONSTANT, _GROUPS_FOR_A_DEPTH = 200, 40
 _LARGEST_PILOT, _FEWEST_TO_SPARE = 0.1, 100
-_DEPTH_QUANTILE, _CLIP_MARGIN = 0.99, 1.5
+_FIXED_WEIGHTS: dict[Role, Any] = {"logger": 1.0, "nothing": 0.0}
 
-
-class Pilot(NamedTuple):
-    """Logs of which a random `share` of the groups fix a control's settings. No bound may use those."""
-
-    logs: Logs | LogStream
-    inputs: Inputs
-    share: float
-
-    def rows(self, seed: int, mesh: Mesh | None, chunk: Logs, number: int) -> NDArray[np.bool_]:
-        return lots(chunk, number, seed, mesh, draw=4) < self.share
-
-
-class _Wager(NamedTuple):
-    contrast: Contrast
-    control: Controlled | None
-    share: float  # of delta
-
-    @property
-    def floor(self) -> float:
-        return self.control.depth if self.control else self.contrast.floor
+_UNPLAYED = refuted_propensities("Some actions were played less often than the logs say")
+_STICKY = (
+    "The weights of whole groups average more than 1, so the bounds are void. A total per group needs an action "
+    "that was drawn afresh at each visit, and no copied rows. If each group kept one action, log one row for it."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,25 +61,6 @@ class Claims:
         if self.per == "group" and self.audit.like.group is None:
             raise ValueError('per="group" needs logs with a group')
 
-    def evidence(self, more_terms: Callable[[Chunk], Mapping[str, Terms]], label: str = "") -> Evidence:
-        """To fold over the logs' `rows_of`."""
-        with labelled(label):
-            bounds = {str(wager): self._bound(wager) for wager in self._wagers}
-        return Evidence(
-            self.inputs,
-            self.audit,
-            lambda chunk: {**more_terms(chunk), **self._terms(chunk)},
-            bounds,
-            label,
-            self.per == "group",
-        )
-
-    @property
-    def rows_of(self) -> Callable[[Logs, int], NDArray[np.bool_]] | None:
-        """All but a pilot of the logs' own."""
-        pilot = None if self.pilot else self._pilot
-        return pilot and (lambda chunk, number: ~pilot.rows(self.seed, self.mesh, chunk, number))
-
     @property
     def controlled(self) -> bool:
         return self.per == "row" and self.audit.knows_logger and self._has_tables
@@ -113,66 +76,59 @@ class Claims:
         low, high = self.audit.like.reward_range
         return (low, high) if self.per == "row" else (self._visits * min(low, 0), self._visits * max(high, 0))
 
+    @property
+    def rows_of(self) -> Callable[[Logs, int], NDArray[np.bool_]] | None:
+        """For `fold`: all but a pilot of the logs' own."""
+        pilot = None if self.pilot else self._pilot
+        return pilot and (lambda chunk, number: ~pilot.rows(chunk, number))
+
+    def evidence(self, more_terms: Callable[[Chunk], Mapping[Any, Terms]], label: str = "") -> Evidence:
+        with labelled(label):
+            bounds: dict[Hashable, Bound] = {wager: self._bound(wager) for wager in self._wagers}
+        tests: dict[Hashable, str] = {("idle", wager): _UNPLAYED for wager in self._wagers if wager.control}
+        if self.per == "group":
+            tests = {("chain", role): _STICKY for role in self.inputs.policies}
+
+        def terms_of(chunk: Chunk) -> dict[Any, Terms]:
+            found = {**more_terms(chunk), **self._terms(chunk.by_role)}
+            if self._pays_in_full:
+                logged = self._terms({role: each.unrounded() for role, each in chunk.by_role.items()})
+                found |= {("logged", wager): logged[wager] for wager in self._wagers}
+            return found
+
+        return Evidence(self.inputs, self.audit, terms_of, bounds, label, self.per == "group", tests)
+
     def lower(self, evidence: Evidence, contrast: Contrast, delta: float) -> float:
         wagers = (wager for wager in self._wagers if wager.contrast == contrast)
-        best = max(evidence.lower(str(wager), delta * wager.share) - wager.floor for wager in wagers)
-        best = np.clip(best, -contrast.floor, float(contrast.plus != "nothing"))
-        low, high = self.limits
-        return (high - low) * float(best) + low * ((contrast.plus != "nothing") - contrast.floor)
+        best = max(evidence.lower(wager, delta * wager.share) - wager.floor for wager in wagers)
+        (low, high), ceiling = self.limits, float(contrast.plus != "nothing")
+        return (high - low) * min(max(best, -contrast.floor), ceiling) + low * (ceiling - contrast.floor)
 
-    def estimate(self, evidence: Evidence, contrast: Contrast) -> tuple[float, float]:
-        """Of a difference between two policies, with its standard error, by the steadiest terms."""
-        wagers = (wager for wager in self._wagers if wager.contrast == contrast)
-        error, mean = min(
-            (evidence.states[str(w)].standard_error, evidence.mean(str(w)) - w.floor) for w in wagers
-        )
-        low, high = self.limits
-        return (high - low) * mean, (high - low) * error
+    def estimate(self, evidence: Evidence, contrast: Contrast) -> tuple[float, ...]:
+        """Of a gain, by the steadiest terms: as logged, as the bound sees it, and their standard error."""
+        errors = {
+            each: evidence.states[each].standard_error for each in self._wagers if each.contrast == contrast
+        }
+        wager, (low, high) = min(errors, key=errors.__getitem__), self.limits
+        names = ("logged", wager) if self._pays_in_full else wager, wager
+        means = [evidence.mean(name) - wager.floor for name in names]
+        return tuple((high - low) * figure for figure in (*means, errors[wager]))
 
-    def _bound(self, wager: _Wager) -> Bound:
-        if not self.anytime:
-            return Hedged(self.seed)
-        return (
-            Drifting(wager.floor) if self.allows_learning and wager.contrast.minus == "logger" else Betting()
-        )
+    @property
+    def _pays_in_full(self) -> bool:
+        """For rounding. A control cancels most of it."""
+        return not (self.audit.rounding.exact or self.controlled)
+
+    @property
+    def _visits(self) -> int:
+        return self.group_limit or default_limit(self.audit.largest_group)
 
     @functools.cached_property
-    def _wagers(self) -> list[_Wager]:
-        if not self.controlled:
-            return [_Wager(contrast, None, 1.0) for contrast in self.contrasts]
-        if self._pilot and (tables := self._pilot_tables(self._pilot)):
-            return [_Wager(contrast, self._fitted(contrast, tables), 1.0) for contrast in self.contrasts]
-        return [wager for contrast in self.contrasts for wager in self._unfitted(contrast)]
-
-    def _unfitted(self, contrast: Contrast) -> list[_Wager]:
-        """With settings that were fixed beforehand, or that a union bound pays for."""
-        clip, against = self._clip, contrast.against_policy
-        depth = clip + 2 if against else _DEPTH
-        # A deep floor allows only small bets, so few rows may show more without it.
-        plain, left = ([_Wager(contrast, None, 0.5)], 0.5) if against else ([], 1.0)
-        if self.inputs.reward_model is not None:
-            return [*plain, _Wager(contrast, Controlled(contrast, None, clip, depth), left)]
-        constant = round(_CONSTANTS * self.audit.mean_reward) / _CONSTANTS
-        share = (1 - _SHARE_OF_NO_CONTROL) / _CONSTANTS if constant else _SHARE_OF_NO_CONTROL
-        control = _Wager(contrast, Controlled(contrast, constant, clip, depth), left * share)
-        return (plain or [_Wager(contrast, None, _SHARE_OF_NO_CONTROL)]) + [control] * bool(
-            against or constant
-        )
-
-    def _fitted(self, contrast: Contrast, tables: Tables) -> Controlled:
-        constant = float(tables.reward.mean()) if tables.predicted is None else None
-        clip, least = self._clip, 1.0
-        if contrast.against_policy:
-            p, excess = (
-                tables.probs["logger"],
-                tables.probs[contrast.minus] - tables.probs.get(contrast.plus, 0),
-            )
-            clip = float(np.clip(_CLIP_MARGIN * (excess / np.where(p > 0, p, np.inf)).max(), 1, clip))
-            least = clip + 1
-        control = Controlled(contrast, constant, clip, least)
-        return control._replace(
-            depth=max(least, float(np.quantile(control.needed_depths(tables), _DEPTH_QUANTILE)))
-        )
+    def _has_tables(self) -> bool:
+        like = self.audit.like
+        with _devices.failing_together(self.mesh):
+            own = fits_a_table(like) and all(has_table(each, like) for each in self.inputs.policies.values())
+        return all(_devices.gathered(own, self.mesh))
 
     @functools.cached_property
     def _pilot(self) -> Pilot | None:
@@ -181,124 +137,63 @@ class Claims:
         if self.pilot or self.audit.groups < _FEWEST_TO_SPARE:
             return self.pilot
         wanted = _GROUPS_FOR_A_CONSTANT if self.inputs.reward_model is None else _GROUPS_FOR_A_DEPTH
-        return Pilot(self.logs, self.inputs, min(wanted / self.audit.groups, _LARGEST_PILOT))
-
-    def _pilot_tables(self, pilot: Pilot) -> Tables | None:
-        parts = []
-        for number, chunk in enumerate(own_chunks(pilot.logs, self.mesh)):
-            rows = pilot.rows(self.seed, self.mesh, chunk, number)
-            with _devices.failing_together(self.mesh):
-                if rows.any():
-                    inputs = pilot.inputs.take(rows)
-                    on_logs = self._on_logs(chunk._take(rows), inputs)
-                    parts.append(self._in_tables(on_logs, inputs.reward_model, lambda tables: tables))
-        if not all(_devices.gathered(bool(parts), self.mesh)):
-            return None
-        parts = [part for own in parts for part in _devices.gathered(own, self.mesh)]
-        return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
+        return Pilot(
+            self.logs, self.inputs, min(wanted / self.audit.groups, _LARGEST_PILOT), self.seed, self.mesh
+        )
 
     @functools.cached_property
-    def _has_tables(self) -> bool:
-        like = self.audit.like
-        if not fits_a_table(like):
-            return False
-        given = [each for each in (self.inputs.target, self.inputs.baseline) if each is not None]
-        with _devices.failing_together(self.mesh):
-            own = all(has_table(each, like) for each in given)
-        return all(_devices.gathered(own, self.mesh))
+    def _wagers(self) -> list[Wager]:
+        if not self.controlled:
+            return [Wager(contrast) for contrast in self.contrasts]
+        if self._pilot and (tables := self._pilot.tables(self.audit)):
+            return [fitted_wager(contrast, self.audit, tables) for contrast in self.contrasts]
+        modelled = self.inputs.reward_model is not None
+        return [
+            wager for each in self.contrasts for wager in fixed_wagers(each, self.audit, modelled=modelled)
+        ]
 
-    @property
-    def _clip(self) -> float:
-        uniform = self.audit.rounding.uniform
-        return LARGEST_CLIP if uniform is None else min(LARGEST_CLIP, float(len(uniform)))
+    def _bound(self, wager: Wager) -> Bound:
+        if not self.anytime:
+            return Hedged(self.seed)
+        drifts = self.allows_learning and wager.contrast.minus == "logger"
+        return Drifting(wager.floor) if drifts else Betting()
 
-    @property
-    def _visits(self) -> int:
-        return self.group_limit or default_limit(self.audit.largest_group)
-
-    def _on_logs(self, logs: Logs, inputs: Inputs) -> dict[Role, TargetOnLogs]:
-        found: dict[Role, TargetOnLogs] = {"target": TargetOnLogs.of(logs, inputs.target, self.mesh)}
-        with labelled("baseline"):
-            return found | (
-                {}
-                if inputs.baseline is None
-                else {"baseline": TargetOnLogs.of(logs, inputs.baseline, self.mesh)}
-            )
-
-    def _in_tables(
-        self, on_logs: dict[Role, TargetOnLogs], reward_model: Any, use: Callable[[Tables], Any]
-    ) -> Any:
-        """`use` of a few rows' tables at a time, joined."""
-        logs, count = on_logs["target"].logs, self.audit.like.n_actions
-        tables, reward = {role: each.table("a bound") for role, each in on_logs.items()}, logs._unit_reward()
-        predict = (
-            predictor(logs, reward_model, strict=True)
-            if self.controlled and reward_model is not None
-            else None
-        )
-
-        def of_rows(rows: Places) -> Any:
-            probs: dict[Role, Terms] = {role: table(rows)[:, :count] for role, table in tables.items()}
-            half_width, predicted = None, predict and predict(rows)
-            if self.controlled:
-                probs["logger"] = self.audit.logger(logs, rows)
-                half_width = self.audit.rounding.half_width(probs["logger"])
-            if predicted is not None:
-                if predicted.shape[1:] not in (
-                    (count,),
-                    (logs.n_actions,),
-                ):
-                    raise ValueError(
-                        f"the reward model must give shape {len(rows), count}, got {predicted.shape}"
-                    )
-                _checks.require(
-                    "the reward model's predictions", predicted, np.isfinite(predicted), "must be finite"
-                )
-                predicted = predicted[:, :count].clip(0, 1)
-            return use(Tables(logs.action[rows], reward[rows], probs, half_width, predicted))
-
-        return on_logs["target"].in_chunks(of_rows, pad=all(each.pad for each in on_logs.values()))
-
-    def _terms(self, chunk: Chunk) -> dict[str, Terms]:
-        chunks: dict[Role, Chunk] = {"target": chunk} | (
-            {"baseline": chunk.baseline} if chunk.baseline else {}
-        )  # pyright: ignore[reportAssignmentType]
+    def _terms(self, chunks: dict[Role, Chunk]) -> dict[Any, Terms]:
         if self.per == "group":
             return self._terms_of_groups(chunks)
-        controls = {str(wager): wager.control for wager in self._wagers if wager.control}
-        paired = chunk.baseline is not None and self._has_tables
-
-        def from_tables(tables: Tables) -> dict[str, Terms]:
-            found = {name: control.terms(tables) for name, control in controls.items()}
-            return found | (
-                {"shared": np.minimum(*(tables.probs[role] for role in chunks)).sum(axis=1)} if paired else {}
-            )
-
-        found = {}
-        if controls or paired:
-            on_logs: dict[Role, TargetOnLogs] = {role: each.on_logs for role, each in chunks.items()}
-            found = self._in_tables(on_logs, chunk.reward_model, from_tables)
-            found = {name: terms[chunk.kept] for name, terms in found.items()}
+        chunk, found = chunks["target"], {}
+        if any(wager.control for wager in self._wagers) or ("baseline" in chunks and self._has_tables):
+            policies: dict[Role, Any] = {role: each.on_logs for role, each in chunks.items()}
+            model = chunk.reward_model if self.controlled else None
+            shared, columns = in_tables(policies, model, self.audit, self._from_tables)
+            names = [name for wager in self._wagers if wager.control for name in (wager, ("idle", wager))]
+            found = {
+                name: column[chunk.kept]
+                for name, column in zip(["shared", *names], [shared, *columns], strict=True)
+            }
         shared, w = (
             found.pop("shared", None),
-            {role: each.least_w for role, each in chunks.items()} | _FIXED_WEIGHTS,
+            _FIXED_WEIGHTS | {role: each.least_w for role, each in chunks.items()},
         )
-        return found | {
-            str(wager): plain_terms(
-                *map(w.__getitem__, wager.contrast),
-                chunk.reward,
-                shared if set(wager.contrast) == set(chunks) else None,
-            )
-            for wager in self._wagers
-            if not wager.control
-        }
+        for wager in self._wagers:
+            if not wager.control:
+                (plus, minus), paired = wager.contrast, set(wager.contrast) == {"target", "baseline"}
+                found[wager] = plain_terms(w[plus], w[minus], chunk.reward, shared if paired else None)
+        return found
 
-    def _terms_of_groups(self, chunks: dict[Role, Chunk]) -> dict[str, Terms]:
+    def _from_tables(self, tables: Tables) -> tuple[Terms, list[Terms]]:
+        target = tables.probs["target"]
+        shared = np.minimum(target, tables.probs.get("baseline", target)).sum(axis=1)
+        return shared, [
+            terms for wager in self._wagers if wager.control for terms in wager.control.terms(tables)
+        ]
+
+    def _terms_of_groups(self, chunks: dict[Role, Chunk]) -> dict[Any, Terms]:
         """A visit is weighed by all the group's actions so far. Its last stands for those that never came."""
         chunk, (low, high) = chunks["target"], self.limits
         logs, visits = chunk.on_logs.logs, self._visits
         place, size = logs._places()[chunk.kept], np.bincount(chunk.unit)[chunk.unit]
-        missed = np.where(place == size - 1, visits - size, 0)
+        last = place == size - 1
         reward, nothing = (visits * logs.reward[chunk.kept] - low) / (high - low), -low / (high - low)
         w = _FIXED_WEIGHTS | {
             role: np.exp(np.minimum(chained(each.least_log_w, chunk.unit, place), LOG_WEIGHT_CAP))
@@ -307,9 +202,7 @@ class Claims:
 
         def terms(plus: Role, minus: Role) -> Terms:
             earned, never = (plain_terms(w[plus], w[minus], r) for r in (reward.clip(0, 1), nothing))
-            return (earned + missed * never) / visits
+            return (earned + last * (visits - size) * never) / visits
 
-        return {str(wager): terms(*wager.contrast) for wager in self._wagers}
-
-
-_FIXED_WEIGHTS: dict[Role, Any] = {"logger": 1.0, "nothing": 0.0}
+        chains = {("chain", role): last * w[role] for role in chunks}
+        return {**chains, **{wager: terms(*wager.contrast) for wager in self._wagers}}

@@ -13,7 +13,7 @@ from ocbjax.evaluation._estimation import Certified, Estimation
 from ocbjax.evaluation._fold import Evidence, checked_limit, require_order
 from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD
-from ocbjax.evaluation._predictions import Void, check_reward_model
+from ocbjax.evaluation._predictions import Void, check_reward_model, knows_folds
 from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import BOUNDS, Bound, Padded, Pooled
@@ -132,10 +132,13 @@ def _estimations(record: Estimator, interval: Any, setting: tuple[Any, ...]) -> 
     if interval not in (None, "hedged"):
         return found
     certified = Certified(record, found[0].bound, *setting)
-    name, modelled = certified.declared.name, certified.inputs.reward_model is not None
+    name, model = certified.declared.name, certified.inputs.reward_model
+    outside_model = model is not None and not knows_folds(model, certified.logs)
     # A `weight_limit` asks for the bound on the estimator's own terms.
-    lends_model = name == "doubly_robust" and modelled and certified.weight_limit == np.inf
-    return [certified] * (name == "ips" or (lends_model and certified.claims.controlled)) + found
+    lends_model = name == "doubly_robust" and outside_model and certified.weight_limit == np.inf
+    if name == "ips" or (lends_model and certified.claims.controlled):
+        return [certified]
+    return found
 
 
 def _estimator(estimator: Any) -> Estimator:

@@ -16,6 +16,7 @@ from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
+from ocbjax.evaluation._terms import Role
 from ocbjax.intervals import Betting, Bound, Histogram, Terms
 from ocbjax.logs import Logs
 from ocbjax.objectives import LOG_WEIGHT_CAP
@@ -51,6 +52,10 @@ class Chunk(NamedTuple):
         )
 
     @property
+    def by_role(self) -> dict[Role, "Chunk"]:
+        return {"target": self} if self.baseline is None else {"target": self, "baseline": self.baseline}
+
+    @property
     def least_log_w(self) -> Terms:
         return self.log_prob - self.log_ends[1]
 
@@ -58,6 +63,11 @@ class Chunk(NamedTuple):
     def least_w(self) -> Terms:
         """The least that the true weights can be."""
         return np.exp(np.minimum(self.least_log_w, LOG_WEIGHT_CAP))
+
+    def unrounded(self) -> Self:
+        """As if the logged propensities were exact."""
+        logged = self.on_logs.logs.log_propensity[self.kept]
+        return self._replace(log_ends=(logged, logged))
 
     def at(self, log_propensity: Terms) -> Self:
         """With other propensities for the kept rows."""
@@ -75,21 +85,30 @@ class Evidence:
     """What the rows so far say about one target.
 
     `terms_of` gives each chunk's named terms. All are summed, and those named in `bounds` update one.
+    Those named in `tests` should average at most 1, or there is that fault.
     """
 
     inputs: Inputs
     audit: Audit
-    terms_of: Callable[[Chunk], Mapping[str, Terms]]
-    bounds: Mapping[str, Bound]
+    terms_of: Callable[[Chunk], Mapping[Any, Terms]]
+    bounds: Mapping[Any, Bound]
     label: str = ""  # before its errors
-    per_group: bool = False  # whether the bounds are on the mean of a group's sum, and not of a row
+    per_group: bool = False  # whether the means are of a group's sum, and not of a row
+    tests: Mapping[Any, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.states = {name: bound.init() for name, bound in self.bounds.items()}
-        self._weights = Histogram.empty()
-        self._totals: dict[str, float] = {}
+        self._kept = {**self.bounds, **dict.fromkeys(self.tests, Betting())}
+        self.states = {name: bound.init() for name, bound in self._kept.items()}
+        self._weights = dict.fromkeys(self.inputs.policies, Histogram.empty())
+        self._seen = dict.fromkeys(self.inputs.policies, Fingerprint())
+        self._totals: dict[Any, float] = {}
         self._counts: list[Counts] = []
-        self._seen = {"target": Fingerprint(), "baseline": Fingerprint()}
+
+    def recognise(self, logs: Logs, mesh: Mesh | None) -> None:
+        """Note a whole chunk, whichever of its rows are counted: discrete logs are recognised only whole."""
+        for role, policy in self.inputs.policies.items():
+            if getattr(policy, "_trained_on", None):
+                self._seen[role] += Fingerprint.of_all([logs], mesh, columns=getattr(policy, "columns", None))
 
     def add(
         self, logs: Logs, rows: NDArray[np.bool_] | None, group_limit: int | None, mesh: Mesh | None
@@ -106,24 +125,24 @@ class Evidence:
             with labelled("baseline"):
                 chunk = chunk._replace(baseline=None if inputs.baseline is None else weighed(inputs.baseline))
             terms = self.terms_of(chunk)
-        totals = {name: column.sum() for name, column in terms.items()}
-        for counts, more in _devices.gathered((chunk.counts, totals), mesh):
+        for counts, totals in _devices.gathered(
+            (chunk.counts, [each.sum() for each in terms.values()]), mesh
+        ):
             self._counts = [Counts.merged([*self._counts, counts])]
-            self._totals = {name: self._totals.get(name, 0) + float(more[name]) for name in more}
+            self._totals = {
+                name: self._totals.get(name, 0) + float(more)
+                for name, more in zip(terms, totals, strict=True)
+            }
         # Sums, never averages: a group's length may depend on its rewards.
         sizes = np.bincount(chunk.unit).astype(np.float64)
-        weights = np.bincount(chunk.unit, chunk.least_w), sizes
-        self._weights = _devices.in_turn(Histogram.extended, self._weights, weights, mesh)
+        for role, each in chunk.by_role.items():
+            groups = np.bincount(chunk.unit, each.least_w), sizes
+            self._weights[role] = _devices.in_turn(Histogram.extended, self._weights[role], groups, mesh)
+        sizes = np.ones_like(sizes) if self.per_group else sizes
         with _devices.float64():
-            for name, bound in self.bounds.items():
-                groups = (
-                    np.bincount(chunk.unit, terms[name]),
-                    np.ones_like(sizes) if self.per_group else sizes,
-                )
+            for name, bound in self._kept.items():
+                groups = np.bincount(chunk.unit, terms[name]), sizes
                 self.states[name] = _devices.in_turn(bound.update, self.states[name], groups, mesh)
-        for role in self._seen:
-            if getattr(policy := getattr(inputs, role), "_trained_on", None):
-                self._seen[role] += Fingerprint.of_all([logs], mesh, columns=getattr(policy, "columns", None))
 
     @property
     def counts(self) -> Counts:
@@ -136,20 +155,26 @@ class Evidence:
         return {role: warning for role, warning in found.items() if warning}
 
     @property
-    def faults(self) -> tuple[str, ...]:
-        """Why no bound can be trusted. To withhold a verdict costs no part of delta."""
-        faults = self.audit.faults
-        if Betting.refutes(self._weights, 1, REFUTATION, self.counts.group_limit or 1):
-            weights = f"The weights average {self.counts.kept_rows.mean:.3g}"
-            faults = faults or (
-                refuted_propensities(weights, cause=", or the policy was fitted on these rows"),
-            )
-        return faults + self.inputs.doubts
+    def refutations(self) -> tuple[str, ...]:
+        """The first reason, if any, to distrust the logs. To withhold a verdict costs no part of delta."""
+        limit, found = self.counts.group_limit or 1, []
+        for role, weights in self._weights.items():
+            if Betting.refutes(weights, 1, REFUTATION, limit):
+                sign = f"The {role}'s weights average {weights.mean:.3g} where at most 1 is expected"
+                found.append(refuted_propensities(sign, cause=f", or the {role} was fitted on these rows"))
+        for name, fault in self.tests.items():
+            if Betting.refutes(self.states[name], 1, REFUTATION, 1 if self.per_group else limit):
+                found.append(fault)
+        return self.audit.faults or tuple(found[:1])
 
-    def mean(self, name: str) -> float:
+    @property
+    def faults(self) -> tuple[str, ...]:
+        return self.refutations + self.inputs.doubts
+
+    def mean(self, name: Any) -> float:
         return self._totals[name] / (self.counts.groups if self.per_group else self.counts.rows)
 
-    def lower(self, name: str, delta: float, ceiling: float = np.inf) -> float:
+    def lower(self, name: Any, delta: float, ceiling: float = np.inf) -> float:
         """The bound on the mean of those terms. A finite-sample one pays for the limit on groups."""
         bound, max_size = self.bounds[name], 1 if self.per_group else self.counts.group_limit or 1
         delta *= self.counts.delta_share if bound.finite_sample else 1
@@ -175,8 +200,10 @@ def fold(
             _devices.require_same("baseline", _comparable(each.inputs.baseline), mesh)
     for number, chunk in enumerate(own_chunks(logs, mesh)):
         rows = rows_of(chunk, number) if rows_of else None
-        for each in evidence if rows is None or rows.any() else ():
-            each.add(chunk, rows, group_limit, mesh)
+        for each in evidence:
+            each.recognise(chunk, mesh)
+            if rows is None or rows.any():
+                each.add(chunk, rows, group_limit, mesh)
 
 
 def checked_limit(group_limit: int | None, like: Logs) -> int | None:

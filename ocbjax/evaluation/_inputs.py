@@ -12,11 +12,14 @@ from ocbjax import _checks, _devices
 from ocbjax._columns import cells
 from ocbjax.evaluation._matching import Always
 from ocbjax.evaluation._targets import Target
+from ocbjax.evaluation._terms import Role
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
 
 Baseline = Target | int | str
+
+_CLEAR_SIGN = 3.5  # standard errors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +59,16 @@ class Inputs:
             given[name], doubt = by_labels(name, value, like)
             if np.ndim(given[name]):
                 _checks.same_rows(name, len(given[name]), "the logs", len(logs))
-            doubts += filter(None, (doubt, _doubt_of_vector(name, given[name], like)))
+            doubts += filter(None, (doubt, _doubt_of_vector(name, given[name], logs)))
         return cls(**given, doubts=tuple(doubts))
+
+    @property
+    def policies(self) -> dict[Role, Any]:
+        return (
+            {"target": self.target}
+            if self.baseline is None
+            else {"target": self.target, "baseline": self.baseline}
+        )
 
     def take(self, rows: NDArray[np.bool_]) -> Self:
         arrays = {name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
@@ -97,14 +108,17 @@ def by_labels(name: str, table: Any, logs: Logs) -> tuple[Any, str | None]:
 
 def _doubt_of_vector(name: str, vector: Any, logs: Logs) -> str | None:
     """A classifier's predictions of 0 and 1 would pass for probabilities."""
-    if np.ndim(vector) != 1 or logs.action.ndim != 1 or vector.dtype.kind not in "iu":
+    if np.ndim(vector) != 1 or logs.action.ndim != 1 or vector.dtype.kind not in "iub":
         return None
+    if vector.dtype.kind == "b":
+        # Unlike a choice between two actions, a mask such as `action == 1` depends on the logged one.
+        signed = vector * (2 * logs.action - 1) * np.exp(np.minimum(-logs.log_propensity, 200))
+        if logs.n_actions != 2 or signed.sum() ** 2 >= _CLEAR_SIGN**2 * (signed**2).sum():
+            return None
     advice = "If it holds chosen actions, pass np.eye(n_actions)[chosen]; if probabilities, pass floats"
     if vector.max() > 1:
         raise ValueError(f"{name} must be in [0, 1], but holds {vector.max()}. {advice}")
-    return (
-        f"The {name} holds whole numbers, which were read as probabilities of the logged actions. {advice}."
-    )
+    return f"The {name} holds only 0 and 1, which were read as probabilities of the logged actions. {advice}."
 
 
 def _always(action: Any, logs: Logs) -> Always:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FEW_EFFECTIVE_ROWS = 30
+_CERTAIN = -1e-6  # as a log-propensity
 
 
 class Overlap(NamedTuple):
@@ -40,10 +41,15 @@ class Overlap(NamedTuple):
         """(sum w)^2 / sum w^2, or 0 if every weight is 0."""
         return self.total**2 / (self.squares or 1)
 
+    @property
+    def informative(self) -> bool:
+        """Whether the logger explored, and played something that the target would."""
+        return self.least_log_propensity <= _CERTAIN and self.largest > 0
+
     def notes(self) -> tuple[str, ...]:
         """Why, if at all, these logs say little about the target."""
         effective, mean = self.effective_sample_size, self.mean
-        if self.least_log_propensity > -1e-6:
+        if self.least_log_propensity > _CERTAIN:
             return (
                 "The logger never explored: every propensity is 1, so the logs hold nothing about any other "
                 "action. Log a share of random actions first.",

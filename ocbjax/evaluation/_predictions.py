@@ -21,6 +21,7 @@ from ocbjax.objectives import Declaration, RewardModel, Rows, predictions
 from ocbjax.streams import LogStream, in_parts, own_chunks
 
 _ROUNDING = 1e-6
+_FITTED_HERE = "the reward model was fitted on these logs; pass a reward_model fitted on others"
 
 
 class Void(ValueError):
@@ -66,10 +67,16 @@ def flipped(rows: Rows) -> Rows:
     return rows._replace(**others, batch=rows.batch and rows.batch._replace(reward=others["reward"]))
 
 
-def check_reward_model(reward_model: Any, logs: Logs | LogStream, mesh: Mesh | None) -> None:
-    """Refuse one that saw these rows and cannot tell their folds."""
+def check_reward_model(
+    reward_model: Any, logs: Logs | LogStream, mesh: Mesh | None, *, strict: bool = False
+) -> None:
+    """Refuse one that saw these rows, unless it can tell their folds and no `strict` bound will use it."""
     chunks, whole = own_chunks(logs, mesh), isinstance(logs, Logs) and not in_parts(logs, mesh)
-    if not isinstance(reward_model, RewardModel) or (whole and knows_folds(reward_model, logs)):
+    if whole and knows_folds(reward_model, logs):
+        if strict:
+            raise Void(_FITTED_HERE)
+        return
+    if not isinstance(reward_model, RewardModel):
         return
     schema = schema_of(reward_model._encoder)
     given = Fingerprint.of_all(chunks, mesh, columns=schema.names if schema else None)
@@ -81,8 +88,10 @@ def check_reward_model(reward_model: Any, logs: Logs | LogStream, mesh: Mesh | N
 
 
 def knows_folds(reward_model: Any, logs: Any) -> bool:
-    return isinstance(reward_model, RewardModel) and np.array_equal(
-        reward_model._digest, ordered_digest(logs)
+    return (
+        isinstance(reward_model, RewardModel)
+        and isinstance(logs, Logs)
+        and np.array_equal(reward_model._digest, ordered_digest(logs))
     )
 
 
@@ -105,7 +114,7 @@ def predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places],
 def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Any]:
     if knows_folds(reward_model, logs):
         if strict:
-            raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
+            raise Void(_FITTED_HERE)
         unit, out_of_fold = logs._units(), match_rewards(logs, reward_model, reward_model._out_of_fold)
         return lambda rows: out_of_fold(logs.context[rows], unit[rows])
     if callable(reward_model):

@@ -2,79 +2,95 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import optimize, special
 
 from ocbjax.intervals import Histogram, Terms
 from ocbjax.logs import Logs
 
 _FLOAT32 = 2e-7  # the relative error of a decimal that was stored in it
 _NEGLIGIBLE, _WORTH_A_NOTE = 1e-5, 1e-3  # relative errors
-_MOST_VALUES = 4096
+_MOST_DIGITS = 4  # rounding to more does no harm
+_MOST_SAMPLED, _FEWEST_SHORT, _RARE = 4096, 5, 0.01
 _STEPS = 20  # the designs that people choose are in multiples of 1 / 20
+_MOST_MIXED_VALUES = 6  # more look like a continuous logger, rounded
 _FALSE_ALARMS = 1e-3
 
 
 class Digits(NamedTuple):
     """What the logged values show. It adds up over parts of the logs."""
 
-    values: Terms  # distinct; of very many, a sample, which can only look more rounded
+    sample: Terms  # [m, 2]: values, and how many rows each stands for
+    extremes: Terms
     played: NDArray[np.int32]  # the actions, if each part has one value
 
     @classmethod
     def of(cls, logs: Logs) -> Self:
-        values = np.exp(np.unique(logs.log_propensity))
+        values = np.exp(np.sort(logs.log_propensity))
         constant = logs.action.ndim == 1 and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
-        return cls(_thinned(values), np.unique(logs.action[: None if constant else 0]))
+        sample = _thinned(np.column_stack([values, np.ones(len(values))]))
+        return cls(sample, values[[0, -1]], np.unique(logs.action[: None if constant else 0]))
 
     def merged(self, other: Self) -> Self:
+        extremes = np.sort(np.r_[self.extremes, other.extremes])[[0, -1]]
         return type(self)(
-            _thinned(np.union1d(self.values, other.values)), np.union1d(self.played, other.played)
+            _thinned(np.r_[self.sample, other.sample]), extremes, np.union1d(self.played, other.played)
         )
 
 
 class Rounding(NamedTuple):
-    """Each propensity is within half of its last digit, of `decimals` or of so many significant `digits`."""
+    """A propensity is within half of its last digit, and has at least so many `decimals` or significant `digits`."""
 
     decimals: float = math.inf
     digits: float = math.inf
     uniform: NDArray[np.integer] | None = None  # the actions among which the logger drew with equal chances
-    assumption: str = "the true propensities"
+    assumption: str = "true propensities"
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, seen: Digits, surprises: Histogram, like: Logs) -> Self:
         """`surprises` counts the -ln p of independent rows. Decimals cannot prove a value exact."""
-        values = seen.values[seen.values > 1e-300]
-        if not len(values):
-            return cls()
-        digits = _significant_digits(values)
-        decimals = int((digits - 1 - _exponent(values)).max())
-        rounded = cls() if like.exact_propensities else cls(decimals, int(digits.max()))
-        error = (rounded.half_width(values) / values).max()
-        constant = len(seen.played) and np.ptp(values) <= _NEGLIGIBLE * values[0]
-        if count := constant and _equal_chances(values[0], error, len(seen.played), like.n_actions):
+        (values, rows), (least, most) = seen.sample.T, seen.extremes
+        digits, decimals = _precision(values)
+        short, rounded = digits <= _MOST_DIGITS, cls()
+        # A file may join rounded rows with exact ones. A few short values among those are chance.
+        many = short.all() or (short.sum() >= _FEWEST_SHORT and rows @ short > 2 * _RARE * rows.sum())
+        if many and not like.exact_propensities:
+            usual = np.quantile(
+                np.c_[decimals, digits][short], 1 - _RARE, 0, weights=rows[short], method="inverted_cdf"
+            )
+            rounded = cls(*usual.tolist())
+        error = (rounded.half_width(values) / np.maximum(values, 1e-300)).max()
+        constant = len(seen.played) and 1e-300 < most <= least * (1 + _NEGLIGIBLE)
+        if count := constant and _equal_chances(least, error, len(seen.played), like.n_actions):
             actions = seen.played if count == len(seen.played) else np.arange(count)
             return cls(uniform=actions, assumption=f"propensities of exactly 1/{count}")
         if error == 0:
             return cls()
-        if _is_design(values, surprises, like.n_actions):
-            listed = " and ".join(dict.fromkeys(f"{value:.2g}" for value in values))
+        distinct = np.unique(values[short].round(9))
+        simple = not short.all() and (_is_whole(distinct * _STEPS) | _is_whole(1 / distinct)).all()
+        if simple or _is_design(surprises, like.n_actions):
+            listed = " and ".join(dict.fromkeys(f"{value:.4g}" for value in distinct))
             return cls(assumption=f"propensities of exactly {listed}")
         note = (
             f"The propensities look rounded, by up to {error:.1%}, and the bounds pay for that. Log all "
             "their digits or, if they are exact, give exact_propensities=True."
         )
         return rounded._replace(
-            assumption="the true propensities, rounded", notes=(note,) if error > _WORTH_A_NOTE else ()
+            assumption="true propensities, rounded", notes=(note,) if error > _WORTH_A_NOTE else ()
         )
 
     @property
     def exact(self) -> bool:
         return self.digits == math.inf
+
+    @property
+    def widest(self) -> float:
+        """The most by which any value can be off."""
+        return max(10.0 ** -min(self.decimals, self.digits) / 2, _NEGLIGIBLE)
 
     def corrected(self, logs: Logs) -> Logs:
         """With 1 / K in place of its rounded value."""
@@ -85,10 +101,11 @@ class Rounding(NamedTuple):
     def half_width(self, p: Terms) -> Terms:
         if self.exact:
             return np.zeros_like(p)
-        half = (
-            np.maximum(10.0**-self.decimals, 10 ** (_exponent(np.maximum(p, 1e-300)) - self.digits + 1)) / 2
-        )
-        return np.where((half > _NEGLIGIBLE * p) & (p > 0), np.minimum(half, p / 2), 0)
+        values, which = np.unique(p, return_inverse=True)
+        digits, decimals = _precision(values)
+        last = np.minimum(np.maximum(decimals, self.decimals), decimals + np.maximum(self.digits - digits, 0))
+        half = np.where((digits <= _MOST_DIGITS) & (values > 0), 10.0**-last / 2, 0)
+        return half[which].reshape(p.shape)
 
     def log_ends(self, log_p: Terms) -> tuple[Terms, Terms]:
         """The logarithms of the least and the most that each true propensity can be."""
@@ -99,18 +116,29 @@ class Rounding(NamedTuple):
         return log_p + np.log1p(-relative), np.minimum(log_p + np.log1p(relative), 0)
 
 
-def _thinned(values: Terms) -> Terms:
-    return values[:: -(-len(values) // _MOST_VALUES)].copy()
+def _thinned(sample: Terms) -> Terms:
+    step = -(-len(sample) // _MOST_SAMPLED)
+    return sample[::step] * np.array([[1, step]])
 
 
-def _exponent(values: Terms) -> Terms:
-    return np.floor(np.log10(values * (1 + 2 * _FLOAT32)))
+def _precision(values: Terms) -> tuple[Terms, Terms]:
+    """How many significant digits each has, or one more than `_MOST_DIGITS`; and how many decimals those make."""
+    # In float32, 1 - 0.97 is further from 0.03 than 0.03 itself would be.
+    near = values.round(_MOST_DIGITS)
+    values = np.where(
+        (np.abs(values - near) < _FLOAT32 / 3) & (near >= 0.005), near, np.maximum(values, 1e-300 * np.pi)
+    )
+    exponent = np.floor(np.log10(values * (1 + 2 * _FLOAT32)))
+    digits = (
+        _MOST_DIGITS
+        + 1.0
+        - sum(_is_whole(values / 10 ** (exponent - more), _FLOAT32) for more in range(_MOST_DIGITS))
+    )
+    return digits, digits - 1 - exponent  # pyright: ignore[reportReturnType]
 
 
-def _significant_digits(values: Terms) -> NDArray[np.intp]:
-    """Up to 8, by which any number fits."""
-    scaled = (values / 10 ** _exponent(values))[:, None] * 10.0 ** np.arange(8)
-    return 1 + np.argmax(np.abs(scaled - scaled.round()) <= _FLOAT32 * scaled, axis=1)
+def _is_whole(values: Terms, tolerance: float = _NEGLIGIBLE) -> NDArray[np.bool_]:
+    return np.abs(values - values.round()) <= tolerance * values
 
 
 def _equal_chances(p: float, error: float, *counts: int) -> int | None:
@@ -124,25 +152,31 @@ def _equal_chances(p: float, error: float, *counts: int) -> int | None:
     return None
 
 
-def _is_design(values: Terms, surprises: Histogram, n_actions: int) -> bool:
-    """Whether they are multiples of 0.05 that one distribution holds, each played as often as it says."""
-    steps = np.unique(np.round(values * _STEPS)).astype(int)
-    if steps[0] == 0 or not np.allclose(values * _STEPS, np.round(values * _STEPS), _NEGLIGIBLE, 0):
+def _is_design(surprises: Histogram, n_actions: int) -> bool:
+    """Whether the values are multiples of 0.05, played as often as some distributions of them would have it."""
+    scaled = _STEPS * np.exp(-surprises.sums)
+    steps, which = np.unique(scaled.round().astype(int), return_inverse=True)
+    if steps[0] == 0 or len(steps) > _MOST_MIXED_VALUES or not _is_whole(scaled).all():
         return False
-    which = np.round(np.exp(-surprises.sums) * _STEPS).astype(int)
-    plays = np.bincount(which, surprises.counts, _STEPS + 1)[steps].astype(np.int64)
-    for repeats in _fillings(steps.tolist(), _STEPS):
-        arguments = int(plays.sum()), np.array(repeats) * steps / _STEPS
-        tails = np.minimum(special.bdtr(plays, *arguments), special.bdtrc(plays - 1, *arguments))
-        if sum(repeats) <= n_actions and tails.min() > _FALSE_ALARMS / (2 * len(steps)):
-            return True
-    return False
+    designs = [each for each in _fillings(steps.tolist(), _STEPS) if sum(each) <= n_actions]
+    if not designs:
+        return False
+    plays, tail = np.bincount(which, surprises.counts), _FALSE_ALARMS / (2 * len(steps))
+    low, high = (  # Clopper and Pearson's limits on each value's share of the plays
+        np.nan_to_num(special.betaincinv(plays + up, plays.sum() - plays + 1 - up, abs(up - tail)), nan=up)
+        for up in (0, 1)
+    )
+    shares = (np.array(designs) * steps[None] / _STEPS).T
+    mixture = optimize.linprog(
+        np.zeros(len(designs)), np.r_[shares, -shares], np.r_[high, -low], np.ones((1, len(designs))), [1]
+    )
+    return mixture.success
 
 
-def _fillings(steps: list[int], total: int) -> Iterator[tuple[Any, ...]]:
-    """How many actions, at least one, can have each value, so that all sum to `total`."""
+def _fillings(steps: list[int], total: int) -> Iterator[tuple[int, ...]]:
+    """How many actions can have each value, so that all sum to `total`."""
     if not steps:
         yield from [()] * (total == 0)
         return
-    for count in range(1, total // steps[0] + 1):
+    for count in range(total // steps[0] + 1):
         yield from ((count, *rest) for rest in _fillings(steps[1:], total - count * steps[0]))

@@ -101,4 +101,7 @@ def select(
     lower_bounds = {key: certificate.value for key, certificate in certificates.items()}
     choice = max(lower_bounds, key=lower_bounds.__getitem__)
     certificate = dataclasses.replace(certificates[choice], delta=float(delta))
+    # What one candidate's weights show of the logs holds for all.
+    refuted = next(filter(None, (each.refutations for each in evidence.values())), ())
+    certificate = dataclasses.replace(certificate, faults=certificate.faults or refuted)
     return Selected(choice, named[choice], certificate, lower_bounds)

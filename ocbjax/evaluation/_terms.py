@@ -13,8 +13,6 @@ from ocbjax.intervals import Terms
 
 Role = Literal["target", "baseline", "logger", "nothing"]
 
-LARGEST_CLIP = 20.0
-
 
 class Contrast(NamedTuple):
     """The value of `plus` less that of `minus`."""
@@ -82,15 +80,20 @@ class Controlled(NamedTuple):
     clip: float
     depth: float
 
-    def terms(self, tables: Tables) -> Terms:
-        """G + B. With rounded propensities it is the smaller of its values at their two ends."""
+    def terms(self, tables: Tables) -> tuple[Terms, Terms]:
+        """G + B; and (G + B) / B for a reward of 0, whose mean is at most 1 if the logger is as stated.
+
+        With rounded propensities, G is the smaller of its values at their two ends.
+        """
         d, z, remainder = self._parts(tables)
         bare, controlled = self._depths(d, z, remainder)
         most = np.maximum(self.depth - bare, 0) / np.maximum(controlled - bare, 1e-300)
         share = np.where(controlled <= self.depth, 1, np.minimum(most, 1))
         played = slice(None), np.arange(len(share)), tables.action
-        terms = (d[played] * tables.reward - share * z[played]).min(axis=0) - remainder
-        return np.maximum(terms + self.depth, 0)
+        earned, idle = (
+            (d[played] * r - share * z[played]).min(axis=0) - remainder for r in (tables.reward, 0)
+        )
+        return np.maximum(earned + self.depth, 0), np.maximum(idle / self.depth + 1, 0)
 
     def needed_depths(self, tables: Tables) -> Terms:
         """The B at which each row could use its whole control."""

@@ -44,11 +44,12 @@ def watch(
     require_order(logs, policy)
     audit = Audit.of(logs, None)
     inputs = Inputs.of(logs, audit.like, None, target=policy, baseline=baseline, reward_model=reward_model)
-    check_reward_model(reward_model, logs, None)
+    check_reward_model(reward_model, logs, None, strict=True)
     evidence = evidence_for(claims := claims_of(logs, inputs, audit, group_limit, None))
     looks = min(_checks.count("looks", looks), audit.groups)
     ends, done, certificates = np.arange(1, looks + 1) * audit.groups // looks, 0, []
     for chunk in own_chunks(logs, None):
+        evidence.recognise(chunk, None)
         rank = done + np.argsort(np.argsort(chunk._starts(), kind="stable"))
         look, done = np.searchsorted(ends, rank, "right")[chunk._units()], done + len(rank)
         for number in np.unique(look):

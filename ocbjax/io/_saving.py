@@ -6,11 +6,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flax import nnx
 
 from ocbjax._kinds import name_of
-from ocbjax._provenance import Fingerprint, blended
+from ocbjax._provenance import Fingerprint
 from ocbjax.io import _saved_file
 from ocbjax.io._saved_records import Reader, Writer, require_known
 from ocbjax.policies import Certifiable, Shortlist
@@ -48,11 +47,10 @@ def save(path: str | os.PathLike[str], policy: Any) -> None:
             stacklevel=2,
         )
         certificate = None
-    words = trained_on and np.squeeze([part.to_array() for part in trained_on.parts])  # a blend has rows
     contents = {
         "policy": record,
         "certificate": writer.record(certificate, "certificate"),
-        "trained_on": writer.record(words, "trained_on"),
+        "trained_on": writer.record(trained_on and trained_on.to_array(), "trained_on"),
     }
     _saved_file.write(path, contents, writer.tensors)
 
@@ -83,9 +81,7 @@ def load(
         policy = reader.value(contents["policy"])
         if isinstance(policy, Certifiable):
             words = reader.value(contents["trained_on"])
-            trained_on = (
-                None if words is None else blended(*map(Fingerprint.from_array, np.atleast_2d(words)))
-            )
+            trained_on = None if words is None else Fingerprint.from_array(words)
             if reader.width is not None:  # so that saving it again probes its modules again
                 trained_on = dataclasses.replace(trained_on or Fingerprint(), n_features=reader.width)
             policy = policy._certified(reader.value(contents["certificate"]), trained_on=trained_on)

@@ -90,7 +90,7 @@ class Holdout:
         if self.group_limit is not None and audit.like.group is None:
             raise ValueError("group_limit needs logs with a group")
         fraction = self.train_fraction or default_fraction(audit.groups)
-        (training, of_training), (held_out, inputs) = split(claims.logs, claims.inputs, fraction, seed, mesh)
+        (training, of_training), (held_out, inputs) = split(claims, fraction)
         policy = self._learner(runtime, fraction)(training, jax.random.key(seed))
         if not isinstance(policy, Policy):
             raise ValueError(
@@ -108,10 +108,12 @@ class Holdout:
         )
         if claims.controlled:
             fitted = {"target": policy, "reward_model": OfTheseLogs(control_model(training, seed, mesh))}
-            pilot = Pilot(training, dataclasses.replace(of_training, **fitted), _PILOT_GROUPS / seen.groups)
+            pilot = Pilot(
+                training, dataclasses.replace(of_training, **fitted), _PILOT_GROUPS / seen.groups, seed, mesh
+            )
             claims = dataclasses.replace(claims, inputs=dataclasses.replace(inputs, **fitted), pilot=pilot)
         certificate = certified(claims, delta)
-        notes = certificate.notes + action_notes(audit.like, seen.played)
+        notes = certificate.notes + action_notes(audit.like, seen.played) + _cut_notes(claims, seen.rows)
         notes += () if self.embeddings is None else baseline_notes(training)
         return policy, dataclasses.replace(certificate, notes=notes, anytime=False)
 
@@ -175,3 +177,14 @@ class Holdout:
             changed = given is not None and (option.default is None or given != option.default)
             if changed and option.name not in _FOR_ANY_LEARNER:
                 raise ValueError(f"{option.name} is for the built-in learners, and your own would ignore it")
+
+
+def _cut_notes(claims: Claims, training_rows: int) -> tuple[str, ...]:
+    """What a cut in time does to groups."""
+    if claims.audit.like.time is None or claims.audit.like.group is None:
+        return ()
+    unused = claims.audit.rows - training_rows - Census.of(claims.logs, claims.mesh).rows
+    which = "groups that began after" if claims.per == "group" else "rows after"
+    return (
+        f"The bounds are of the {which} the training period. Keeping groups apart left {unused:,} rows unused.",
+    )

@@ -9,7 +9,7 @@ import jax
 
 from ocbjax._provenance import Fingerprint
 from ocbjax.certificate import Certificate
-from ocbjax.policies._lineage import mark_model
+from ocbjax.policies._lineage import Lineage, mark_model, of_equal_model
 from ocbjax.spaces import ActionSpace, OneOf
 
 
@@ -17,8 +17,8 @@ from ocbjax.spaces import ActionSpace, OneOf
 class Certifiable:
     """A policy, and a pytree, that `learn` can return."""
 
-    # Of the logs that `learn` was given. Unlike the certificate, it passes to every copy, changed or not.
-    _trained_on: Fingerprint | None = dataclasses.field(default=None, kw_only=True)
+    # Unlike the certificate, it passes to every copy, changed or not.
+    _lineage: Lineage = dataclasses.field(default=None, kw_only=True)
 
     @property
     def certificate(self) -> Certificate | None:
@@ -29,6 +29,16 @@ class Certifiable:
         leaves_now, structure_now = jax.tree.flatten(self)
         unchanged = list(map(id, leaves)) == list(map(id, leaves_now)) and structure == structure_now
         return certificate if unchanged else None
+
+    @property
+    def _trained_on(self) -> Fingerprint | None:
+        """Of the logs that `learn` was given."""
+        return of_equal_model(self._model) if isinstance(self._lineage, str) else self._lineage
+
+    @property
+    def _model(self) -> Any:
+        """Its trained part, which nothing else holds."""
+        raise NotImplementedError
 
     @property
     def _scores_held(self) -> int | None:
@@ -46,15 +56,11 @@ class Certifiable:
         """A copy whose encoder is `change` of this one's."""
         raise NotImplementedError
 
-    def _own_model(self) -> Any:
-        """Its trained part, as an object that nothing else holds yet."""
-        raise NotImplementedError
-
-    def _remember(self, trained_on: Fingerprint | None) -> None:
+    def _remember(self, lineage: Lineage) -> None:
         """For a policy that is being made. Its model remembers too, for any policy that is built on it."""
-        if trained_on is not None:
-            object.__setattr__(self, "_trained_on", trained_on)
-            mark_model(self._own_model(), trained_on)
+        if lineage is not None:
+            object.__setattr__(self, "_lineage", lineage)
+            mark_model(self._model, lineage)
 
     def _changed(self, **fields: Any) -> Self:
         """Unlike `dataclasses.replace`, it keeps whatever else a user's subclass holds."""

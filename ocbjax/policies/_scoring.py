@@ -9,9 +9,8 @@ from jax import Array
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, schema_of
-from ocbjax._provenance import blended
 from ocbjax.policies._certifiable import Certifiable
-from ocbjax.policies._lineage import fingerprint_of, register_policy
+from ocbjax.policies._lineage import lineage_of, register_policy
 from ocbjax.policies._serving import Model, Named, features_of, frozen, output_width
 
 
@@ -40,7 +39,7 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
         object.__setattr__(self, "model", frozen(self.model))
-        self._remember(blended(self._trained_on, fingerprint_of(self.model)))
+        self._remember(lineage_of(self.model) or self._lineage)
 
     @abc.abstractmethod
     def probs(self, context: Any) -> Array: ...
@@ -62,7 +61,8 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
     def _n_scores(self, row: Any) -> int:
         return output_width(self.model, features_of(self.encoder, row))
 
-    def _own_model(self) -> Any:
+    @property
+    def _model(self) -> Any:
         return self.model
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:

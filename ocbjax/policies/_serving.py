@@ -11,7 +11,7 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, cells
-from ocbjax.policies._lineage import fingerprint_of, mark_model
+from ocbjax.policies._lineage import lineage_of, mark_model
 
 Model = Callable[[Any], Array]
 
@@ -24,7 +24,7 @@ def frozen(model: Model) -> Model:
     if callable(model) and jax.tree_util.all_leaves([model]):
         return jax.tree_util.Partial(model)
     copy = jax.tree.map(lambda leaf: leaf, model)
-    mark_model(copy, fingerprint_of(model))
+    mark_model(copy, lineage_of(model))
     return copy
 
 

@@ -14,10 +14,9 @@ from jax.core import Tracer
 from ocbjax import _checks
 from ocbjax._columns import Schema, TableEncoder, schema_of
 from ocbjax._numerics import log_add, log_total
-from ocbjax._provenance import blended
 from ocbjax._scaling import Standardiser, Whitener
 from ocbjax.policies._certifiable import Certifiable
-from ocbjax.policies._lineage import fingerprint_of, register_policy
+from ocbjax.policies._lineage import Lineage, lineage_of, register_policy
 from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions
 from ocbjax.retrieval import HostIndex, Index, size_of, without
@@ -67,7 +66,7 @@ class Shortlist(Certifiable, Named):
             raise ValueError(f"size is {self.size} but n_actions is only {self.n_actions}")
         _checks.positive("temperature", self.temperature)
         _checks.fraction("explore", self.explore, closed=True)
-        self._remember(blended(self._trained_on, fingerprint_of(self.recommender.tower)))
+        self._remember(lineage_of(self.recommender.tower) or self._lineage)
 
     def log_prob(self, context: Any, action: Any) -> Array:
         """The log-probability [n] of action [n] in context [n, features]."""
@@ -113,9 +112,14 @@ class Shortlist(Certifiable, Named):
     def _n_scores(self, row: Any) -> int:
         return self.n_actions
 
-    def _own_model(self) -> Any:
-        object.__setattr__(self, "recommender", dataclasses.replace(self.recommender))
+    @property
+    def _model(self) -> Any:
         return self.recommender.tower
+
+    def _remember(self, lineage: Lineage) -> None:
+        if lineage is not None:  # the recommender may be the user's, and must stay unmarked
+            object.__setattr__(self, "recommender", dataclasses.replace(self.recommender))
+        super()._remember(lineage)
 
     def _with_encoder(self, change: Callable[[Any], Any]) -> Self:
         recommender = dataclasses.replace(self.recommender, encoder=change(self.recommender.encoder))

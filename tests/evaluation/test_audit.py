@@ -179,3 +179,62 @@ def test_a_long_tail_of_actions_inferred_from_a_table_refutes_nothing():
     table = {"action": [f"item {id_}" for id_ in rng.integers(30_000, size=3000)], "propensity": 1 / 30_000}
     logs = ocb.read_logs(pd.DataFrame(table | {"reward": rng.integers(2, size=3000)}))
     assert not ocb.certify(logs.propensity, logs).faults
+
+
+@pytest.mark.parametrize("export", ["one precise row", "float32 complements", "half precise"])
+def test_precise_rows_do_not_excuse_rounded_ones(export):
+    fields = idle_fields(np.random.default_rng(0), [0.0343217, 0.9656783], 5000)
+    first, logged = fields["action"] == 0, fields["propensity"].round(2)
+    precise = np.arange(5000) < {"one precise row": 1, "half precise": 2500}.get(export, 0)
+    if export == "float32 complements":
+        logged = np.where(first, 1 - np.float32(0.97), np.float32(0.97))
+    logs = ocb.Logs(**fields | {"propensity": np.where(precise, fields["propensity"], logged)})
+    expected = betting_by_root_finding(first * logs.reward / np.where(precise, 0.0343217, 0.035), 0.05)
+    assert ocb.certify(first, logs).value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("other", [[0.1, 0.9], [0.2, 0.8], [1, 1e-30], [1 / 3, 2 / 3]])
+def test_a_test_whose_split_changed_is_not_taken_for_rounded(other):
+    logs = logs_of(0, np.repeat([[0.5, 0.5], other], 2000, axis=0))
+    expected = betting_by_root_finding((logs.action == 0) * logs.reward / logs.propensity, 0.05)
+    assert ocb.certify(logs.action == 0, logs).value == pytest.approx(expected)
+
+
+def test_a_gain_that_rounding_hides_is_still_estimated_as_logged():
+    fields = idle_fields(np.random.default_rng(0), [0.01, 0.99], 50_000, rate=0.7)
+    logs = ocb.Logs(**fields | {"reward": np.maximum(fields["reward"], fields["action"] == 0)})
+    certificate = ocb.certify(logs.action == 0, logs)
+    assert certificate.estimated_gain == pytest.approx(np.mean(((logs.action == 0) / 0.01 - 1) * logs.reward))
+    assert "More rows would not show it. The propensities look rounded" in certificate.verdict
+
+
+@pytest.mark.parametrize("by_segment", [False, True])
+def test_a_control_earns_nothing_from_actions_that_were_played_too_seldom(by_segment):
+    rng = np.random.default_rng(0)
+    segment = rng.integers(2, size=40_000) * by_segment
+    fields = idle_fields(rng, np.array([[0.58, 0.42], [0.42, 0.58]])[segment], 40_000, rate=0.07)
+    logs = ocb.Logs(**fields | {"propensity": np.full(40_000, 0.5)})
+    certificate = ocb.certify(np.eye(2)[1 - segment], logs)
+    assert certificate.improvement > 0
+    assert ("played less often" if by_segment else "where about 20,000 are expected") in certificate.verdict
+    assert not certificate.deploy
+
+
+def test_a_losing_candidate_can_refute_the_propensities():
+    fields = idle_fields(np.random.default_rng(0), [0.5, 0.5], 4000)
+    changes = {"propensity": np.where(fields["action"], 0.4012345, 0.7012345), "reward": 1 - fields["action"]}
+    logs = ocb.Logs(**fields | changes)
+    selected = ocb.select(logs, [logs.action == 0, logs.action == 1])
+    assert (selected.choice, selected.certificate.improvement > 0, selected.certificate.deploy) == (
+        0,
+        True,
+        False,
+    )
+
+
+def test_a_total_per_group_is_void_if_each_group_kept_one_action():
+    fields = idle_fields(np.random.default_rng(0), [0.5, 0.5], 1000, group=np.arange(1000))
+    logs = repeated(fields, np.arange(3000) // 3)
+    certificate = ocb.certify(logs.action == 1, logs, per="group")
+    assert certificate.improvement > 0
+    assert "drawn afresh" in certificate.faults[0]

@@ -101,3 +101,12 @@ def test_probs_that_are_not_those_of_log_prob_are_never_used():
     assert ocb.certify(Contrary(), LOGS).improvement == pytest.approx(
         ocb.certify(TARGET[0, ::-1][LOGS.action], LOGS).improvement
     )
+
+
+def test_booleans_for_two_actions_are_doubted_unless_they_follow_the_logged_action():
+    rng = np.random.default_rng(0)
+    regular = rng.random(N) < 0.5
+    logs = ocb.Logs(action=rng.integers(2, size=N), reward=regular, propensity=np.full(N, 0.5), n_actions=2)
+    with pytest.warns(UserWarning, match="chosen actions"):
+        assert not ocb.certify(regular, logs).deploy
+    assert not ocb.certify(logs.action == 1, logs).faults

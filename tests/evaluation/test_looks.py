@@ -123,3 +123,19 @@ def test_watching_a_useless_policy_seldom_ever_deploys():
         logs, target, _ = spending(seed, 600, gain=0)
         deployed += any(look.deploy for look in ocb.watch(target, logs, looks=8, delta=0.2))
     assert deployed <= 12
+
+
+def test_what_was_fitted_on_the_logs_is_recognised_although_only_some_rows_are_counted():
+    logs = play(
+        np.random.default_rng(0), np.arange(600)[:, None] % 2, np.full((600, 2), 0.5), np.full((600, 2), 0.5)
+    )
+    policy, model = ocb.learn(logs).policy, ocb.fit_reward_model(logs, model="linear")
+    for call in (lambda *arguments, **options: ocb.certify(*arguments, anytime=False, **options), ocb.watch):
+        with pytest.raises(ValueError, match="trained the policy"):
+            call(policy, logs)
+        with pytest.raises(ValueError, match="reward model was fitted on these logs"):
+            call([[0.3, 0.7]] * 600, logs, reward_model=model)
+    with pytest.raises(ValueError, match="hedged bound would not hold"):
+        ocb.evaluate(
+            logs, [[0.3, 0.7]] * 600, estimator="doubly_robust", reward_model=model, interval="hedged"
+        )

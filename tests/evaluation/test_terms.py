@@ -26,7 +26,7 @@ def enumerated(control, probs, shown, half_width, means, predicted):
     mean, least = np.zeros(CONTEXTS), np.inf
     for action, reward in itertools.product(range(K), (0.0, 1.0)):
         rows = np.full(CONTEXTS, action), np.full(CONTEXTS, reward)
-        terms = control.terms(Tables(*rows, probs | {"logger": shown}, half_width, predicted))
+        terms = control.terms(Tables(*rows, probs | {"logger": shown}, half_width, predicted))[0]
         chance = probs["logger"][:, action] * np.abs(1 - reward - means[:, action])
         mean, least = (
             mean + chance * (terms - control.depth),
@@ -67,7 +67,7 @@ def test_a_perfect_model_leaves_no_noise_in_a_gain():
     probs, _, _ = world(2, full_support=True)
     earned, gain = np.random.default_rng(0).random((CONTEXTS, 1)).repeat(K, axis=1), CONTRASTS[1]
     tables = Tables(np.zeros(CONTEXTS, int), earned[:, 0], probs, np.zeros((CONTEXTS, K)), earned)
-    np.testing.assert_allclose(Controlled(gain, None, 20.0, 60.0).terms(tables), 60.0)
+    np.testing.assert_allclose(Controlled(gain, None, 20.0, 60.0).terms(tables)[0], 60.0)
 
 
 def test_chained_weights_are_running_sums_within_each_group():

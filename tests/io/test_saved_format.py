@@ -322,7 +322,7 @@ def test_no_field_with_a_default_is_left_out_of_files():
         fields = dataclasses.fields(kind.source) if dataclasses.is_dataclass(kind.source) else ()
         optional = {f.name for f in fields if {f.default, f.default_factory} != {dataclasses.MISSING}}
         optional |= set(getattr(kind.source, "_field_defaults", ()))
-        assert optional <= {*kind.fields.values(), "_trained_on"}, name  # which is kept beside the policy
+        assert optional <= {*kind.fields.values(), "_lineage"}, name  # which is kept beside the policy
 
 
 if __name__ == "__main__":

@@ -17,10 +17,35 @@ def test_a_split_cuts_between_two_days():
     assert len(early) + len(late) == 2000
 
 
-def test_a_group_that_straddles_the_cut_is_never_held_out():
-    group, time = np.array([0, 1, 0, 2, 3, 1, 2, 3]), np.arange(8)
-    early, late = bandit_logs(8, group=group, time=time).split(0.5)
-    assert (early.time.tolist(), late.time.tolist()) == ([0, 1, 2], [3, 4, 6, 7])
+@pytest.mark.parametrize("chunks", [None, 3])
+def test_frequent_users_are_certified_as_often_as_they_come(chunks):
+    """Only users of one visit gain, and they are nearly all of those that begin late."""
+    rng = np.random.default_rng(0)
+    user = np.repeat(np.arange(8000), np.where(np.arange(8000) % 2, 10, 1))
+    action, seen = rng.integers(2, size=len(user)), []
+    fields = {"action": action, "reward": action != user % 2, "propensity": np.full(len(user), 0.5)}
+    logs = ocb.Logs(**fields, context=user[:, None], group=user, time=rng.random(len(user)), n_actions=2)
+
+    def learner(training, key):
+        seen.extend(training if chunks else [training])
+        return ocb.policies.Greedy(lambda x: 0 * x + np.arange(2)[None])
+
+    source = (
+        ocb.LogStream([lambda part=part: logs._take(user % 3 == part) for part in range(3)])
+        if chunks
+        else logs
+    )
+    certificate = ocb.learn(source, method=ocb.Holdout(learner=learner)).certificate
+    assert certificate.estimated_gain == pytest.approx(1 / 11 - 0.5, abs=0.02)
+    assert max(part.time.max() for part in seen) == pytest.approx(0.62, abs=0.01)
+    assert "rows after the training period" in certificate.verdict
+
+
+def test_no_group_is_on_both_sides_of_a_cut():
+    early, late = bandit_logs(4000, group=np.arange(4000) // 8, time=np.arange(4000) % 8).split(0.5)
+    assert early.time.max() < late.time.min() == 4
+    assert not set(early.group) & set(late.group)
+    assert len(early) + len(late) == 2000
 
 
 def test_logs_of_one_moment_cannot_be_split():

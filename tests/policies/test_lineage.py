@@ -76,8 +76,7 @@ COPIES = {
     "device_put": jax.device_put,
     "map": halved,
     "unflatten": lambda policy: jax.tree.unflatten(jax.tree.structure(policy), jax.tree.leaves(policy)),
-    "jit": jax.jit(halved),
-    "scan": lambda policy: jax.lax.scan(lambda carry, _: (halved(carry), None), policy, length=2)[0],
+    "blend": lambda policy: mean(policy, KINDS[type(policy).__name__]()),
     "parts": from_parts,
     "parts of a copy": lambda policy: from_parts(halved(policy)),
 }
@@ -99,14 +98,19 @@ def test_pythons_copies_are_refused_on_the_training_rows(kind, how):
     assert (refuses(made, MONDAY), refuses(made, FRESH)) == (True, False)
 
 
-@pytest.mark.parametrize("blend", [mean, jax.jit(mean)])
-def test_a_blend_is_refused_on_the_rows_of_each_policy_even_when_saved(blend, tmp_path):
-    first, second = learned("Softmax", MONDAY), learned("Softmax", TUESDAY)
-    ocb.save(tmp_path / "blend", blend(KINDS["Softmax"](), first, second))
-    loaded = ocb.load(tmp_path / "blend")
-    assert [refuses(loaded, logs) for logs in (MONDAY, TUESDAY, FRESH)] == [True, True, False]
-    assert not refuses(first, TUESDAY)
-    assert not refuses(blend(second, second, second), MONDAY)
+def test_a_compiled_function_serves_every_policy_and_lends_none_anothers_fingerprint():
+    def trained(logs):
+        model = jax.tree.map(lambda leaf: leaf + logs.reward.mean(), ocb.models.Linear(3, 3))
+        return policies.Softmax(model)._certified(CERTIFICATE, trained_on=Fingerprint.of(logs))
+
+    traces = []
+    same, changed = jax.jit(lambda policy: traces.append(1) or policy), jax.jit(halved)
+    first, second = trained(MONDAY), trained(TUESDAY)
+    found = [[refuses(same(policy), logs) for logs in (MONDAY, TUESDAY)] for policy in (first, second)]
+    assert (found, len(traces)) == ([[True, False], [False, True]], 1)
+    changed(first)
+    assert not refuses(changed(second), MONDAY)
+    assert jax.tree.structure(first) == jax.tree.structure(second)
 
 
 def test_a_saved_copy_of_a_policy_from_learn_is_refused(tmp_path):

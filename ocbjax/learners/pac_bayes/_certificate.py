@@ -50,7 +50,7 @@ def certify_posterior(
     overlap = Overlap.of(importance_weights(logs, logs._log_prob_under(probs)), logs.log_propensity)
     faults = audit.faults
     if max(value, least_mean_weight) > 1:
-        weights = f"The weights average {overlap.mean:.3g}"
+        weights = f"The weights average {overlap.mean:.3g} where at most 1 is expected"
         faults = faults or (refuted_propensities(weights, cause=", or the prior was fitted on these rows"),)
     steady = logs.time is None and claims.inputs.baseline is None
     rival = low + (high - low) * logger if steady else rival_upper(claims, delta / 2)

@@ -154,9 +154,9 @@ class PacBayes:
     def _sides(self, logs: Logs, seed: int) -> tuple[Any, Any] | None:
         """The rows, if any, that fit the encoding, and the rest. Fitted on all, it would leak."""
         if self._strategy == "split":
-            return logs._sides(default_fraction(logs._count_units()), seed)
+            return logs._sides(default_fraction(logs._count_units()), seed, whole=True)
         if self._strategy in _TWO_PRIORS and logs.time is not None:
-            return logs._sides(0.5, seed)
+            return logs._sides(0.5, seed, whole=True)
         if self._strategy == "given" or self.reference is not None or not self.standardise:
             return None
         return logs._sides(min(_SCALING_SHARE, _MOST_SCALING_GROUPS / logs._count_units()), seed + 1)
