@@ -127,6 +127,9 @@ FLAWS: dict[str, Callable[[Rng, bool], ocb.Certificate]] = {
         }.items()
         for anytime in (True, False)
     },
+    "two arms, 0.054 as 0.05, one look": functools.partial(
+        rounded, [0.054, 0.946], [0.1, 0.9], 15_000, False
+    ),
     "rows doubled by a join": doubled,
     "a retrained logger, and a learner that follows it": functools.partial(
         retrained, ocb.Holdout(learner=Follower)
@@ -159,6 +162,9 @@ HONEST: dict[str, Callable[[Rng], dict[str, Any]]] = {
         segments, 1000, [0.1] * 10, rate=0.02
     ),
     "200 contexts; 0.7, 0.1, 0.1 and 0.1": functools.partial(segments, 200, [0.7, 0.1, 0.1, 0.1]),
+    "a test that went from 0.1 to 0.5": lambda rng: idle(
+        rng, np.repeat([[0.1, 0.9], [0.5, 0.5]], 2000, 0), 4000
+    ),
     "a softmax logger": softmax_logger,
     "a retrained logger, with time": retrained_logs,
     "identical rows within groups": sticky,
@@ -180,7 +186,7 @@ def outcome(flaw: Callable[[Rng, bool], ocb.Certificate], seed: int, remedy: boo
 def alarm(make: Callable[[Rng], dict[str, Any]], seed: int) -> bool:
     """Whether the certificate is void, or pays for rounding."""
     logs = ocb.Logs(**make(np.random.default_rng(seed)))
-    certificate = ocb.certify(logs.action == 0, logs)
+    certificate = ocb.certify(np.eye(logs.n_actions)[np.zeros(len(logs), int)], logs)
     return bool(certificate.faults) or "rounded" in str(certificate)
 
 

@@ -36,7 +36,7 @@ def cut_in_time(time: NDArray[Any], fraction: float, counts: NDArray[Any] | None
 
 
 def held_share(straddling: float, early: float) -> float:
-    """How many of the groups with rows after a cut to hold out, given their rows before it, and all such rows.
+    """The share to hold out of the groups with rows after a cut, given their rows before it, and all those.
 
     It is one share for old and new groups alike. The new alone would be mostly those that seldom come.
     """

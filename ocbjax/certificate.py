@@ -70,7 +70,8 @@ class Certificate:
         if self.estimated_gain <= 0:
             return (f"The policy looks no better: its estimated gain is {self.estimated_gain:.2g}.",)
         outlook = (
-            f"If that is so, a bound on roughly {self.rows_needed:,} rows, in place of {self.rows:,}, would show it."
+            f"If that is so, a bound on roughly {self.rows_needed:,} rows, in place of {self.rows:,}, "
+            "would show it."
             if self.rows_needed
             else "More rows would not show it."
         )

@@ -190,15 +190,14 @@ class Logs:
         lots = np.random.default_rng(_checks.seed(seed)).spawn(1)[0].random(self._count_units())
         sides = self._around(cut, None if whole else lots[self._units()] < share)
         if not all(side.any() for side in sides):
-            raise ValueError(
-                f"cannot split these logs in time: too few groups {'begin' if whole else 'have rows'} after {cut}"
-            )
+            late = "begin" if whole else "have rows"
+            raise ValueError(f"cannot split these logs in time: too few groups {late} after {cut}")
         return sides
 
     def _around(
         self, cut: Any, drawn: NDArray[np.bool_] | None
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The early rows of other groups, and the late rows of the `drawn` groups or, by default, of new ones."""
+        """The late rows of the `drawn` groups, or else of new ones, after the early rows of the others."""
         early, unit = self.time < cut, self._units()
         new, late = np.bincount(unit, early)[unit] == 0, np.bincount(unit, ~early)[unit] > 0
         held = new if drawn is None else drawn & late

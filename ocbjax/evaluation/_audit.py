@@ -26,8 +26,8 @@ _FEW_PLAYS = 20
 
 def refuted_propensities(sign: str, *, cause: str = "") -> str:
     return (
-        f"{sign}, so the bounds are void. The propensities are wrong{cause}: each must be the probability with "
-        "which the logger chose that row's own action, and no row may be dropped for its action."
+        f"{sign}, so the bounds are void. The propensities are wrong{cause}: each must be the probability "
+        "with which the logger chose that row's own action, and no row may be dropped for its action."
     )
 
 
@@ -148,10 +148,8 @@ def _play_faults(plays: Terms, rounding: Rounding, knows_logger: bool) -> tuple[
     tails = np.minimum(special.bdtr(played, n, low), special.bdtrc(played - 1, n, high))
     if tails.min() > REFUTATION / (2 * len(played)):
         return ()
-    worst = np.argmin(tails)
-    sign = (
-        f"Action {worst} was played {played[worst]:,} times where about {n * share[worst]:,.0f} are expected"
-    )
+    expected = n * share[worst := np.argmin(tails)]
+    sign = f"Action {worst} was played {played[worst]:,} times where about {expected:,.0f} are expected"
     return (refuted_propensities(sign),)
 
 

@@ -21,10 +21,6 @@ from ocbjax.streams import LogStream
 
 VALUE = Contrast("target", "nothing")
 
-# By how many standard errors a gain must lead for Deploy in four runs of five, at delta = 0.05.
-_LEAD_FOR_ONE_LOOK, _LEAD_FOR_EVERY_LOOK = 2.6, 4.1
-_FOUR_IN_FIVE = 0.84
-
 
 def certify(
     policy: Target,
@@ -111,12 +107,11 @@ def evidence_for(claims: Claims, label: str = "") -> Evidence:
 def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certificate:
     _require_fresh(evidence)
     audit, counts, gain = claims.audit, evidence.counts, claims.contrasts[1]
-    improvement, (estimate, seen, error) = (
+    improvement, (estimate, seen, lead) = (
         claims.lower(evidence, gain, delta),
-        claims.estimate(evidence, gain),
+        claims.estimate(evidence, gain, delta),
     )
-    lead = (_LEAD_FOR_EVERY_LOOK if claims.anytime else _LEAD_FOR_ONE_LOOK) * error
-    needed = _rows_needed(counts.rows, seen, max(lead, seen - improvement + _FOUR_IN_FIVE * error))
+    needed = _rows_needed(counts.rows, seen, lead, seen - improvement)
     notes = counts.notes + counts.looseness + audit.rounding.notes + _unused_model(claims)
     return Certificate(
         value=claims.lower(evidence, VALUE, delta),
@@ -160,11 +155,11 @@ def _require_fresh(evidence: Evidence) -> None:
         )
 
 
-def _rows_needed(rows: int, gain: float, lead: float) -> int | None:
-    """To two digits, if the gain is as estimated, and the `lead` that it needs shrinks as a square root."""
-    if gain <= 1e-9 * max(lead, 0):
+def _rows_needed(rows: int, gain: float, lead: float, width: float) -> int | None:
+    """To two digits. The `lead` needed shrinks as a square root, and the bound's `width` at best as 1 / n."""
+    if gain <= 1e-9 * max(width, 0):
         return None
-    needed = rows * (lead / gain) ** 2
+    needed = rows * max((lead / gain) ** 2, width / gain, 1)
     step = 10 ** max(int(np.log10(needed)) - 1, 0)
     return math.ceil(needed / step) * step
 

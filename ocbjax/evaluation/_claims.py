@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
+from scipy import special
 
 from ocbjax import _checks, _devices
 from ocbjax.evaluation._audit import Audit, fits_a_table, refuted_propensities
@@ -27,12 +28,15 @@ Per = Literal["row", "group"]
 
 _GROUPS_FOR_A_CONSTANT, _GROUPS_FOR_A_DEPTH = 200, 40
 _LARGEST_PILOT, _FEWEST_TO_SPARE = 0.1, 100
+_SPARE_STAKES = 7  # the betting bound spreads its wealth, and about a seventh is on stakes that win
+_FOUR_IN_FIVE = 0.9  # standard errors
 _FIXED_WEIGHTS: dict[Role, Any] = {"logger": 1.0, "nothing": 0.0}
 
 _UNPLAYED = refuted_propensities("Some actions were played less often than the logs say")
 _STICKY = (
-    "The weights of whole groups average more than 1, so the bounds are void. A total per group needs an action "
-    "that was drawn afresh at each visit, and no copied rows. If each group kept one action, log one row for it."
+    "The weights of whole groups average more than 1, so the bounds are void. A total per group needs an "
+    "action that was drawn afresh at each visit, and no copied rows. If each group kept one action, give it "
+    "one row."
 )
 
 
@@ -104,15 +108,19 @@ class Claims:
         (low, high), ceiling = self.limits, float(contrast.plus != "nothing")
         return (high - low) * min(max(best, -contrast.floor), ceiling) + low * (ceiling - contrast.floor)
 
-    def estimate(self, evidence: Evidence, contrast: Contrast) -> tuple[float, ...]:
-        """Of a gain, by the steadiest terms: as logged, as the bound sees it, and their standard error."""
+    def estimate(self, evidence: Evidence, contrast: Contrast, delta: float) -> tuple[float, ...]:
+        """A gain by the steadiest terms: as logged, as the bound sees it, and as four runs in five need it."""
         errors = {
             each: evidence.states[each].standard_error for each in self._wagers if each.contrast == contrast
         }
         wager, (low, high) = min(errors, key=errors.__getitem__), self.limits
         names = ("logged", wager) if self._pays_in_full else wager, wager
         means = [evidence.mean(name) - wager.floor for name in names]
-        return tuple((high - low) * figure for figure in (*means, errors[wager]))
+        level = delta * wager.share * evidence.counts.delta_share
+        width = np.sqrt(2 * np.log(_SPARE_STAKES / level)) if self.anytime else -special.ndtri(level)
+        return tuple(
+            (high - low) * float(figure) for figure in (*means, (width + _FOUR_IN_FIVE) * errors[wager])
+        )
 
     @property
     def _pays_in_full(self) -> bool:

@@ -42,7 +42,7 @@ class Digits(NamedTuple):
 
 
 class Rounding(NamedTuple):
-    """A propensity is within half of its last digit, and has at least so many `decimals` or significant `digits`."""
+    """A propensity is within half of its last digit, and has so many `decimals` or significant `digits`."""
 
     decimals: float = math.inf
     digits: float = math.inf
@@ -122,7 +122,7 @@ def _thinned(sample: Terms) -> Terms:
 
 
 def _precision(values: Terms) -> tuple[Terms, Terms]:
-    """How many significant digits each has, or one more than `_MOST_DIGITS`; and how many decimals those make."""
+    """The significant digits of each, or one more than `_MOST_DIGITS`; and the decimals that those make."""
     # In float32, 1 - 0.97 is further from 0.03 than 0.03 itself would be.
     near = values.round(_MOST_DIGITS)
     values = np.where(
@@ -153,7 +153,7 @@ def _equal_chances(p: float, error: float, *counts: int) -> int | None:
 
 
 def _is_design(surprises: Histogram, n_actions: int) -> bool:
-    """Whether the values are multiples of 0.05, played as often as some distributions of them would have it."""
+    """Whether the values are multiples of 0.05, played as often as in a mix of their distributions."""
     scaled = _STEPS * np.exp(-surprises.sums)
     steps, which = np.unique(scaled.round().astype(int), return_inverse=True)
     if steps[0] == 0 or len(steps) > _MOST_MIXED_VALUES or not _is_whole(scaled).all():

@@ -50,7 +50,7 @@ class Holdout:
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
-        train_fraction: the share of groups to train on. By default 0.62, rising from 200,000 groups to
+        train_fraction: the share of groups to train on. By default 0.65, rising from 200,000 groups to
             0.8 for two million. With `time` they are the earliest.
         group_limit: certify each group's first so many rows; by default as many as the largest
             training group has.
@@ -185,6 +185,4 @@ def _cut_notes(claims: Claims, training_rows: int) -> tuple[str, ...]:
         return ()
     unused = claims.audit.rows - training_rows - Census.of(claims.logs, claims.mesh).rows
     which = "groups that began after" if claims.per == "group" else "rows after"
-    return (
-        f"The bounds are of the {which} the training period. Keeping groups apart left {unused:,} rows unused.",
-    )
+    return (f"The bounds are of the {which} the training period. Keeping groups apart cost {unused:,} rows.",)

@@ -91,9 +91,9 @@ def test_an_unknown_action_has_probability_0(learned):
 @pytest.mark.parametrize(
     ("method", "split"),
     [
-        (QUICK, lambda logs, seed: logs.split(0.62, seed=seed)),
-        (ocb.Holdout(embeddings=np.eye(3)), lambda logs, seed: logs.split(0.62, seed=seed)),
-        (ocb.PacBayes(prior="split"), lambda logs, seed: logs.split(0.62, seed=seed)),
+        (QUICK, lambda logs, seed: logs.split(0.65, seed=seed)),
+        (ocb.Holdout(embeddings=np.eye(3)), lambda logs, seed: logs.split(0.65, seed=seed)),
+        (ocb.PacBayes(prior="split"), lambda logs, seed: logs.split(0.65, seed=seed)),
         (ocb.PacBayes(), lambda logs, seed: logs.split(0.05, seed=seed + 1)),
     ],
 )
