@@ -221,7 +221,7 @@ class Logs:
         """The fields that have a row for each row."""
         return {name: field for name, field in vars(self).items() if isinstance(field, np.ndarray)}
 
-    def _take(self, rows: NDArray[np.bool_]) -> Self:
+    def _take(self, rows: NDArray[np.bool_] | slice) -> Self:
         return self._replace(**{name: field[rows] for name, field in self._arrays().items()})
 
     def _replace(self, **fields: Any) -> Self:

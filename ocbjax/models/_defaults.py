@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
+from numpy.typing import NDArray
 from scipy import special
 
 from ocbjax import _checks
@@ -47,6 +48,13 @@ def default_models(
         for layer in mlp.layers:
             layer.kernel[...] = rng.normal(0, layer.in_features**-0.5, layer.kernel.shape)
     return jax.device_put(models)
+
+
+def linear_model(kernel: NDArray[Any], bias: NDArray[Any]) -> Linear:
+    """With these weights, [features, outputs] and [outputs]."""
+    model = _constant(0.0, len(kernel), len(bias), ())
+    model.kernel[...], model.bias[...] = kernel, bias
+    return jax.device_put(model)
 
 
 def pruned(model: nnx.Module) -> nnx.Module:

@@ -1,4 +1,4 @@
-"""The default learner: small networks that score every action."""
+"""The default learner: a shrunk regression and small networks, which score every action."""
 
 from ocbjax.learners.tabular._control import control_model as control_model
 from ocbjax.learners.tabular._learner import Tabular

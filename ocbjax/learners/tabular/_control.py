@@ -12,8 +12,8 @@ from ocbjax import _devices
 from ocbjax._columns import Schema, cells
 from ocbjax._encoding import encoded, fit_schema
 from ocbjax._scaling import Standardiser
-from ocbjax.learners.tabular._sampling import sample_of
-from ocbjax.learners.tabular._shrunk import Shrunk
+from ocbjax.learners.tabular._sampling import sample_of, thinned
+from ocbjax.learners.tabular._shrunk import Shrunk, most_features
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream, in_parts
 
@@ -30,16 +30,16 @@ def control_model(
     It is `Shrunk`, fitted on a sample of these logs of single actions. Every process gets the same.
     """
     sample = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
-    sample = _thinned(sample, sample.context.shape[1], seed)
+    sample = thinned(sample, _most_rows(sample.context.shape[1]), seed)
     schema = fit_schema(sample)
     if schema and schema.columns:
-        sample = _thinned(sample, sum(column.width for column in schema.columns), seed)
+        sample = thinned(sample, _most_rows(sum(column.width for column in schema.columns)), seed)
     sample = encoded(sample, schema)
     scaler, (low, high) = Standardiser.fit(sample.context), sample.reward_range
-    fit = Shrunk.fit(
-        sample._replace(context=scaler.scaled(sample.context))._in_unit_range(), seed, work=_WORK
-    )
-    kernel, bias = _devices.gathered((fit.kernel.astype(np.float32), fit.bias), mesh)[0]
+    context = scaler.scaled(sample.context)
+    basis = _principal(context, most_features(sample, _WORK), seed)
+    fit = Shrunk.fit(sample._replace(context=context @ basis)._in_unit_range(), seed)
+    kernel, bias = _devices.gathered(((basis @ fit.kernel).astype(np.float32), fit.bias), mesh)[0]
 
     def predict(context: Any) -> NDArray[np.float64]:
         logits = scaler.scaled(_features(np.asarray(context), schema)) @ kernel + bias
@@ -48,11 +48,18 @@ def control_model(
     return predict
 
 
-def _thinned(logs: Logs, width: int, seed: int) -> Logs:
-    most = min(_MOST_ROWS, _MOST_CELLS // (width + 1) + 1)
-    return (
-        logs if len(logs) <= most else logs._take(np.random.default_rng(seed).permutation(len(logs)) < most)
-    )
+def _most_rows(width: int) -> int:
+    return min(_MOST_ROWS, _MOST_CELLS // (width + 1) + 1)
+
+
+def _principal(context: NDArray[Any], most: int, seed: int) -> NDArray[Any]:
+    """Orthonormal directions [features, at most `most`] along which the contexts vary most."""
+    if context.shape[1] <= most:
+        return np.eye(context.shape[1], dtype=np.float32)
+    basis = np.random.default_rng(seed).standard_normal((context.shape[1], most), np.float32)
+    for _ in range(2):
+        basis = np.linalg.qr(context.T @ (context @ basis))[0]
+    return basis
 
 
 def _features(context: NDArray[Any], schema: Schema | None) -> NDArray[Any]:

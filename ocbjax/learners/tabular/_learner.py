@@ -6,24 +6,28 @@ from typing import Any
 import jax
 from flax import nnx
 from jax import Array
+from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
+from ocbjax._columns import Schema
 from ocbjax._encoding import encoded, fit_schema, table_encoder
 from ocbjax._scaling import Standardiser
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._sampling import sample_of
-from ocbjax.learners.tabular._selection import Choice, choose
+from ocbjax.learners.tabular._selection import choose
 from ocbjax.learners.tabular._sharing import is_short
+from ocbjax.learners.tabular._shrunk import Shrunk, most_features
 from ocbjax.logs import Logs
-from ocbjax.models import default_models, pruned
+from ocbjax.models import Linear, default_models, linear_model, pruned
 from ocbjax.objectives import ControlVariate, Imitation, RewardRegression, WeightedLikelihood, needs_of
 from ocbjax.policies import ScoringPolicy, policy_in
 from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
+_SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,29 +61,32 @@ class Tabular:
         runtime = self.runtime if whole else Runtime(self.runtime.progress)
         schedule = self._schedule(len(sample), sample, seed, runtime)
         share = whole and not self.objectives and is_short(schedule, sample)
-        candidates = self._candidates(sample, seed, alike=share)
+        shrunk = self._may_shrink(sample)
+        candidates = self._candidates(sample, seed, alike=share, shrunk=shrunk)
         fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
-        choice = choose(candidates, fitter, mesh)
-        if whole:
+        choice = choose(candidates, fitter, mesh, shrunk=shrunk)
+        parts = None if whole else _prepared(logs, schema, scaler, mesh)
+        if choice.candidate is None:
+            model = _shrunk_model(sample, parts, seed, mesh)
+        elif parts is None:
             model = fitter.fit(choice.candidate, choice.steps)
         else:
-            model = self._fit_parts(fitter, choice, logs, lambda rows: _scaled(encoded(rows, schema), scaler))
+            model = self._fit_parts(fitter, choice.candidate, choice.steps, parts)
         model, encoder = pruned(model) if self.model is None else model, table_encoder(scaler, schema)
         return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, encoder=encoder)
 
-    def _fit_parts(self, fitter: Fitter, choice: Choice, logs: Logs | LogStream, prepare: Any) -> Any:
+    def _fit_parts(self, fitter: Fitter, candidate: Candidate, steps: int, logs: Logs | LogStream) -> Any:
         mesh, rows = self.runtime.mesh, Census.of(logs, self.runtime.mesh).rows
         if isinstance(logs, LogStream):
-            batch = logs._map(lambda chunk, _: prepare(chunk), same_rows=True).batch()
+            batch = logs.batch()
             lengths = batch.rows
         else:
-            with _devices.failing_together(mesh):
-                batch, lengths = prepare(logs)._host_batch(), [rows]
+            batch, lengths = logs._host_batch(), [rows]
         final = self._schedule(rows, fitter.logs, fitter.schedule.seed, self.runtime)
-        steps = choice.steps * final.steps // fitter.schedule.steps
+        steps = steps * final.steps // fitter.schedule.steps
         if self.steps is None and final.batch_size and rows > len(fitter.logs):
             steps = max(steps, sum(-(-length // final.batch_size) for length in lengths))  # every row is seen
-        model = fitter.fit(choice.candidate, steps, on=(batch, final))
+        model = fitter.fit(candidate, steps, on=(batch, final))
         # A model that took no step together may differ between processes by rounding.
         return jax.device_put(_devices.gathered(model, mesh)[0])
 
@@ -92,19 +99,27 @@ class Tabular:
             learning_rate=self.learning_rate or default.learning_rate,
         )
 
-    def _candidates(self, logs: Logs, seed: int, *, alike: bool) -> list[Candidate]:
+    def _may_shrink(self, logs: Logs) -> bool:
+        defaults = not (self.lbfgs or self.objectives) and self.model in (None, "linear") and self.standardise
+        single = logs.action.ndim == 1
+        return defaults and single and logs.context.shape[1] <= most_features(logs, _SHRUNK_WORK)
+
+    def _candidates(self, logs: Logs, seed: int, *, alike: bool, shrunk: bool) -> list[Candidate]:
         # The propensity of an action of many choices lies below any useful floor of the likelihood.
         compound = logs.action.ndim > 1
         safest = ControlVariate(clip=len(logs) ** 0.5) if compound else WeightedLikelihood()
         level = 0.5 if compound else float(logs.reward.mean())
         defaults = not (self.lbfgs or self.objectives) and self.model in (None, "mlp")
         may_blur = defaults and self.standardise and not compound
+        models = default_models(
+            self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed, alike=alike
+        )
         return (blurred_candidates(logs, seed) if may_blur else []) + [
             Candidate(model, objective, imitate)
-            for model in default_models(
-                self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed, alike=alike
-            )
+            for model in models
             for objective in self.objectives or (safest, RewardRegression())
+            # `Shrunk` takes the place of the linear model's regression.
+            if not (shrunk and model is models[0] and objective == RewardRegression())
             for imitate in self._starts(objective)
         ]
 
@@ -121,6 +136,23 @@ def _objectives_of(candidates: list[Candidate]) -> tuple[Loss, ...]:
     """All that their fits use, but for the blurred one, which changes the contexts."""
     own = [candidate.objective for candidate in candidates if candidate.stops_early]
     return tuple(dict.fromkeys(own + [Imitation() for candidate in candidates if candidate.imitate]))
+
+
+def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh: Mesh | None) -> Linear:
+    fit = Shrunk.fit(sample, seed)
+    if parts is not None:
+        fit = fit.extended([parts] if isinstance(parts, Logs) else parts, mesh)
+    return linear_model(*_devices.gathered((fit.kernel, fit.bias), mesh)[0])
+
+
+def _prepared(
+    logs: Logs | LogStream, schema: Schema | None, scaler: Standardiser | None, mesh: Mesh | None
+) -> Logs | LogStream:
+    """Logs in parts, encoded and scaled as their sample is."""
+    if isinstance(logs, LogStream):
+        return logs._map(lambda chunk, _: _scaled(encoded(chunk, schema), scaler), same_rows=True)
+    with _devices.failing_together(mesh):
+        return _scaled(encoded(logs, schema), scaler)
 
 
 def _scaled(logs: Logs, scaler: Standardiser | None) -> Logs:

@@ -1,4 +1,4 @@
-"""A sample of whole groups from logs in parts, which every process holds in memory."""
+"""Samples of logs that are too large to use whole."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _FEWEST_SAMPLED_ROWS = 4096
 
 
 def sample_of(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Logs:
-    """The groups that draw the lowest lots, by which they are then named."""
+    """Of logs in parts, for every process: the groups that draw the lowest lots, which then name them."""
     own: list[Logs] = []
     grouped = False
     for number, chunk in enumerate(logs if isinstance(logs, LogStream) else [logs]):
@@ -27,6 +27,13 @@ def sample_of(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Logs:
     (kept,) = _lowest(own, _devices.gathered(own[0].group, mesh))
     sample = _joined(_devices.gathered(kept, mesh), own[0])
     return sample if grouped else sample._replace(group=None)
+
+
+def thinned(logs: Logs, most: int, seed: int) -> Logs:
+    """At most so many random rows, whatever their groups."""
+    return (
+        logs if len(logs) <= most else logs._take(np.random.default_rng(seed).permutation(len(logs)) < most)
+    )
 
 
 def _lowest(parts: list[Logs], all_lots: list[Any]) -> list[dict[str, NDArray[Any]]]:

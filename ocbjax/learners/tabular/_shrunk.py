@@ -1,32 +1,50 @@
 """A logistic regression in which each action's coefficients are shrunk towards shared ones. All in NumPy.
 
-    logit E[r | x, a] = [1, x] . (shared + own_a),    with Gaussian priors on shared and own_a
+    logit E[r | x, a] = [1, x, x . leaning_a] . (shared + own_a),    with Gaussian priors on both
+
+x . leaning_a is a linear fit of the logger's log-propensity. A logger often knows something, and then
+one coefficient learns what would take many.
 
 Newton's steps alternate with MacKay's updates of the priors' variances, which raise the marginal
 likelihood. So no row is spent on validation, and noisy logs are shrunk harder than clean ones.
 """
 
 import dataclasses
+import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 from scipy import special
 
+from ocbjax import _devices
+from ocbjax.learners.tabular._sampling import thinned
 from ocbjax.logs import Logs
 
 Floats = NDArray[np.float64]
 
+_ROWS_AT_ONCE = 2**16
 _NEWTON_STEPS = 8
+_PASSES = 2  # further steps, on more rows than are held at once
 _UPDATES_IN_A_STEP = 2
-_LONGEST_STEP = 2.0  # in logits
+_LONGEST_STEP = 2.0  # in logits: from a rare reward's, a full step would overshoot by far
 _FIRST_VARIANCE = 0.1
 _MOST_VARIANCE = 100.0
+_NEVER = -1e4
 _TINY = 1e-9
 
 
+def most_features(logs: Logs, work: int) -> int:
+    """The width at which a Newton step takes about `work` multiplications."""
+    return int(
+        min((work / min(len(logs), _ROWS_AT_ONCE)) ** (1 / 2), (work / 32 / logs.n_actions) ** (1 / 3))
+    )
+
+
 class _Moments(NamedTuple):
-    """All that a Newton step needs of some rows. Those of disjoint rows add up."""
+    """All that a Newton step needs of some rows."""
 
     curvature: Floats  # [actions, width, width]
     pull: Floats  # [actions, width]
@@ -34,18 +52,8 @@ class _Moments(NamedTuple):
     squared_error: float
     slack: float  # the sum of r (1 - r), by which the rewards vary less than clicks would
 
-    @classmethod
-    def of(cls, rows: "_ByAction", logits: Floats) -> Self:
-        mean = special.expit(logits)
-        weight, error = mean * (1 - mean), rows.reward - mean
-        weighted, target = rows.design * np.sqrt(weight)[:, None], weight * logits + error
-        return cls(
-            np.stack([weighted[own].T @ weighted[own] for own in rows.slices]),
-            np.stack([target[own] @ rows.design[own] for own in rows.slices]),
-            len(error),
-            float(np.sum(error**2)),
-            float(np.sum(rows.reward * (1 - rows.reward))),
-        )
+    def plus(self, other: "_Moments") -> "_Moments":
+        return _Moments(*map(np.add, self, other))
 
 
 class _ByAction(NamedTuple):
@@ -56,16 +64,29 @@ class _ByAction(NamedTuple):
     slices: list[slice]
 
     @classmethod
-    def of(cls, logs: Logs, basis: Floats) -> Self:
+    def of(cls, logs: Logs, leaning: Floats) -> Self:
         order = np.argsort(logs.action, kind="stable")
-        ends = np.searchsorted(logs.action[order], np.arange(logs.n_actions + 1))
-        design = np.ones((len(logs), 1 + basis.shape[1]))
-        design[:, 1:] = (logs.context @ basis.astype(logs.context.dtype))[order]
+        action, context = logs.action[order], logs.context[order]
+        design = np.column_stack(
+            [np.ones(len(logs)), context, np.einsum("ij,ij->i", context, leaning[action])]
+        )
+        ends = np.searchsorted(action, np.arange(logs.n_actions + 1))
         return cls(design, logs.reward[order], list(map(slice, ends[:-1], ends[1:])))
 
     def logits(self, coefficients: Floats) -> Floats:
-        return np.concatenate(
-            [self.design[own] @ row for own, row in zip(self.slices, coefficients, strict=True)]
+        pairs = zip(self.slices, coefficients, strict=True)
+        return np.concatenate([self.design[own] @ row for own, row in pairs])
+
+    def moments(self, logits: Floats) -> _Moments:
+        mean = special.expit(logits)
+        weight, error = mean * (1 - mean), self.reward - mean
+        weighted, target = self.design * np.sqrt(weight)[:, None], weight * logits + error
+        return _Moments(
+            np.stack([weighted[own].T @ weighted[own] for own in self.slices]),
+            np.stack([target[own] @ self.design[own] for own in self.slices]),
+            len(error),
+            float(np.sum(error**2)),
+            float(np.sum(self.reward * (1 - self.reward))),
         )
 
 
@@ -73,45 +94,67 @@ class _ByAction(NamedTuple):
 class Shrunk:
     """The regression, for single actions, features of about unit scale and rewards in [0, 1]."""
 
-    basis: Floats  # [features, width - 1], the directions that it sees
-    kinds: NDArray[np.intp]  # [2, width], for shared and own coefficients: those of a kind share a variance
-    variance: Floats  # [2, width]
+    leaning: Floats  # [actions, features]
     coefficients: Floats  # [actions, width], shared plus own
+    variance: Floats  # [2, 3]: shared and own, of the intercept, each slope and the leaning's coefficient
     freedom: float = 0.0  # the effective number of coefficients
+    played: Any = True  # [actions]
 
     @classmethod
-    def fit(cls, logs: Logs, seed: int, *, work: int) -> Self:
-        """It sees as many principal directions as about `work` multiplications in each step pay for."""
-        most = int(min((work / len(logs)) ** (1 / 2), (work / 32 / logs.n_actions) ** (1 / 3)))
-        basis = _principal(logs.context, most, seed)
-        is_slope = np.minimum(np.arange(1 + basis.shape[1]), 1)
-        kinds = np.stack([is_slope, 2 + is_slope])
-        variance = np.where(kinds == 0, _MOST_VARIANCE, _FIRST_VARIANCE)
-        fit = cls(basis, kinds, variance, np.zeros((logs.n_actions, len(is_slope))))
-        rows = _ByAction.of(logs, basis)
-        logits = np.full(len(logs), special.logit(np.clip(logs.reward.mean(), _TINY, 1 - _TINY)))
+    def fit(cls, logs: Logs, seed: int) -> Self:
+        sample = thinned(logs, _ROWS_AT_ONCE, seed)
+        variance = np.full((2, 3), _FIRST_VARIANCE)
+        variance[0, 0] = _MOST_VARIANCE
+        fit = cls(_leaning(sample), np.zeros((logs.n_actions, logs.context.shape[1] + 2)), variance)
+        rows = _ByAction.of(sample, fit.leaning)
+        logits = np.full(len(sample), special.logit(np.clip(sample.reward.mean(), _TINY, 1 - _TINY)))
         for _ in range(_NEWTON_STEPS):
-            moments = _Moments.of(rows, logits)
-            for _ in range(_UPDATES_IN_A_STEP):
-                fit = fit._updated(moments)
-            # From a rare reward's logit, a full step would overshoot by far.
-            logits += np.clip(rows.logits(fit.coefficients) - logits, -_LONGEST_STEP, _LONGEST_STEP)
+            fit = fit._stepped(rows.moments(logits))
+            logits = _towards(logits, rows.logits(fit.coefficients))
+        return fit if sample is logs else fit.extended([logs], None)
+
+    def extended(self, chunks: Iterable[Logs], mesh: Mesh | None) -> Self:
+        """From a fit on a sample, the fit on all the chunks of all processes. It reads them twice."""
+        fit = self
+        for _ in range(_PASSES):
+            parts = (
+                _ByAction.of(chunk._take(slice(start, start + _ROWS_AT_ONCE)), self.leaning)
+                for chunk in chunks
+                for start in range(0, len(chunk), _ROWS_AT_ONCE)
+            )
+            own = functools.reduce(
+                _Moments.plus,
+                (
+                    rows.moments(_towards(rows.logits(self.coefficients), rows.logits(fit.coefficients)))
+                    for rows in parts
+                ),
+            )
+            fit = fit._stepped(functools.reduce(_Moments.plus, _devices.gathered(own, mesh)))
         return fit
 
     @property
     def kernel(self) -> Floats:
-        return self.basis @ self.coefficients[:, 1:].T
+        """[features, actions]"""
+        return (self.coefficients[:, 1:-1] + self.coefficients[:, -1:] * self.leaning).T
 
     @property
     def bias(self) -> Floats:
-        return self.coefficients[:, 0]
+        """[actions]. One that was never played earns nothing, as a certificate counts it."""
+        return np.where(self.played, self.coefficients[:, 0], _NEVER)
+
+    def _stepped(self, moments: _Moments) -> Self:
+        fit = self
+        for _ in range(_UPDATES_IN_A_STEP):
+            fit = fit._updated(moments)
+        return fit
 
     def _updated(self, moments: _Moments) -> Self:
         """The posterior's mean under the present variances, and the variances that it suggests."""
         noise = moments.squared_error * moments.rows / max(moments.rows - self.freedom, 1) + _TINY
         dispersion = max(noise / (noise + moments.slack), _TINY)  # 1 for clicks
         curvature, pull = moments.curvature / dispersion, moments.pull[..., None] / dispersion
-        shared_precision, precision = 1 / self.variance
+        sizes = np.array([1, self.leaning.shape[1], 1])
+        shared_precision, precision = 1 / np.repeat(self.variance, sizes, axis=1)
         # Each action's own coefficients are eliminated, so no matrix is wider than one action's.
         inverse = np.linalg.inv(curvature + np.diag(precision))
         learned, alone = inverse @ curvature, (inverse @ pull)[..., 0]
@@ -124,27 +167,29 @@ class Shrunk:
         )
         known = np.stack([1 - shared_precision * np.diag(covariance), own_known])
         squares = np.stack([shared**2, np.sum(own**2, axis=0)])
-
-        def by_kind(values: Floats) -> NDArray[Any]:
-            return np.bincount(self.kinds.ravel(), values.ravel())[self.kinds]
-
+        kinds = np.repeat(np.eye(3), sizes, axis=0)
         # The old variance counts as one more square, so that weak evidence never shrinks a kind to 0.
-        variance = (by_kind(squares) + self.variance) / np.maximum(by_kind(known), _TINY)
+        variance = (squares @ kinds + self.variance) / np.maximum(known @ kinds, _TINY)
         return dataclasses.replace(
             self,
             variance=np.minimum(variance, _MOST_VARIANCE),
             coefficients=shared + own,
             freedom=float(known.sum()),
+            played=moments.curvature[:, 0, 0] > 0,
         )
 
 
-def _principal(context: NDArray[Any], most: int, seed: int) -> Floats:
-    """Orthonormal directions [features, at most `most`] along which the contexts vary most."""
-    if context.shape[1] <= most:
-        return np.eye(context.shape[1])
-    rng = np.random.default_rng(seed)
-    sample = context[rng.permutation(len(context))[: 32 * most]]
-    basis = rng.normal(size=(context.shape[1], most))
-    for _ in range(2):
-        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
-    return basis
+def _towards(logits: Floats, goal: Floats) -> Floats:
+    return logits + np.clip(goal - logits, -_LONGEST_STEP, _LONGEST_STEP)
+
+
+def _leaning(logs: Logs) -> Floats:
+    """[actions, features]: the slopes of each action's log-propensity, less the mean action's."""
+    slopes = np.zeros((logs.n_actions, logs.context.shape[1]))
+    rows = _ByAction.of(logs._replace(reward=logs.log_propensity), slopes)
+    for action, own in enumerate(rows.slices):
+        x, y = rows.design[own], rows.reward[own]
+        slopes[action] = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), (y - y.sum() / max(len(y), 1)) @ x)[
+            1:-1
+        ]
+    return slopes - slopes.mean(axis=0)
