@@ -7,6 +7,7 @@ from ocbjax.models._clicks import Basis as Basis, ClickPosterior as ClickPosteri
 from ocbjax.models._defaults import (
     check_model as check_model,
     default_models as default_models,
+    host_scores as host_scores,
     linear_model as linear_model,
     pruned as pruned,
 )

@@ -57,6 +57,18 @@ def linear_model(kernel: NDArray[Any], bias: NDArray[Any]) -> Linear:
     return jax.device_put(model)
 
 
+def host_scores(model: MLP, context: NDArray[Any]) -> NDArray[Any]:
+    """`model(context)` in NumPy, which compiles nothing."""
+
+    def affine(layer: Any, inputs: NDArray[Any]) -> NDArray[Any]:
+        return inputs @ np.asarray(layer.kernel.get_value()) + np.asarray(layer.bias.get_value())
+
+    features = context
+    for layer in model.layers:
+        features = np.maximum(affine(layer, features), 0)
+    return affine(model.linear, context) + affine(model.output, features)
+
+
 def pruned(model: nnx.Module) -> nnx.Module:
     """As a `Linear` model, if it is an MLP whose hidden weights are 0."""
     if not isinstance(model, MLP) or np.asarray(model.layers[0].kernel.get_value()).any():

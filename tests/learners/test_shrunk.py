@@ -1,14 +1,17 @@
 """The shrunk regression, and when the default learner prefers it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from scipy import optimize, special
 from support import play
 
 import ocbjax as ocb
 from ocbjax.learners.tabular import _shrunk
 from ocbjax.learners.tabular._shrunk import Shrunk
+from ocbjax.models import host_scores
 
 KEY = jax.random.key(0)
 
@@ -114,5 +117,22 @@ def test_an_action_that_was_never_logged_is_never_played():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 2))
     logs = play(rng, x, special.expit(x[:, [0, 1, 1]]), np.tile([0.5, 0.5, 0.0], (2000, 1)))
-    fit = Shrunk.fit(logs, 0)
-    assert special.expit(scores_of(fit, logs))[:, 2].max() == 0
+    model = ocb.Holdout(model="linear").fit(logs, KEY).model
+    assert model.bias[2] < -1000
+
+
+def test_a_network_on_the_host_scores_as_on_the_device():
+    rng = np.random.default_rng(0)
+    outline = ocb.models.MLP(3, 2, hidden=(5, 4), rngs=nnx.Rngs(0))
+    model = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape), leaf.dtype), outline)
+    context = rng.normal(size=(20, 3)).astype(np.float32)
+    np.testing.assert_allclose(host_scores(model, context), model(context), rtol=1e-4, atol=1e-4)
+
+
+def test_a_level_that_is_not_linear_does_not_bring_in_the_network():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 8))
+    rate = special.expit(2 * np.abs(x[:, :1]) - 2 + 0.25 * x[:, 4:])
+    policy = ocb.Holdout().fit(play(rng, x, rate, np.full(rate.shape, 1 / 4)), KEY)
+    assert type(policy.model) is ocb.models.Linear
+    assert share_of_best_gain(policy.probs(x), rate) > 0.6

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.sharding import Mesh
@@ -27,6 +28,7 @@ from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
+_NEVER = -1e4  # the score of an action that was never played, for which a certificate counts nothing
 _SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
 
 
@@ -142,7 +144,8 @@ def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh:
     fit = Shrunk.fit(sample, seed)
     if parts is not None:
         fit = fit.extended([parts] if isinstance(parts, Logs) else parts, mesh)
-    return linear_model(*_devices.gathered((fit.kernel, fit.bias), mesh)[0])
+    bias = np.where(fit.played, fit.bias, _NEVER)
+    return linear_model(*_devices.gathered((fit.kernel, bias), mesh)[0])
 
 
 def _prepared(

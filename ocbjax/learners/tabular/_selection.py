@@ -16,10 +16,12 @@ from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._shrunk import Shrunk
 from ocbjax.logs import Logs
+from ocbjax.models import host_scores
+from ocbjax.objectives import RewardRegression
 from ocbjax.policies import policy_in
 
 _MOST_VALIDATION_SCORES = 2**24
-_TINY = 1e-12
+_SHRUNK_LEAD = 2.0  # in standard errors
 
 
 class Choice(NamedTuple):
@@ -31,7 +33,8 @@ class Choice(NamedTuple):
 def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *, shrunk: bool) -> Choice:
     """The candidate that does best on a part of the logs. All processes of `mesh` follow the first.
 
-    The safest one, which is `Shrunk` if it competes and else the first, wins unless another leads clearly.
+    Estimated values are noisy, so a favourite wins unless another leads it clearly. That is the first
+    candidate or, if `Shrunk` competes, the regression that better tells the actions apart.
     """
     logs, schedule = fitter.logs, fitter.schedule
     # Among actions of many choices, the logger may never have played a greedy policy's exact one.
@@ -39,25 +42,32 @@ def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *
     fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / max(n_scores, 128), schedule.seed)
     if validation is fit:
         return Choice(None if shrunk else candidates[0], ways[0], schedule.steps)
-    options, w = [], []
+    options, w, network, its_option = [], [], None, 0
     for place, model, steps in _finalists(
         candidates, dataclasses.replace(fitter, logs=fit), validation.batch()
     ):
+        if candidates[place].objective == RewardRegression():
+            network, its_option = model, len(options)
         for greedy in ways:
             policy = policy_in(logs.space, model, greedy=greedy)
             options.append((place, greedy, steps))
             w.append(importance_weights(validation, TargetOnLogs.of(validation, policy).log_prob()))
+    favourite, errors, most = 0, candidates[0].lead, np.inf
     if shrunk:
-        own, gain = _of_shrunk(Shrunk.fit(fit, schedule.seed), validation)
-        options.insert(0, (len(candidates), True, 0))
-        promise, error = _promises(np.stack([own, *w]), validation)
-        # Rivals differ by some share of the gain, so the more errors the gain spans, the fewer a lead
-        # needs. Nor can a switch lose much more than the gain. The two limits meet at two errors.
-        lead = np.minimum(gain, (2 * error) ** 2 / max(gain, _TINY))
-    else:
-        promise, error = _promises(np.stack(w), validation)
-        lead = candidates[0].lead * error
-    place, greedy, steps = _devices.gathered(options[np.argmax(promise - lead)], mesh)[0]
+        regression = Shrunk.fit(fit, schedule.seed)
+        scores = validation.context @ regression.kernel + regression.bias
+        options.append((len(candidates), True, 0))
+        action = np.where(regression.played, scores, -np.inf).argmax(axis=1)
+        w.append(importance_weights(validation, np.where(action == validation.action, 0, -np.inf)))
+        if network is None or _contrasts_better(scores, host_scores(network, validation.context), validation):
+            # A switch cannot lose much more than the favourite's gain, so no lead need exceed that.
+            rate = special.expit(scores)
+            favourite, errors, most = -1, _SHRUNK_LEAD, np.mean(rate.max(axis=1) - _played(rate, validation))
+        elif candidates[0].stops_early:  # the blurred network stays the favourite
+            favourite = its_option
+    promise, error = _promises(np.stack(w), validation, favourite)
+    best = np.argmax(promise - np.minimum(errors * error, most))
+    place, greedy, steps = _devices.gathered(options[best], mesh)[0]
     return Choice([*candidates, None][int(place)], bool(greedy), int(steps))
 
 
@@ -77,17 +87,26 @@ def _finalists(
         yield place, run.model, min(2 * run.step, most) if fitter.schedule.batch_size else run.step
 
 
-def _of_shrunk(fit: Shrunk, validation: Logs) -> tuple[NDArray[np.float64], float]:
-    """Its greedy policy's weights [n], and the gain that it expects of itself."""
-    scores = validation.context @ fit.kernel + fit.bias
-    rate = special.expit(scores)
-    gain = np.mean(rate.max(axis=1) - rate[np.arange(len(rate)), validation.action])
-    log_prob = np.where(scores.argmax(axis=1) == validation.action, 0, -np.inf)
-    return importance_weights(validation, log_prob), float(gain)
+def _played(table: NDArray[Any], logs: Logs) -> NDArray[Any]:
+    return table[np.arange(len(logs)), logs.action]
 
 
-def _promises(w: NDArray[np.float64], logs: Logs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Given weights [policies, n]: the certificates to expect, and their errors against the first."""
+def _contrasts_better(first: NDArray[Any], second: NDArray[Any], logs: Logs) -> bool:
+    """Whether the first logits [n, actions] predict no worse than the second how the actions differ.
+
+    Both are moved to one level in each context, since knowing who pays says nothing of what to play.
+    """
+    shares = np.bincount(logs.action, minlength=first.shape[1]) / len(logs)
+    half_gap = (first - second) @ shares / 2
+    logits = np.stack([_played(first, logs) - half_gap, _played(second, logs) + half_gap])
+    loss = np.mean(np.logaddexp(0, logits) - logs.reward * logits, axis=1)
+    return bool(loss[0] <= loss[1])
+
+
+def _promises(
+    w: NDArray[np.float64], logs: Logs, favourite: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Given weights [policies, n]: the certificates to expect, and their errors against the favourite."""
 
     def error(terms: NDArray[np.float64]) -> NDArray[np.float64]:
         return terms.std(axis=1) / len(logs) ** 0.5
@@ -100,4 +119,4 @@ def _promises(w: NDArray[np.float64], logs: Logs) -> tuple[NDArray[np.float64], 
     control, doubt = (level, 3) if logs.action.ndim == 1 else (0, 1)
     unlogged = np.maximum(1 - w.mean(axis=1) - doubt * error(w), 0)
     promise = terms.mean(axis=1) - level * unlogged - error((w - 1) * (logs.reward - control))
-    return promise, error(terms - terms[0])
+    return promise, error(terms - terms[favourite])

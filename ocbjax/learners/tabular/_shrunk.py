@@ -32,7 +32,6 @@ _UPDATES_IN_A_STEP = 2
 _LONGEST_STEP = 2.0  # in logits: from a rare reward's, a full step would overshoot by far
 _FIRST_VARIANCE = 0.1
 _MOST_VARIANCE = 100.0
-_NEVER = -1e4
 _TINY = 1e-9
 
 
@@ -139,8 +138,7 @@ class Shrunk:
 
     @property
     def bias(self) -> Floats:
-        """[actions]. One that was never played earns nothing, as a certificate counts it."""
-        return np.where(self.played, self.coefficients[:, 0], _NEVER)
+        return self.coefficients[:, 0]
 
     def _stepped(self, moments: _Moments) -> Self:
         fit = self
