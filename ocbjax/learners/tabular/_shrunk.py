@@ -23,7 +23,7 @@ from ocbjax import _devices
 from ocbjax.learners.tabular._sampling import thinned
 from ocbjax.logs import Logs
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 _ROWS_AT_ONCE = 2**16
 _NEWTON_STEPS = 8
@@ -52,7 +52,7 @@ class _Moments(NamedTuple):
     slack: float  # the sum of r (1 - r), by which the rewards vary less than clicks would
 
     def plus(self, other: "_Moments") -> "_Moments":
-        return _Moments(*map(np.add, self, other))
+        return self._make(map(np.add, self, other))
 
 
 class _ByAction(NamedTuple):
