@@ -131,13 +131,14 @@ def test_the_default_finds_what_is_not_linear():
 def test_the_default_smooths_when_features_are_many_and_rows_few():
     context, test = np.random.default_rng(0).normal(size=(2, N, 100))
     logs = ocb.datasets.supervised_to_bandit(context, context[:, :ACTIONS].argmax(axis=1))
-    default, unsmoothed = (
-        ocb.learn(logs, method=method).policy
-        for method in (ocb.Holdout(), ocb.Holdout(objective=ocb.objectives.RewardRegression()))
+    default, blurred, unsmoothed = (
+        ocb.learn(logs, method=ocb.Holdout(**options)).policy
+        for options in ({}, {"model": "mlp"}, {"objective": ocb.objectives.RewardRegression()})
     )
-    assert default.model.layers[0].out_features == 256  # the blurred candidate's width
+    assert blurred.model.layers[0].out_features == 256
     labels = test[:, :ACTIONS].argmax(axis=1)
-    assert ocb.datasets.true_value(default, test, labels) > ocb.datasets.true_value(unsmoothed, test, labels)
+    values = [ocb.datasets.true_value(policy, test, labels) for policy in (default, blurred, unsmoothed)]
+    assert values[0] >= values[1] > values[2]
 
 
 def test_a_users_own_model_and_objective():
