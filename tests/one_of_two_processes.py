@@ -71,6 +71,9 @@ def main(rank, port, folder):
     learned = ocb.learn(own, method=method, mesh=mesh)
     found["learned"] = fields(learned.certificate)
     found["probs"] = learned.policy.probs(bandit_logs(2000, seed=1).context).tolist()
+    # So few steps leave the shrunk regression no rival.
+    shrunk = ocb.learn(own, method=ocb.Holdout(model="linear", steps=1), mesh=mesh)
+    found["shrunk"] = shrunk.policy.model.kernel[...].tolist()
     other = ocb.models.Linear(3, 3)
     other.bias[...] += rank
     found["refusals"] = [

@@ -49,6 +49,10 @@ def test_they_learn_one_policy_with_one_true_certificate(found):
     assert 1503 - worker.FIRST_ROWS > found["learned"]["rows"] > worker.FIRST_ROWS
 
 
+def test_they_fit_one_shrunk_regression(found):
+    assert np.diag(found["shrunk"]).min() > 0.5  # each action pays where its own feature is large
+
+
 def test_what_would_void_the_certificate_is_refused(found):
     causes = "the same rows", "a group must lie within one process", "the same policy", "trained the policy"
     causes += "the same policy", "shares rows"
