@@ -7,42 +7,68 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
+from scipy import special
 
 from ocbjax import _devices
 from ocbjax.batch import Batch
 from ocbjax.evaluation import TargetOnLogs, importance_weights
 from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
+from ocbjax.learners.tabular._shrunk import Shrunk
+from ocbjax.logs import Logs
+from ocbjax.models import host_scores
+from ocbjax.objectives import RewardRegression
 from ocbjax.policies import policy_in
 
 _MOST_VALIDATION_SCORES = 2**24
+_SHRUNK_LEAD = 2.0  # in standard errors
 
 
 class Choice(NamedTuple):
-    candidate: Candidate
+    candidate: Candidate | None  # None for `Shrunk`
     greedy: bool
     steps: int  # for which to train it on all the logs
 
 
-def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None) -> Choice:
-    """The candidate that does best on a part of the logs. All processes of `mesh` follow the first."""
+def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *, shrunk: bool) -> Choice:
+    """The candidate that does best on a part of the logs. All processes of `mesh` follow the first.
+
+    Estimated values are noisy, so a favourite wins unless another leads it clearly. That is the first
+    candidate or, if `Shrunk` competes, the regression that better tells the actions apart.
+    """
     logs, schedule = fitter.logs, fitter.schedule
     # Among actions of many choices, the logger may never have played a greedy policy's exact one.
     ways, n_scores = (False, True) if logs.action.ndim > 1 else (True,), logs.space.n_scores
     fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / max(n_scores, 128), schedule.seed)
     if validation is fit:
-        return Choice(candidates[0], ways[0], schedule.steps)
-    options, w = [], []
+        return Choice(None if shrunk else candidates[0], ways[0], schedule.steps)
+    options, w, network, its_option = [], [], None, 0
     for place, model, steps in _finalists(
         candidates, dataclasses.replace(fitter, logs=fit), validation.batch()
     ):
+        if candidates[place].objective == RewardRegression():
+            network, its_option = model, len(options)
         for greedy in ways:
             policy = policy_in(logs.space, model, greedy=greedy)
             options.append((place, greedy, steps))
             w.append(importance_weights(validation, TargetOnLogs.of(validation, policy).log_prob()))
-    best = _most_certifiable(np.stack(w), validation.reward, n_scores, candidates[0].lead)
+    favourite, errors, most = 0, candidates[0].lead, np.inf
+    if shrunk:
+        regression = Shrunk.fit(fit, schedule.seed)
+        scores = validation.context @ regression.kernel + regression.bias
+        options.append((len(candidates), True, 0))
+        action = np.where(regression.played, scores, -np.inf).argmax(axis=1)
+        w.append(importance_weights(validation, np.where(action == validation.action, 0, -np.inf)))
+        if network is None or _contrasts_better(scores, host_scores(network, validation.context), validation):
+            # A switch cannot lose much more than the favourite's gain, so no lead need exceed that.
+            rate = special.expit(scores)
+            favourite, errors, most = -1, _SHRUNK_LEAD, np.mean(rate.max(axis=1) - _played(rate, validation))
+        elif candidates[0].stops_early:  # the blurred network stays the favourite
+            favourite = its_option
+    promise, error = _promises(np.stack(w), validation, favourite)
+    best = np.argmax(promise - np.minimum(errors * error, most))
     place, greedy, steps = _devices.gathered(options[best], mesh)[0]
-    return Choice(candidates[int(place)], bool(greedy), int(steps))
+    return Choice([*candidates, None][int(place)], bool(greedy), int(steps))
 
 
 def _finalists(
@@ -61,19 +87,36 @@ def _finalists(
         yield place, run.model, min(2 * run.step, most) if fitter.schedule.batch_size else run.step
 
 
-def _most_certifiable(
-    w: NDArray[np.float64], reward: NDArray[np.float64], n_actions: int, lead: float
-) -> int:
-    """Which policy, given its weights [policies, n], promises the best certificate on rows like these."""
+def _played(table: NDArray[Any], logs: Logs) -> NDArray[Any]:
+    return table[np.arange(len(logs)), logs.action]
+
+
+def _contrasts_better(first: NDArray[Any], second: NDArray[Any], logs: Logs) -> bool:
+    """Whether the first logits [n, actions] predict no worse than the second how the actions differ.
+
+    Both are moved to one level in each context, since knowing who pays says nothing of what to play.
+    """
+    shares = np.bincount(logs.action, minlength=first.shape[1]) / len(logs)
+    half_gap = (first - second) @ shares / 2
+    logits = np.stack([_played(first, logs) - half_gap, _played(second, logs) + half_gap])
+    loss = np.mean(np.logaddexp(0, logits) - logs.reward * logits, axis=1)
+    return bool(loss[0] <= loss[1])
+
+
+def _promises(
+    w: NDArray[np.float64], logs: Logs, favourite: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Given weights [policies, n]: the certificates to expect, and their errors against the favourite."""
 
     def error(terms: NDArray[np.float64]) -> NDArray[np.float64]:
-        return terms.std(axis=1) / len(reward) ** 0.5
+        return terms.std(axis=1) / len(logs) ** 0.5
 
     # Capping the weights and centring the rewards take most of the noise out of the comparison.
-    w = np.minimum(w, max(n_actions, len(reward) ** 0.5))
-    terms = w * (reward - reward.mean())
+    w, level = np.minimum(w, max(logs.space.n_scores, len(logs) ** 0.5)), logs.reward.mean()
+    terms = w * (logs.reward - level)
     # A certificate counts 0 for actions that the logger never plays, and charges for variance.
-    unlogged = np.maximum(1 - w.mean(axis=1) - error(w), 0)
-    promise = terms.mean(axis=1) - reward.mean() * unlogged - error((w - 1) * reward)
-    # The first policy is the safest, so another must lead it by so many standard errors.
-    return int(np.argmax(promise - lead * error(terms - terms[0])))
+    # With single actions a control variate removes the level's share of that.
+    control, doubt = (level, 3) if logs.action.ndim == 1 else (0, 1)
+    unlogged = np.maximum(1 - w.mean(axis=1) - doubt * error(w), 0)
+    promise = terms.mean(axis=1) - level * unlogged - error((w - 1) * (logs.reward - control))
+    return promise, error(terms - terms[favourite])
