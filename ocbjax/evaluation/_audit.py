@@ -139,7 +139,7 @@ def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:
 
 
 def _play_faults(plays: Terms, rounding: Rounding, knows_logger: bool) -> tuple[str, ...]:
-    """A known logger plays each action about as often as it says. The binomial's tails bound the true ones."""
+    """A known logger plays each action about as often as it says. Binomial tails bound the true ones."""
     if not knows_logger:
         return ()
     played, n, uniform = plays[0].astype(np.int64), int(plays[0].sum()), rounding.uniform

@@ -109,7 +109,7 @@ class Claims:
         return (high - low) * min(max(best, -contrast.floor), ceiling) + low * (ceiling - contrast.floor)
 
     def estimate(self, evidence: Evidence, contrast: Contrast, delta: float) -> tuple[float, ...]:
-        """A gain by the steadiest terms: as logged, as the bound sees it, and as four runs in five need it."""
+        """A gain by the steadiest terms: as logged, as the bound sees it, and as needed for 80% power."""
         errors = {
             each: evidence.states[each].standard_error for each in self._wagers if each.contrast == contrast
         }
