@@ -41,7 +41,7 @@ class Repeats(NamedTuple):
         return cls(context, rng.random(len(rows)), action, log_propensity, row, np.ones(len(rows)))._sampled()
 
     def merged(self, other: Self) -> Self:
-        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))._sampled()
+        return self._make(map(np.concatenate, zip(self, other, strict=True)))._sampled()
 
     def faults(self, rounding: Rounding) -> tuple[str, ...]:
         if not (self._pairs_agree(rounding) or self._counts_divide()):
@@ -69,7 +69,7 @@ class Repeats(NamedTuple):
         order = order[place_in_group(self.context[order]) < _MOST_OF_A_CONTEXT][:_MOST_PAIRED]
         low = _lowest(self.row, _MOST_COUNTED)
         row, which = np.unique(self.row[low], return_inverse=True)
-        return type(self)(*(column[order] for column in self[:4]), row, np.bincount(which, self.count[low]))
+        return self._make([*(column[order] for column in self[:4]), row, np.bincount(which, self.count[low])])
 
 
 def _lowest(hashes: NDArray[Any], most: int) -> NDArray[np.intp]:

@@ -177,7 +177,7 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
     low, high = (low - high, high - low) if compared else (low, high)
     lower, upper = np.clip(estimation.interval(evidence, delta), low, high).tolist()
     faults = (*evidence.reuse.values(), *evidence.faults)
-    notes = [*faults, *counts.notes]
+    notes: list[str | None] = [*faults, *counts.notes]
     if bound.finite_sample:
         notes += counts.looseness + audit.rounding.notes
     else:

@@ -34,7 +34,7 @@ def in_tables(
         return table[:, :count].clip(0, 1)
 
     def of_rows(rows: Places) -> Any:
-        probs: dict[Role, Terms] = {role: table(rows)[:, :count] for role, table in tables.items()}
+        probs: dict[Any, Terms] = {role: table(rows)[:, :count] for role, table in tables.items()}
         half_width = np.zeros((len(rows), 1))
         if audit.knows_logger:
             probs["logger"] = audit.logger(logs, rows)

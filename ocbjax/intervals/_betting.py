@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable
 
 import chex
 import jax
@@ -43,7 +45,7 @@ class Betting:
         # The nearer guess usually brackets the bound, and spares most of the search.
         guesses = (-min(8 * state.standard_error / mean, _LOG_RANGE), -_LOG_RANGE) if mean > 0 else ()
         low = next((guess for guess in guesses if surplus(guess) > 0), None)
-        return 0.0 if low is None else mean * float(np.exp(optimize.brentq(surplus, low, 0, xtol=1e-13)))
+        return 0.0 if low is None else mean * math.exp(_root(surplus, low, 0))
 
     @staticmethod
     def refutes(state: Histogram, mean: float, delta: float, max_size: int = 1) -> bool:
@@ -68,7 +70,11 @@ class Drifting(Betting):
         def surplus(m: float) -> float:
             return _surplus(wealth - _log_wealths(n, np.array([m / self.centre - 1])), delta)
 
-        return float(optimize.brentq(surplus, 0, state.mean)) if surplus(0) > 0 else 0.0  # pyright: ignore[reportArgumentType]
+        return _root(surplus, 0, state.mean) if surplus(0) > 0 else 0.0
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    return float(optimize.brentq(function, low, high, xtol=1e-13))  # pyright: ignore[reportArgumentType]
 
 
 def _log_wealths(counts: Terms, gains: Terms) -> Terms:
