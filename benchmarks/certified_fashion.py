@@ -1,4 +1,4 @@
-"""The default learner's certificate on Fashion-MNIST logs, beside the true values on the test images."""
+"""The default learner's certificate on Fashion-MNIST logs, beside the true values."""
 
 import argparse
 from pathlib import Path
@@ -17,13 +17,22 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of the logs and of the learner")
     options = parser.parse_args()
     fashion = workloads.fashion(options.data)
-    header("alpha", "seed", "logger's value", "certified value", "true value", "certified gain", "seconds")
+    names = (
+        "logger's value",
+        "certified value",
+        "value on held-out images",
+        "on test images",
+        "certified gain",
+    )
+    header("alpha", "seed", *names, "seconds")
     for alpha in (0.1, 0.3, 1.0):
         logger = fashion.logger_value(alpha)
         for seed in options.seeds:
-            result, seconds = timed(ocb.learn, fashion.logs(alpha, seed), seed=seed)
-            true = ocb.datasets.true_value(result.policy, *fashion.test)
-            values = (logger, result.certificate.value, true, result.certificate.improvement)
+            result, seconds = timed(ocb.learn, logs := fashion.logs(alpha, seed), seed=seed)
+            _, held_out = logs._sides(1 - result.certificate.rows / len(logs), seed)
+            images = [column[held_out] for column in fashion.logged], fashion.test
+            true = [ocb.datasets.true_value(result.policy, *each) for each in images]
+            values = (logger, result.certificate.value, *true, result.certificate.improvement)
             row(alpha, seed, *(f"{value:.3f}" for value in values), f"{seconds:.0f}")
 
 

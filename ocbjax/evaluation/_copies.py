@@ -28,7 +28,7 @@ class Repeats(NamedTuple):
     log_propensity: Terms
     # Distinct rows.
     row: NDArray[np.uint64]
-    count: Terms
+    copies: Terms
 
     @classmethod
     def of(cls, logs: Logs, rows: NDArray[np.intp], rng: np.random.Generator) -> Self:
@@ -60,7 +60,7 @@ class Repeats(NamedTuple):
 
     def _counts_divide(self) -> bool:
         """If the rows are a Poisson sample, k divides a distinct row's count with a chance of about 1 / k."""
-        tails = (special.bdtrc(np.sum(self.count % k == 0) - 1, len(self.count), 1 / k) for k in _DIVISORS)
+        tails = (special.bdtrc(np.sum(self.copies % k == 0) - 1, len(self.copies), 1 / k) for k in _DIVISORS)
         return min(tails) < _FALSE_ALARMS / len(_DIVISORS)
 
     def _sampled(self) -> Self:
@@ -69,7 +69,9 @@ class Repeats(NamedTuple):
         order = order[place_in_group(self.context[order]) < _MOST_OF_A_CONTEXT][:_MOST_PAIRED]
         low = _lowest(self.row, _MOST_COUNTED)
         row, which = np.unique(self.row[low], return_inverse=True)
-        return self._make([*(column[order] for column in self[:4]), row, np.bincount(which, self.count[low])])
+        return self._make(
+            [*(column[order] for column in self[:4]), row, np.bincount(which, self.copies[low])]
+        )
 
 
 def _lowest(hashes: NDArray[Any], most: int) -> NDArray[np.intp]:

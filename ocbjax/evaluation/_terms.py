@@ -40,9 +40,7 @@ class Tables(NamedTuple):
     predicted: Terms | None
 
 
-def plain_terms(
-    plus: Terms | float, minus: Terms | float, reward: Terms, shared: Terms | None = None
-) -> Terms:
+def plain_terms(plus: Terms, minus: Terms, reward: Terms | float, shared: Terms | None = None) -> Terms:
     """From two policies' weights: w+ r + w- (1 - r). Each side assumes the worst of unplayed actions.
 
     The part of the weights that the two have in common is mere noise, if its mean is known: that is

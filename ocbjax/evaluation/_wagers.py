@@ -8,8 +8,8 @@ from ocbjax.evaluation._audit import Audit
 from ocbjax.evaluation._terms import Contrast, Controlled, Tables
 
 _DEPTH, _LARGEST_CLIP = 4.0, 20.0
-_CONSTANTS = 8  # the constant controls are k / 8
-_SHARE_OF_ZERO = 0.8  # of delta; rare rewards gain nothing from a constant, and must not pay much for it
+_CONSTANTS = 16  # the constant controls are k / 16
+_SHARE_OF_ZERO = 0.85  # of delta; rare rewards gain nothing from a constant, and must not pay much for it
 _DEPTH_QUANTILE, _CLIP_MARGIN = 0.99, 1.5
 
 

@@ -44,14 +44,15 @@ class Holdout:
     Attributes:
         objective: a loss for `train`, or a list to choose from. It gets the model, a `Batch` with rewards
             mapped to [0, 1], and an `objectives.Fixed` with whatever a named objective needs. By default
-            `RewardRegression` and `WeightedLikelihood`, or for multi-label logs `ControlVariate`.
+            a shrunk regression, `RewardRegression` and `WeightedLikelihood`; for multi-label logs, the
+            second and `ControlVariate`.
         model: "linear", "mlp", or an NNX module from contexts to [n, n_actions] scores. By default
             the first two are both tried. A module must not have been fitted on these logs.
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
-        train_fraction: the share of groups to train on. By default 0.65, rising from 200,000 groups to
-            0.8 for two million. With `time` they are the earliest.
+        train_fraction: the share of groups to train on. By default 0.65 for 2,000 or fewer, 0.62 from
+            10,000 to 200,000, and 0.8 from two million. With `time` they are the earliest.
         group_limit: certify each group's first so many rows; by default as many as the largest
             training group has.
         imitate: start from the model's `Imitation` of the logger. By default every objective does but

@@ -12,7 +12,7 @@ from ocbjax.evaluation import Claims, Inputs
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream, in_parts, lots
 
-_GROUPS, _FRACTIONS = (200_000, 2_000_000), (0.65, 0.8)
+_GROUPS, _FRACTIONS = (2000, 10_000, 200_000, 2_000_000), (0.65, 0.62, 0.62, 0.8)
 _VALIDATION_SHARE = 0.2
 _FEWEST_UNITS_TO_VALIDATE = 20
 _TIMES_OF_A_PART = 1024

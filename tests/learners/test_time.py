@@ -37,7 +37,7 @@ def test_frequent_users_are_certified_as_often_as_they_come(chunks):
     )
     certificate = ocb.learn(source, method=ocb.Holdout(learner=learner)).certificate
     assert certificate.estimated_gain == pytest.approx(1 / 11 - 0.5, abs=0.02)
-    assert max(part.time.max() for part in seen) == pytest.approx(0.65, abs=0.01)
+    assert max(part.time.max() for part in seen) == pytest.approx(0.625, abs=0.01)
     assert "rows after the training period" in certificate.verdict
 
 
