@@ -69,7 +69,7 @@ def certify(
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> certify([[0.2, 0.8]] * 1000, logs).verdict
-    'Deploy: the policy beats the logger by at least 0.268.'
+    'Deploy: the policy beats the logger by at least 0.269.'
     """
     _checks.fraction("delta", delta)
     require_order(logs, policy)

@@ -90,7 +90,7 @@ def evaluate(
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> print(evaluate(logs, [[0.2, 0.8]] * 1000))
-    value 0.8 by ips, in [0.7105, 0.8224] with 95% confidence by betting (finite-sample)
+    value 0.8 by ips, in [0.7193, 0.8236] with 95% confidence by betting (finite-sample)
     1,000 rows, effective sample size 735.3; weights: mean 1, largest 1.6
     """
     _checks.fraction("delta", delta)

@@ -40,7 +40,10 @@ def test_sets_of_labels_share_one_program_too(compilations):
 def test_the_shared_program_learns_what_the_objectives_own_programs_do():
     logs, named = bandit_logs(1000), [WeightedLikelihood(), RewardRegression()]
     shared, apart = (
-        ocb.learn(logs, method=ocb.Holdout(model="linear", objective=objective)).policy.model
+        # Without standardising, the shrunk regression does not compete.
+        ocb.learn(
+            logs, method=ocb.Holdout(model="linear", objective=objective, standardise=False)
+        ).policy.model
         for objective in (None, named)
     )
     assert np.abs(apart.kernel[...]).max() > 0.1
