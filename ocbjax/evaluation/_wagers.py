@@ -10,7 +10,9 @@ from ocbjax.evaluation._terms import Contrast, Controlled, Tables
 _DEPTH, _LARGEST_CLIP = 4.0, 20.0
 _CONSTANTS = 16  # the constant controls are k / 16
 _SHARE_OF_ZERO = 0.85  # of delta; rare rewards gain nothing from a constant, and must not pay much for it
-_DEPTH_QUANTILE, _CLIP_MARGIN = 0.99, 1.5
+_DEPTH_QUANTILE = 0.99
+# Over what a pilot needs. Too little costs far more than too much.
+_CLIP_MARGIN, _DEPTH_MARGIN = 1.5, 1.4
 
 
 class Wager(NamedTuple):
@@ -51,7 +53,9 @@ def fitted_wager(contrast: Contrast, audit: Audit, pilot: Tables) -> Wager:
         clip = float(np.clip(_CLIP_MARGIN * (excess / np.where(p > 0, p, np.inf)).max(), 1, control.clip))
         control = control._replace(clip=clip, depth=clip + 1)
     needed = float(np.quantile(control.needed_depths(pilot), _DEPTH_QUANTILE))
-    return Wager(contrast, control._replace(depth=max(control.depth, needed)))
+    return Wager(
+        contrast, control._replace(depth=control.depth + _DEPTH_MARGIN * max(needed - control.depth, 0))
+    )
 
 
 def _clip(audit: Audit) -> float:

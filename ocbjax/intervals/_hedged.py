@@ -15,7 +15,7 @@ from ocbjax.intervals._histogram import Histogram
 from ocbjax.intervals._protocol import Terms
 
 _GOAL = 1 / 1.05  # aiming a little too high lets the wealth get there in finitely many steps
-_MOST_AT_RISK = 0.9
+_MOST_AT_RISK = 0.99
 _CANDIDATES, _REFINEMENTS = 16, 2
 _SMALLEST_GAP = 1e-6  # between the sample mean and the bound, relative to the first
 _SHUFFLED_AT_ONCE, _STEPS_AT_ONCE = 2**20, 2**12
@@ -27,7 +27,7 @@ class Hedged:
 
     In a random order, group t of n_t <= M rows and sum S_t multiplies a wealth u, at first delta / 1.05, by
 
-        1 + min(phi(Phi^-1(u)) / (u sqrt((n - t + 1) v_t)), 0.9 / (M m)) (S_t - m n_t),
+        1 + min(phi(Phi^-1(u)) / (u sqrt((n - t + 1) v_t)), 0.99 / (M m)) (S_t - m n_t),
 
     where v_t is the variance of the earlier groups. The bound is the largest m at which u reaches 1 / 1.05.
     The stakes use only earlier groups, so Ville's inequality holds at any n. It fails if the bound is run

@@ -284,7 +284,7 @@ def test_faulty_logs_never_read_as_a_success(spoil):
 def test_advice_names_flags_and_not_keywords():
     write("rounded.csv", [row | {"propensity": 0.34} for row in fresh_logs(5)])
     out = run(f"learn rounded.csv --context {CONTEXT} --group id --out rounded").out
-    assert all(f"give {flag}" in out for flag in ("--time)", "--per group)", "--exact-propensities."))
+    assert all(f"give {flag}" in out for flag in ("--time)", "--per group\n", "--exact-propensities."))
 
 
 LEARN = "learn logs.csv --context all --out new"

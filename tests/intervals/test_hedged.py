@@ -18,7 +18,7 @@ def refuted(terms, m, delta):
     wealth, squares = delta / 1.05, 0.25
     for t, term in enumerate(terms, 1):
         bold = stats.norm.pdf(stats.norm.ppf(wealth)) / wealth / np.sqrt((len(terms) - t + 1) * squares / t)
-        wealth *= 1 + min(bold, 0.9 / m) * (term - m)
+        wealth *= 1 + min(bold, 0.99 / m) * (term - m)
         if wealth >= 1 / 1.05:
             return True
         squares += (term - terms[: t - 1].mean()) ** 2 if t > 1 else 0
