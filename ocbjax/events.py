@@ -98,12 +98,15 @@ class Events:
         chosen = choose_units(self._units(), fraction, seed, kind="user")
         return self._take(chosen), self._take(~chosen)
 
-    def logs(self, context: Callable[[Sessions], ArrayLike] = Sessions.counts) -> Logs:
+    def logs(
+        self, context: Callable[[Sessions], ArrayLike] = Sessions.counts, *, exact_propensities: bool = False
+    ) -> Logs:
         """The ads as `Logs`, with clicks as rewards and users as groups.
 
         Args:
             context: maps `histories` to features [ads, features], such as `BLOB.contexts`.
                 By default, how often each item was viewed.
+            exact_propensities: as in `Logs`.
         """
         if not self.is_ad.any() or self.propensity is None:
             raise ValueError("logs need ads and their propensities: give is_ad, click and propensity")
@@ -116,6 +119,7 @@ class Events:
             propensity=self.propensity[self.is_ad],
             n_actions=self.n_items,
             group=self.user[self.is_ad],
+            exact_propensities=exact_propensities,
         )
 
     def __len__(self) -> int:

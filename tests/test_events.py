@@ -54,6 +54,7 @@ def test_a_split_keeps_users_whole():
     assert [part.user.tolist() for part in parts] == [["al"] * 2, ["bo"] * 4]
     assert parts[1].histories.tolist() == [[0], [0, 2]]
     assert parts[1].logs().propensity == pytest.approx([0.25, 0.5])
+    assert parts[1].logs(exact_propensities=True).exact_propensities
 
 
 @pytest.mark.parametrize(
