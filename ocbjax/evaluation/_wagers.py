@@ -53,9 +53,9 @@ def fitted_wager(contrast: Contrast, audit: Audit, pilot: Tables) -> Wager:
         clip = float(np.clip(_CLIP_MARGIN * (excess / np.where(p > 0, p, np.inf)).max(), 1, control.clip))
         control = control._replace(clip=clip, depth=clip + 1)
     needed = float(np.quantile(control.needed_depths(pilot), _DEPTH_QUANTILE))
-    return Wager(
-        contrast, control._replace(depth=control.depth + _DEPTH_MARGIN * max(needed - control.depth, 0))
-    )
+    # A bound on n groups loses about 3 B / n to the floor, which must stay below what it loses to noise.
+    extra = min(_DEPTH_MARGIN * (needed - control.depth), audit.groups**0.5 / 4 - control.depth)
+    return Wager(contrast, control._replace(depth=control.depth + max(extra, 0)))
 
 
 def _clip(audit: Audit) -> float:

@@ -214,7 +214,7 @@ def test_a_control_earns_nothing_from_actions_that_were_played_too_seldom(by_seg
     segment = rng.integers(2, size=40_000) * by_segment
     fields = idle_fields(rng, np.array([[0.58, 0.42], [0.42, 0.58]])[segment], 40_000, rate=0.07)
     logs = ocb.Logs(**fields | {"propensity": np.full(40_000, 0.5)})
-    certificate = ocb.certify(np.eye(2)[1 - segment], logs)
+    certificate = ocb.certify(np.eye(2)[1 - segment], logs, reward_model=np.full((40_000, 2), 0.3))
     assert certificate.improvement > 0
     assert ("played less often" if by_segment else "where about 20,000 are expected") in certificate.verdict
     assert not certificate.deploy

@@ -139,3 +139,11 @@ def test_what_was_fitted_on_the_logs_is_recognised_although_only_some_rows_are_c
         ocb.evaluate(
             logs, [[0.3, 0.7]] * 600, estimator="doubly_robust", reward_model=model, interval="hedged"
         )
+
+
+def test_a_few_huge_weights_do_not_deepen_the_floor_until_no_bet_is_left():
+    rng = np.random.default_rng(0)
+    chance = np.where(rng.random(3000) < 0.2, 1e-4, 0.5) * rng.uniform(0.9, 1, 3000)
+    logger = np.c_[chance, 1 - chance]
+    logs = play(rng, None, np.tile([0.8, 0.4], (3000, 1)), logger, logging_probs=logger)
+    assert 0.55 < ocb.certify([[1.0, 0]] * 3000, logs, anytime=False).value < 0.8
