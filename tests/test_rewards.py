@@ -38,7 +38,9 @@ def test_the_mean_under_a_policy_is_what_evaluate_estimates(estimator, reward_ra
     model = jax.tree_util.Partial(inner_product, table) if estimator == "doubly_robust" else None
     rewards = every_item(ocb.Reward.from_logs(logs, predict=model))
     report = ocb.evaluate(logs, probs, estimator=estimator, reward_model=model and logs.context @ table.T)
-    assert reward_range[0] + (probs * rewards).sum(axis=1).mean() == pytest.approx(report.value, abs=1e-5)
+    # `Reward` counts from the bottom of the range, which IPS weighs as it does any reward.
+    bottom = reward_range[0] * (1 if model else report.mean_weight)
+    assert bottom + (probs * rewards).sum(axis=1).mean() == pytest.approx(report.value, abs=1e-5)
 
 
 def test_clipping_floors_the_propensity():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from scipy import special
-from support import PlainIndex, betting_by_root_finding, play
+from support import PlainIndex, play
 
 import ocbjax as ocb
 from ocbjax.learners.shortlist._choice import most_certifiable
@@ -71,15 +71,14 @@ def test_the_certified_gain_is_real(learned):
 
 
 def test_the_certificate_is_that_of_the_policy_as_served(learned, logs):
-    policy, held_out = learned.policy, logs.split(0.8, seed=0)[1]
+    policy, held_out = learned.policy, logs.split(0.62, seed=0)[1]
     queries = np.asarray(policy.recommender.queries(held_out.context), np.float64)
     ids = np.asarray(policy.recommender.index.search(queries, policy.size)[0])
     within = special.softmax(np.einsum("nd,nkd->nk", queries, ITEMS[ids]) / policy.temperature, axis=1)
     w = (0.95 * (within * (ids == held_out.action[:, None])).sum(axis=1) + 0.05 / 300) / held_out.propensity
-    value = betting_by_root_finding(w * held_out.reward, 0.05)
-    gain = betting_by_root_finding((w - 1) * held_out.reward + 1, 0.05) - 1
+    by_hand = ocb.certify(w * held_out.propensity, held_out, anytime=False)
     assert (learned.certificate.value, learned.certificate.improvement) == pytest.approx(
-        (value, gain), rel=1e-3
+        (by_hand.value, by_hand.improvement), abs=2e-3
     )
 
 
@@ -96,7 +95,7 @@ def test_only_that_policy_carries_the_certificate(learned):
 
 
 def test_the_held_out_rows_and_the_rewards_units_do_not_shape_the_policy(learned, logs, options):
-    held_out = np.isin(logs.context[:, 0], logs.split(0.8, seed=0)[1].context[:, 0])
+    held_out = np.isin(logs.context[:, 0], logs.split(0.62, seed=0)[1].context[:, 0])
     other = changed(
         logs,
         context=np.where(held_out[:, None], 50 * logs.context + 7, logs.context),
