@@ -25,7 +25,7 @@ def test_the_best_of_many_equal_policies_is_not_oversold():
     rng, failures = np.random.default_rng(0), 0
     for _ in range(10):
         logs = play(rng, None, np.full((300, 2), 0.5), np.full((300, 2), 0.5))
-        candidates = [logs.action == rng.integers(2, size=300) for _ in range(40)]
+        candidates = [1.0 * (logs.action == rng.integers(2, size=300)) for _ in range(40)]
         failures += ocb.select(logs, candidates, delta=0.2).certificate.value > 0.5
     assert failures <= 2
 
