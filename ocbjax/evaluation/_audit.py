@@ -15,6 +15,7 @@ from ocbjax.evaluation._copies import Repeats
 from ocbjax.evaluation._rounding import Digits, Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
 from ocbjax.logs import Logs
+from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.streams import LogStream, own_chunks, rng_of
 
 REFUTATION = 5e-4  # the chance that true propensities fail one test of their weights
@@ -158,7 +159,7 @@ def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tup
     if rounding.uniform is not None:
         return ()
     log_p = rounding.log_ends(-surprises.sums)[1]
-    w = np.exp(np.minimum(-log_p - math.log(like.n_actions), 200))
+    w = np.exp(np.minimum(-log_p - math.log(like.n_actions), LOG_WEIGHT_CAP))
     if like._actions_inferred:  # rare actions were counted only because they were played
         w *= log_p > np.log(_FEW_PLAYS / surprises.counts.sum())
     weights = surprises._replace(sums=w)

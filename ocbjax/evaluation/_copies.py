@@ -11,6 +11,7 @@ from ocbjax._splits import place_in_group
 from ocbjax.evaluation._rounding import Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
 from ocbjax.logs import Logs
+from ocbjax.objectives import LOG_WEIGHT_CAP
 
 _MOST_PAIRED, _MOST_OF_A_CONTEXT, _MOST_COUNTED = 2**16, 256, 2**12
 _DIVISORS = (2, 3, 5)
@@ -55,7 +56,7 @@ class Repeats(NamedTuple):
         """In a pair from one context, [same action] / (the second's propensity) has a mean of at most 1."""
         second = np.flatnonzero(place_in_group(self.context) % 2)
         log_p = rounding.log_ends(self.log_propensity[second])[1]
-        terms = (self.action[second] == self.action[second - 1]) * np.exp(np.minimum(-log_p, 200))
+        terms = (self.action[second] == self.action[second - 1]) * np.exp(np.minimum(-log_p, LOG_WEIGHT_CAP))
         return Betting.refutes(Histogram(terms, *2 * [np.ones(len(terms))]), 1, _FALSE_ALARMS)
 
     def _counts_divide(self) -> bool:

@@ -56,7 +56,7 @@ def evaluate(
     at delta / 2, the estimate is mean(w r) and the interval is [L(w r), 1 - L(w (1 - r))]. That interval
     stays valid for actions that the logger never plays: each end assumes the worst of them. Where `certify`
     would use a control variate, so does the default interval, and "doubly_robust" then lends it its model.
-    Every other interval needs the logger to cover the target.
+    Apart from that and IPS with a finite-sample bound, intervals need the logger to cover the target.
 
     Args:
         logs: rows on which the target was not fitted.
