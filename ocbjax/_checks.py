@@ -41,7 +41,7 @@ def require(name: str, values: NDArray[Any], valid: NDArray[np.bool_], rule: str
     if valid.all():
         return
     where = np.unravel_index(np.argmin(valid), valid.shape)
-    place = f"row {where[0]}" + (f", column {where[1]}" if len(where) > 1 else "")
+    place = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column", "entry"), where, strict=False))
     value = values[where]
     shown = repr(str(value)) if isinstance(value, str) else str(value)
     raise ValueError(f"{name} {rule}, but {place} is {shown}")

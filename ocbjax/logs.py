@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
+from ocbjax._candidates import Candidates
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import cells
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
-from ocbjax.batch import Batch, Source
+from ocbjax.batch import Batch, Shared, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
@@ -48,6 +49,11 @@ class Logs:
             `spaces.Labels` for 0/1 rows.
         exact_propensities: your word that they were not rounded. Otherwise a bound pays for the rounding
             that their decimals allow.
+        eligible: a mask [n, n_actions] of the actions that each row could play. No policy leaves it.
+        action_features: [n_actions, f], or [n, n_actions, f] if each row has its own candidates. A learned
+            policy then knows an action by its features alone, and takes any number of them in any order.
+            Those of ineligible actions are kept as 0. With either array, `n_actions` may be left out.
+        action_columns: as `columns`, for `action_features`.
 
     Raises:
         ValueError: naming the field, the first bad row and its value.
@@ -69,7 +75,10 @@ class Logs:
     logging_probs: NDArray[np.floating] | None
     columns: tuple[str, ...] | None
     action_names: tuple[str, ...] | None
-    _categorical: tuple[str, ...]  # the columns whose numbers are names
+    eligible: NDArray[np.bool_] | None
+    action_features: NDArray[np.floating] | None
+    action_columns: tuple[str, ...] | None
+    _categorical: tuple[str, ...]  # the columns, of either kind, whose numbers are names
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
 
     def __init__(
@@ -89,13 +98,22 @@ class Logs:
         space: ActionSpace | None = None,
         time: ArrayLike | None = None,
         exact_propensities: bool = False,
+        eligible: ArrayLike | None = None,
+        action_features: ArrayLike | None = None,
+        action_columns: Sequence[str] | None = None,
     ) -> None:
         if columns is not None:
             columns = cells.distinct_names("columns", columns, ignore_case=True)
         if action_names is not None:
             action_names = cells.distinct_names("action_names", action_names)
             n_actions = len(action_names) if n_actions is None else n_actions
-        action, space = _checked_action(action, n_actions, space)
+        if action_columns is not None:
+            action_columns = cells.distinct_names("action_columns", action_columns, ignore_case=True)
+            if action_features is None:
+                raise ValueError("action_columns name the columns of action_features, which is missing")
+        action = _checks.numeric("action", action, ndim=(1, 2))
+        candidates = Candidates(eligible, action_features).checked(len(action), action_columns, "action")
+        action, space = _checked_action(action, candidates.width if n_actions is None else n_actions, space)
         if action_names is not None and action.ndim > 1:
             raise ValueError("action_names name single actions, not the labels of multi-label logs")
         if action_names is not None and len(action_names) != space.n_actions:
@@ -120,6 +138,9 @@ class Logs:
             space=space, reward_range=reward_range, exact_propensities=bool(exact_propensities), **arrays
         )
         self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
+        features = None if action_features is None else _floats(candidates.action_features)
+        self._set(eligible=candidates.eligible, action_features=features, action_columns=action_columns)
+        self._check_candidates()
         self._check_logging_probs()
 
     @property
@@ -161,10 +182,20 @@ class Logs:
     def _host_batch(self) -> Batch:
         """In NumPy, with JAX's types: JAX would compile, and keep, a program for each number of rows."""
         cells.require_numbers(self.context, self.columns, "batch()")
-        columns = self.context, self.action, self.reward, self.log_propensity, self.logging_probs
-        source = Source(len(self), self._count_units(), self.reward_range, self.space)
-        batch = Batch(*columns, self._units(), source)  # pyright: ignore[reportArgumentType]
-        return jax.tree.map(lambda column: np.asarray(column, jnp.result_type(column)), batch)
+        cells.require_numbers(self.action_features, self.action_columns, "batch()")
+        return jax.tree.map(lambda column: np.asarray(column, jnp.result_type(column)), self._as_batch())
+
+    def _as_batch(self) -> Batch:
+        """The same arrays, unconverted."""
+        own: dict[str, Any] = {name: part for name, part in self._arrays().items() if name in Batch._fields}
+        features: Any = self.action_features
+        shared = Shared(features) if np.ndim(features) == 2 else None
+        source = Source(len(self), self._count_units(), self.reward_range, self.space, shared)
+        return Batch(**own | {"group": self._units()}, source=source)
+
+    @property
+    def _candidates(self) -> Candidates:
+        return Candidates(self.eligible, self.action_features)
 
     def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
         """The log-probability [n] of each logged action, given probabilities [n, n_scores]."""
@@ -238,7 +269,12 @@ class Logs:
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         """The fields that have a row for each row."""
-        return {name: field for name, field in vars(self).items() if isinstance(field, np.ndarray)}
+        shared = "action_features" if np.ndim(self.action_features) == 2 else None  # pyright: ignore[reportArgumentType]
+        return {
+            name: field
+            for name, field in vars(self).items()
+            if isinstance(field, np.ndarray) and name != shared
+        }
 
     def _take(self, rows: NDArray[np.bool_] | slice) -> Self:
         return self._replace(**{name: field[rows] for name, field in self._arrays().items()})
@@ -254,6 +290,21 @@ class Logs:
             if isinstance(field, np.ndarray):
                 field.flags.writeable = False
             object.__setattr__(self, name, field)
+
+    def _check_candidates(self) -> None:
+        width, eligible = self._candidates.width, self.eligible
+        if width not in (None, self.space.n_scores):
+            raise ValueError(
+                f"{'action_features' if eligible is None else 'eligible'} has {width} actions but {self.space}"
+            )
+        if eligible is None:
+            return
+        self.space.check_eligible(eligible)
+        played = self.space.log_uniform(self.action, eligible) > -np.inf
+        _checks.require("the logged action", self.action, played, "must be eligible")
+        if self.logging_probs is not None and self.logging_probs.shape == eligible.shape:
+            valid = eligible | (self.logging_probs <= 1e-6)
+            _checks.require("logging_probs", self.logging_probs, valid, "must be 0 for an ineligible action")
 
     def _check_logging_probs(self) -> None:
         if self.logging_probs is None:
@@ -295,9 +346,8 @@ def _checked_context(context: ArrayLike, columns: Sequence[str] | None) -> NDArr
 
 
 def _checked_action(
-    action: ArrayLike, n_actions: int | None, space: ActionSpace | None
+    given: NDArray[Any], n_actions: int | None, space: ActionSpace | None
 ) -> tuple[NDArray[np.int32], ActionSpace]:
-    given = _checks.numeric("action", action, ndim=(1, 2))
     if len(given) == 0:
         raise ValueError("action has no rows: logs need at least one")
     if space is None:

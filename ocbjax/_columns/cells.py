@@ -81,34 +81,42 @@ def is_text(cells: NDArray[Any]) -> NDArray[np.bool_]:
 
 def checked(context: Any, columns: Sequence[str]) -> NDArray[Any]:
     """The cells of rows that may hold numbers, text, None and NaN. It may share the caller's memory."""
-    header = getattr(context, "column_names", getattr(context, "columns", None))
-    if header is not None and [key(str(name)) for name in header] != list(map(key, columns)):
-        raise ValueError(
-            f"context must have the columns {listed(columns)}, in that order; "
-            "io.read_contexts picks a policy's columns from a table"
-        )
-    given = np.asarray(context, None if hasattr(context, "dtype") else object)
-    if given.dtype.kind in "OUT" and given.ndim == 2:
-        context = np.array([_cell(value) for value in given.ravel().tolist()]).reshape(given.shape)
-    cells = _checks.numeric("context", context, ndim=2)
+    cells = _checks.numeric("context", coded("context", context, columns), ndim=2)
     if cells.shape[1] != len(columns):
         raise ValueError(
             f"context has {cells.shape[1]} features but there are {len(columns)} columns: {listed(columns)}"
         )
     if not all_numbers(cells):
-        valid = ~(np.abs(cells) > np.float64(LARGEST)) | is_text(cells)
-        _checks.require("context", cells, valid, "must be finite (in float32)")
+        _checks.require("context", cells, valid(cells), "must be finite (in float32)")
     return cells
 
 
-def require_numbers(cells: NDArray[Any], columns: Sequence[str] | None, user: str) -> None:
+def coded(name: str, table: Any, columns: Sequence[str]) -> Any:
+    """With a code in place of any text, and NaN for None."""
+    header = getattr(table, "column_names", getattr(table, "columns", None))
+    if header is not None and [key(str(each)) for each in header] != list(map(key, columns)):
+        raise ValueError(
+            f"{name} must have the columns {listed(columns)}, in that order; "
+            "io.read_contexts picks a policy's columns from a table"
+        )
+    given = np.asarray(table, None if hasattr(table, "dtype") else object)
+    if given.dtype.kind in "OUT" and given.ndim >= 2:
+        return np.array([_cell(value) for value in given.ravel().tolist()]).reshape(given.shape)
+    return table
+
+
+def valid(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return ~(np.abs(cells) > np.float64(LARGEST)) | is_text(cells)
+
+
+def require_numbers(cells: Any, columns: Sequence[str] | None, user: str) -> None:
     """Refuse text and missing values on behalf of a `user` that has no encoding for them."""
     if columns is None or all_numbers(cells):
         return
-    row, place = divmod(int(np.argmin(np.abs(cells) <= np.float64(LARGEST))), len(columns))
+    where = np.unravel_index(np.argmin(np.abs(cells) <= np.float64(LARGEST)), cells.shape)
     raise ValueError(
-        f"{user} needs a number in every cell, but row {row} of column {columns[place]!r} is "
-        f"{'missing' if np.isnan(cells[row, place]) else 'text'}. Leave the column out or encode it "
+        f"{user} needs a number in every cell, but row {where[0]} of column {columns[where[-1]]!r} is "
+        f"{'missing' if np.isnan(cells[where]) else 'text'}. Leave the column out or encode it "
         "yourself; by default `learn` encodes such columns"
     )
 

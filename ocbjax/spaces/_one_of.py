@@ -44,3 +44,7 @@ class OneOf(ActionSpace):
 
     def choices(self, scores: Array, action: Array) -> Array:
         return scores
+
+    def log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
+        with np.errstate(divide="ignore"):
+            return np.log(eligible[np.arange(len(action)), action] / eligible.sum(axis=1))

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._numerics import log_add
 
 
@@ -92,6 +93,23 @@ class ActionSpace(Protocol):
     def best(self, scores: Array, *, eligible: Any = None) -> Array:
         """The greedy policy's actions."""
         return _in_turn(self, scores, {"eligible": eligible}, lambda table: table.argmax(axis=-1))
+
+    def check_eligible(self, eligible: NDArray[np.bool_]) -> None:
+        """Raise a ValueError that names the first row whose mask leaves no action."""
+        if eligible.ndim != 2:
+            raise ValueError(f"eligible must have shape [n, {self.n_scores}], got {eligible.shape}")
+        if len(self.shape) == 1 and not (some := eligible.any(axis=1)).all():
+            raise ValueError(f"every row needs an eligible action, but row {some.argmin()} has no candidate")
+
+    def log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """The uniform policy's `log_prob`, on the host. It is -inf for an action that is not eligible."""
+
+        def of_chunk(rows: tuple[Array, Array]) -> Array:
+            return self.log_prob(jnp.zeros((len(rows[0]), self.n_scores)), rows[0], eligible=rows[1])
+
+        return in_chunks(jax.jit(of_chunk), (action, eligible), rows_at_once(self.n_scores)).astype(
+            np.float64
+        )
 
     def table_of(self, probs: Any) -> Any:
         """Probabilities [n, *shape] of each choice, from those [n, n_scores] that users give and get."""
