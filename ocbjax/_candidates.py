@@ -34,8 +34,8 @@ class Candidates(NamedTuple):
     def checked(self, rows: int, columns: Sequence[str] | None, beside: str = "context") -> Self:
         """A user's arrays, with 0 for the features of ineligible actions: a masked NaN spoils gradients."""
         eligible, features = self
-        if eligible is not None:
-            eligible = _checked_mask(eligible)
+        eligible = None if eligible is None else _checked_mask(eligible)
+        if isinstance(eligible, np.ndarray):
             _checks.same_rows("eligible", len(eligible), beside, rows)
         if features is None:
             return type(self)(eligible)
@@ -82,14 +82,26 @@ def reads_features(model: Any) -> bool:
 
 def scores_of(model: Any, context: Array, action_features: Any) -> Any:
     """A model's outputs. One that reads features gets them for each row, unless it is `pairwise`."""
-    if not reads_features(model):
-        return model(context)
-    if action_features is None:
-        raise ValueError("the model scores each action by its features, so it needs action_features")
+    if action_features is None or not reads_features(model):
+        try:
+            return model(context)
+        except TypeError as error:
+            if reads_features(model):
+                raise ValueError(
+                    "the model scores each action by its features: give action_features"
+                ) from error
+            raise
     if action_features.ndim == 2 and not getattr(model, "pairwise", False):
         xp = action_features.__array_namespace__()
         action_features = xp.broadcast_to(action_features, (len(context), *action_features.shape))
     return model(context, action_features)
+
+
+def score_at(model: Any, context: Array, action_features: Any, action: Array) -> Array | None:
+    """The scores [n] of these actions alone, if the model can skip the others."""
+    if action_features is None or action.ndim > 1 or not getattr(model, "pairwise", False):
+        return None
+    return model(context, features_at(action_features, action)[:, None])[:, 0]
 
 
 def features_at(action_features: Any, action: Any) -> Any:
@@ -102,7 +114,7 @@ def features_at(action_features: Any, action: Any) -> Any:
 def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
-    except ValueError:  # a built-in function may have no signature
+    except (TypeError, ValueError):  # a built-in function may have no signature
         return []
 
 

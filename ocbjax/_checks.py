@@ -168,11 +168,17 @@ def plain_numbers(record: Any) -> None:
             object.__setattr__(record, name, float(value))
 
 
-def maps_to(name: str, model: Any, n_features: int, n_outputs: int) -> None:
+def maps_to(name: str, model: Any, n_features: int, n_outputs: int, action_features: Any = None) -> None:
     """Check the shapes of a user's model without running it."""
-    wanted = f"{name} must map [n, {n_features}] to [n, {n_outputs}]"
+    shapes = [(n_features,)] + ([] if action_features is None else [action_features.shape[-2:]])
+    wanted = (
+        f"{name} must map {' and '.join(str(['n', *shape]) for shape in shapes)} to [n, {n_outputs}]".replace(
+            "'", ""
+        )
+    )
+    inputs = [jax.ShapeDtypeStruct((3, *shape), np.float32) for shape in shapes]
     try:
-        output = jax.eval_shape(lambda model, rows: model(rows), model, np.zeros((3, n_features), np.float32))
+        output = jax.eval_shape(lambda model, *inputs: model(*inputs), model, *inputs)
     except TypeError as error:
         raise ValueError(f"{wanted}, but it failed on such input: {error}") from error
     if output.shape != (3, n_outputs):

@@ -1,27 +1,118 @@
 """Encoding logs with named columns or actions, to learn from them.
 
-To learn, call `fit_schema` on training rows, train on `encoded` logs, and give the policy a
-`table_encoder`.
+A scorer trains on logs to which an `Encoding` was applied, and its policy gets the encoders. A learner with
+another scaling calls `fit_schema`, `encoded` and `table_encoder` itself.
 """
 
-from typing import Any
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ocbjax._columns import Column, Schema, TableEncoder, cells
+from ocbjax._scaling import Standardiser
 from ocbjax.logs import Logs
+
+_FITTED_CELLS = 2**22
+_FEWEST_FITTED_ROWS = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ActionEncoder:
+    """Encodes and scales action features. If the logs had one `table` of them, it keeps that, encoded."""
+
+    scaler: Standardiser | None
+    table: Any
+    schema: Schema = dataclasses.field(metadata={"static": True})
+    n_features: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def fit(cls, training: Logs, *, standardise: bool = True) -> Self | None:
+        """On the eligible candidates of some rows; None for logs with no such features."""
+        if (features := training.action_features) is None:
+            return None
+        most = max(_FITTED_CELLS // max(math.prod(features.shape[-2:]), 1), _FEWEST_FITTED_ROWS)
+        rows = np.unique(np.linspace(0, len(training) - 1, min(most, len(training))).astype(int))
+        some = training._candidates.take(rows)
+        each = np.broadcast_to(some.action_features, (len(rows), *features.shape[-2:]))
+        sample = each[np.ones(each.shape[:2], bool) if some.eligible is None else some.offered]
+        schema = Schema(_fitted(training.action_columns, sample, training), None)
+        scaler = Standardiser.fit(schema.encode(sample)) if standardise else None
+        encoder = cls(scaler, None, schema, features.shape[-1])
+        return (
+            dataclasses.replace(encoder, table=jax.device_put(encoder(features)))
+            if features.ndim == 2
+            else encoder
+        )
+
+    @property
+    def example(self) -> Any:
+        """Encoded features [K, width] that the model beside it can take."""
+        return self(np.zeros((3, self.n_features))) if self.table is None else self.table
+
+    def __call__(self, features: Any) -> Any:
+        """Of checked cells [..., n_features], in NumPy if they are; or the table, for None."""
+        if features is None:
+            return self.table
+        *leading, width = features.shape
+        if width != self.n_features:
+            raise ValueError(
+                f"action_features has {width} features but there were {self.n_features} in training"
+            )
+        rows = self.schema.encode(features.reshape(math.prod(leading), width))
+        rows = rows.astype(np.float32) if self.scaler is None else self.scaler.scaled(rows)
+        return rows.reshape(*leading, rows.shape[1])
+
+
+class Encoding(NamedTuple):
+    """All that a scorer's inputs go through. Fit it on rows that no bound will use."""
+
+    schema: Schema | None
+    scaler: Standardiser | None
+    actions: ActionEncoder | None
+
+    @classmethod
+    def fit(cls, training: Logs, *, standardise: bool = True, actions: bool = True) -> Self:
+        """Without `actions`, it leaves out their features."""
+        encoder = ActionEncoder.fit(training, standardise=standardise) if actions else None
+        by_place = encoder is not None and encoder.table is None  # so that no name is an action's for good
+        schema = fit_schema(training._replace(action_names=None) if by_place else training)
+        sample = training.context if schema is None else schema.encode(training.context)
+        return cls(schema, Standardiser.fit(sample) if standardise else None, encoder)
+
+    @property
+    def encoder(self) -> Any:
+        return table_encoder(self.scaler, self.schema)
+
+    def applied(self, logs: Logs) -> Logs:
+        """As every objective takes them, with rewards in [0, 1]."""
+        context = encoded(logs, self.schema).context
+        return logs._in_unit_range()._replace(
+            context=self.scaler.scaled(context) if self.scaler else context,
+            action_features=self.actions and self.actions(logs.action_features),
+            columns=None,
+            action_columns=None,
+            action_names=None,
+            _categorical=(),
+        )
 
 
 def fit_schema(training: Logs) -> Schema | None:
     """None for logs that name nothing. The rows must be ones that no bound will use."""
     if training.columns is None:
         return unfitted_schema(training, "")
-    columns = tuple(
-        Column.fit(name, values, categorical=name in training._categorical)
-        for name, values in zip(training.columns, training.context.T, strict=True)
-    )
-    return Schema(columns, training.action_names)
+    return Schema(_fitted(training.columns, training.context, training), training.action_names)
+
+
+def _fitted(names: tuple[str, ...] | None, rows: Any, logs: Logs) -> tuple[Column, ...] | None:
+    if names is None:
+        return None
+    pairs = zip(names, rows.T, strict=True)
+    return tuple(Column.fit(name, values, categorical=name in logs._categorical) for name, values in pairs)
 
 
 def unfitted_schema(logs: Logs, user: str) -> Schema | None:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from ocbjax import _devices
-from ocbjax._columns.cells import key
+from ocbjax._columns.cells import TEXT, is_text, key
 from ocbjax.logs import Logs
 
 _SAMPLED = 384
@@ -63,7 +63,8 @@ class Fingerprint:
         samples: list[Sample] = [()] * len(_DROPPED_BITS)
         for start in range(0, len(logs), step):
             rows = slice(start, start + step)
-            bits = _bits(logs.context[rows, read], logs.reward[rows], np.exp(logs.log_propensity[rows]))
+            seen = logs.context[rows, read], logs.reward[rows], np.exp(logs.log_propensity[rows])
+            bits = _bits(*seen, *_candidate_sums(logs, rows))
             hashes = [_row_hashes((bits + (1 << dropped >> 1)) >> dropped) for dropped in _DROPPED_BITS]
             samples = [_extended(sample, more) for sample, more in zip(samples, hashes, strict=True)]
             action = logs.action[rows] if names is None else names[logs.action[rows]]
@@ -119,14 +120,20 @@ class Fingerprint:
 def ordered_digest(logs: Logs) -> NDArray[np.uint32]:
     """For a fold or a split, which goes by the rows' places: it changes with their order and groups."""
     digest = hashlib.blake2b(digest_size=8)
-    for column in (logs.context, logs.action, logs.reward, logs._units()):
-        digest.update(np.ascontiguousarray(column).ravel().data)
+    for column in (logs.context, logs.action, logs.reward, logs._units(), *logs._candidates):
+        digest.update(b"" if column is None else np.ascontiguousarray(column).ravel().data)
     return np.frombuffer(digest.digest(), np.uint32)
 
 
 def row_hashes(*columns: NDArray[Any]) -> Hashes:
     """One for each row of these columns, which are compared as float32."""
     return _row_hashes(_bits(*columns))
+
+
+def offered_hashes(logs: Logs, rows: NDArray[np.intp]) -> Hashes | None:
+    """One for the candidates of each of these rows, if they have their own features."""
+    sums = [_candidate_sums(logs, part) for part in np.array_split(rows, -(-len(rows) // 4096))]
+    return row_hashes(np.concatenate([part[0] for part in sums])) if sums[0] else None
 
 
 def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:
@@ -183,6 +190,16 @@ def _extended(sample: Sample, hashes: Hashes) -> Sample:
     )
     more = tuple(zip(values.tolist(), counts.clip(max=_MANY).tolist(), strict=True))
     return _merged(sample, more) if more else sample
+
+
+def _candidate_sums(logs: Logs, rows: Any) -> tuple[NDArray[np.float64], ...]:
+    """A column that tells rows apart by their own candidates' features, whatever their order and padding."""
+    if logs.action_features is None or logs.action_features.ndim == 2:
+        return ()
+    features = logs.action_features[rows]
+    if logs.action_columns:
+        features = np.nan_to_num(np.where(is_text(features), features / np.float64(TEXT), features))
+    return (features.astype(np.float32).sum(axis=(1, 2), dtype=np.float64),)
 
 
 def _places(columns: Sequence[str] | None, logs: Logs) -> list[int] | slice:

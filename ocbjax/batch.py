@@ -10,7 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ocbjax._candidates import Candidates, scores_of
-from ocbjax.spaces import ActionSpace
+from ocbjax.spaces import ActionSpace, masked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +60,7 @@ class Batch(NamedTuple):
 
     def scores(self, model: Any) -> Array:
         """The scores [n, K] of `model(context)` or `model(context, action_features)`; -inf if ineligible."""
-        scores = scores_of(model, self.context, self.features)
-        offered = Candidates(self.eligible).offered
-        return scores if offered is None else jnp.where(offered, scores, -jnp.inf)
+        return masked(scores_of(model, self.context, self.features), Candidates(self.eligible).offered)
 
     @property
     def features(self) -> Any:

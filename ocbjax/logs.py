@@ -19,6 +19,7 @@ from ocbjax.batch import Batch, Shared, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
+_SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -188,10 +189,12 @@ class Logs:
     def _as_batch(self) -> Batch:
         """The same arrays, unconverted."""
         own: dict[str, Any] = {name: part for name, part in self._arrays().items() if name in Batch._fields}
-        features: Any = self.action_features
-        shared = Shared(features) if np.ndim(features) == 2 else None
-        source = Source(len(self), self._count_units(), self.reward_range, self.space, shared)
-        return Batch(**own | {"group": self._units()}, source=source)
+        return Batch(**own | {"group": self._units()}, source=self._source(len(self), self._count_units()))
+
+    def _source(self, rows: int, groups: int) -> Source:
+        features = self.action_features
+        shared = Shared(features) if features is not None and features.ndim == 2 else None
+        return Source(rows, groups, self.reward_range, self.space, shared)
 
     @property
     def _candidates(self) -> Candidates:
@@ -294,9 +297,8 @@ class Logs:
     def _check_candidates(self) -> None:
         width, eligible = self._candidates.width, self.eligible
         if width not in (None, self.space.n_scores):
-            raise ValueError(
-                f"{'action_features' if eligible is None else 'eligible'} has {width} actions but {self.space}"
-            )
+            name = "action_features" if eligible is None else "eligible"
+            raise ValueError(f"{name} has {width} actions but {self.space}")
         if eligible is None:
             return
         self.space.check_eligible(eligible)
@@ -399,12 +401,12 @@ def _checked_log_propensity(
 ) -> NDArray[np.float64]:
     if propensity is not None and log_propensity is None:
         given = _checks.numeric("propensity", propensity, ndim=1)
-        _checks.require("propensity", given, (given > 0) & (given <= 1), "must be in (0, 1]")
-        return np.log(given.astype(np.float64))
+        _checks.require("propensity", given, (given > 0) & (given <= 1 + _SUMMED), "must be in (0, 1]")
+        return np.minimum(np.log(given.astype(np.float64)), 0)
     if log_propensity is not None and propensity is None:
         given = _checks.numeric("log_propensity", log_propensity, ndim=1)
         _checks.require(
-            "log_propensity", given, np.isfinite(given) & (given <= 0), "must be finite and at most 0"
+            "log_propensity", given, np.isfinite(given) & (given <= _SUMMED), "must be finite and at most 0"
         )
-        return given.astype(np.float64)
+        return np.minimum(given.astype(np.float64), 0)
     raise ValueError("give exactly one of propensity and log_propensity")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ocbjax import _devices
 from ocbjax._distinct import DistinctParts, Mark
 from ocbjax._provenance import ordered_digest
-from ocbjax.batch import Batch, Source
+from ocbjax.batch import Batch, Shared, Source
 from ocbjax.logs import Logs
 
 
@@ -78,7 +78,7 @@ class LogStream:
         rows = {number: census.rows for number, census in self._sizes().items() if census.rows}
         chunks, whole = [functools.partial(self._read, number) for number in rows], Census.of(self)
         like = first_row(self)
-        source = Source(whole.rows, whole.groups, like.reward_range, like.space)
+        source = like._source(whole.rows, whole.groups)
         return Batches(chunks, list(rows.values()), source, _devices.checksum(self._digests))
 
     def _map(self, change: Callable[[Logs, int], Logs], *, same_rows: bool = False) -> "LogStream":
@@ -189,7 +189,16 @@ def _description(logs: Logs) -> dict[str, object]:
         "action names": logs.action_names,
         "reward_range": logs.reward_range,
         "groups": logs.group is not None,
+        "eligible": None if logs.eligible is None else logs.eligible.shape[1:],
+        "action_features": _features(logs.action_features),
+        "action columns": logs.action_columns,
         "logging_probs": logs.logging_probs is not None,
         "time": None if logs.time is None else str(logs.time.dtype),
         "exact_propensities": logs.exact_propensities,
     }
+
+
+def _features(features: NDArray[Any] | None) -> object:
+    return (
+        None if features is None else Shared(features).identity if features.ndim == 2 else features.shape[1:]
+    )

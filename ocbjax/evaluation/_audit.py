@@ -23,6 +23,7 @@ WIDEST_TABLE = 1024  # beyond so many actions, a table of them costs much and ti
 
 _FIRST_ROWS = 64
 _FEW_PLAYS = 20
+_EVENLY = Rounding(assumption="equal propensities for all that was eligible")
 
 
 def refuted_propensities(sign: str, *, cause: str = "") -> str:
@@ -35,11 +36,11 @@ def refuted_propensities(sign: str, *, cause: str = "") -> str:
 class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
-    sums: Terms  # of rows, groups, rewards in [0, 1], and parts whose `logging_probs` are not exact
+    sums: Terms  # of rows, groups, rewards in [0, 1], and parts that differ from two known loggers
     largest_group: int
-    plays: Terms  # [2, K]: how often each action was played, and its sum of `logging_probs`
+    plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities
     digits: Digits
-    surprises: Histogram  # of -ln p
+    surprises: Histogram  # of -ln p, with the logarithm of the number of actions as each one's size
     repeats: Repeats
 
     @classmethod
@@ -48,13 +49,18 @@ class _Tally(NamedTuple):
         stated = (
             logs.log_propensity if logs.logging_probs is None else logs._log_prob_under(logs.logging_probs)
         )
-        differ = not np.allclose(stated, logs.log_propensity, 0, 1e-5)
+        uniform = (
+            np.full(len(logs), -math.log(logs.n_actions))
+            if logs.eligible is None
+            else logs.space.log_uniform(logs.action, logs.eligible)
+        )
+        differ = [not np.allclose(known, logs.log_propensity, 0, 1e-5) for known in (stated, uniform)]
         return cls(
-            np.array([len(logs), len(sizes), logs._unit_reward().sum(), differ]),
+            np.array([len(logs), len(sizes), logs._unit_reward().sum(), *differ]),
             int(sizes.max()),
             _plays(logs, first),
             Digits.of(logs),
-            Histogram.empty().extended(-logs.log_propensity[first], np.ones(len(first))),
+            Histogram.empty().extended(-logs.log_propensity[first], -uniform[first]),
             Repeats.of(logs, first, rng),
         )
 
@@ -77,6 +83,7 @@ class Audit:
         like: the first few rows.
         mean_reward: mapped to [0, 1].
         knows_logger: whether `logger` can give the logger's probability of every action.
+        evenly: whether it drew uniformly among each row's `eligible` actions.
         faults: why no bound on these logs can be trusted.
     """
 
@@ -87,6 +94,7 @@ class Audit:
     mean_reward: float
     rounding: Rounding
     knows_logger: bool
+    evenly: bool
     faults: tuple[str, ...]
 
     @classmethod
@@ -97,21 +105,32 @@ class Audit:
             tallies = [functools.reduce(_Tally.merged, tallies, _Tally.of(chunk, rng_of(0, 3, number, mesh)))]
         assert like is not None
         tally = functools.reduce(_Tally.merged, _devices.gathered(tallies[0], mesh))
-        rows, groups, rewards, differ = tally.sums
-        rounding = Rounding.of(tally.digits, tally.surprises, like)
+        rows, groups, rewards, differ, uneven = tally.sums
+        evenly = like.eligible is not None and not uneven
+        rounding = _EVENLY if evenly else Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
-        known = fits_a_table(like) and (stated or rounding.uniform is not None)
+        known = fits_a_table(like) and (stated or evenly or rounding.uniform is not None)
         refuted = _uniform_faults(tally.surprises, rounding, like) or _play_faults(
             tally.plays, rounding, known
         )
         faults = tally.repeats.faults(rounding) + refuted
         return cls(
-            like, int(rows), int(groups), int(tally.largest_group), rewards / rows, rounding, known, faults
+            like,
+            int(rows),
+            int(groups),
+            int(tally.largest_group),
+            rewards / rows,
+            rounding,
+            known,
+            evenly,
+            faults,
         )
 
     def logger(self, logs: Logs, rows: NDArray[np.intp]) -> Terms:
         """Its probabilities [m, K] in some rows, without any actions that only a target has."""
         count, uniform = self.like.n_actions, self.rounding.uniform
+        if self.evenly:
+            return _shares(logs.eligible[rows, :count])  # pyright: ignore[reportOptionalSubscript]
         if uniform is None:
             return logs.logging_probs[rows, :count].astype(np.float64)  # pyright: ignore[reportOptionalSubscript]
         return np.broadcast_to(np.bincount(uniform, minlength=count) / len(uniform), (len(rows), count))
@@ -133,10 +152,15 @@ def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:
     if not fits_a_table(logs):
         return np.zeros((2, 1))
     played = np.bincount(logs.action[rows], minlength=logs.n_actions)
-    expected = (
-        played if logs.logging_probs is None else logs.logging_probs[rows].sum(axis=0, dtype=np.float64)
+    if logs.logging_probs is not None:
+        return np.array([played, logs.logging_probs[rows].sum(axis=0, dtype=np.float64)])
+    return np.array(
+        [played, played if logs.eligible is None else _shares(logs.eligible[rows]).sum(axis=0)], np.float64
     )
-    return np.array([played, expected], np.float64)
+
+
+def _shares(eligible: NDArray[np.bool_]) -> Terms:
+    return eligible / eligible.sum(axis=1, keepdims=True)
 
 
 def _play_faults(plays: Terms, rounding: Rounding, knows_logger: bool) -> tuple[str, ...]:
@@ -159,10 +183,10 @@ def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tup
     if rounding.uniform is not None:
         return ()
     log_p = rounding.log_ends(-surprises.sums)[1]
-    w = np.exp(np.minimum(-log_p - math.log(like.n_actions), LOG_WEIGHT_CAP))
+    w = np.exp(np.minimum(-log_p - surprises.sizes, LOG_WEIGHT_CAP))
     if like._actions_inferred:  # rare actions were counted only because they were played
         w *= log_p > np.log(_FEW_PLAYS / surprises.counts.sum())
-    weights = surprises._replace(sums=w)
+    weights = surprises._replace(sums=w, sizes=np.ones(len(w)))
     if not Betting.refutes(weights, 1, REFUTATION):
         return ()
     return (

@@ -175,15 +175,15 @@ def _unused_model(claims: Claims) -> tuple[str, ...]:
 
 def column_notes(policy: Any) -> tuple[str, ...]:
     """For a certificate: the columns that the policy reads."""
-    schema = getattr(policy, "_schema", None)
-    if schema is None or not schema.columns:
-        return ()
+    schemas = (
+        getattr(policy, "_schema", None),
+        getattr(getattr(policy, "action_encoder", None), "schema", None),
+    )
+    columns = [column for schema in schemas if schema for column in schema.columns or ()]
     read = [
-        column.name + (" (as categories)" if column.categories else "")
-        for column in schema.columns
-        if column.width
+        column.name + (" (as categories)" if column.categories else "") for column in columns if column.width
     ]
-    unused = [column.name for column in schema.columns if not column.width]
+    unused = [column.name for column in columns if not column.width]
     notes = (
         f"The policy reads {', '.join(read)}. The bounds are void if any of these was recorded after the "
         "action, as dwell time is.",

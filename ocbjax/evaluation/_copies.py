@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from ocbjax._provenance import row_hashes
+from ocbjax._provenance import offered_hashes, row_hashes
 from ocbjax._splits import place_in_group
 from ocbjax.evaluation._rounding import Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
@@ -35,6 +35,8 @@ class Repeats(NamedTuple):
     def of(cls, logs: Logs, rows: NDArray[np.intp], rng: np.random.Generator) -> Self:
         parts = np.array_split(rows, -(-len(rows) * (logs.context.shape[1] + 1) // _CELLS_AT_ONCE))
         context = np.concatenate([row_hashes(logs.context[part], np.zeros(len(part))) for part in parts])
+        if (offered := offered_hashes(logs, rows)) is not None:
+            context ^= offered
         if logs.time is not None:
             context ^= row_hashes(logs.time[rows].view(np.uint16).reshape(len(rows), -1))
         action, log_propensity = row_hashes(logs.action[rows]), logs.log_propensity[rows]

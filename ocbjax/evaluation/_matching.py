@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocbjax._candidates import Candidates, reads_features
 from ocbjax._columns import Schema, cells, schema_of
 from ocbjax.logs import Logs
 from ocbjax.objectives import RewardModel
-from ocbjax.policies import Certifiable, Policy
+from ocbjax.policies import Certifiable, Policy, action_columns_of
 from ocbjax.spaces import OneOf
 
 
@@ -21,18 +22,35 @@ class Matched:
     policy: Any
     columns: list[int] | slice  # the place among the logs' columns of each of the policy's
     ids: NDArray[np.intp] | None  # the policy's id for each action of the logs, or -1; None if they agree
+    action_columns: list[int] | slice | None = None  # as `columns`, if it knows actions by their features
 
-    def log_prob(self, context: Any, action: Any) -> Any:
+    def log_prob(self, context: Any, action: Any, **candidates: Any) -> Any:
         if self.ids is None:
-            return self.policy.log_prob(context[:, self.columns], action)
+            return self._ask(self.policy.log_prob, context, candidates, action)
         ids = self.ids[action]
-        return np.where(ids >= 0, self.policy.log_prob(context[:, self.columns], ids.clip(min=0)), -np.inf)
+        return np.where(
+            ids >= 0, self._ask(self.policy.log_prob, context, candidates, ids.clip(min=0)), -np.inf
+        )
 
-    def probs(self, context: Any) -> Any:
-        probs = np.asarray(self.policy.probs(context[:, self.columns]))
-        return probs if self.ids is None else np.where(self.ids >= 0, probs[:, self.ids], 0)
+    def probs(self, context: Any, **candidates: Any) -> Any:
+        probs = np.asarray(self._ask(self.policy.probs, context, candidates))
+        if self.ids is None:
+            return probs
+        return np.where((self.ids >= 0)[None] & candidates.get("eligible", True), probs[:, self.ids], 0)
+
+    def _ask(self, method: Callable[..., Any], context: Any, candidates: dict[str, Any], *more: Any) -> Any:
+        eligible, features = Candidates(**candidates)
+        if eligible is not None and self.ids is not None:
+            known = np.flatnonzero(self.ids >= 0)
+            eligible = eligible[..., known[np.argsort(self.ids[known])]]
+            # A row that offers nothing that it knows has a logged action that it does not know.
+            eligible = eligible | ~eligible.any(axis=-1, keepdims=True)
+        features = None if self.action_columns is None else features[..., self.action_columns]
+        return method(context[:, self.columns], *more, **Candidates(eligible, features).keywords_for(method))
 
     def _n_scores(self, row: NDArray[Any]) -> int:
+        if self.action_columns is not None:
+            return 0
         return self.policy._n_scores(row[:, self.columns]) if self.ids is None else len(self.ids)
 
 
@@ -54,10 +72,16 @@ class Always:
 class OfTheseLogs:
     """A reward model from other rows of the same logs, which takes their contexts as they are."""
 
-    predict: Callable[[Any], Any]
+    predict: Callable[[Any, Any], Any]
+    pairwise = True
 
-    def __call__(self, context: Any) -> Any:
-        return self.predict(context)
+    def __call__(self, context: Any, action_features: Any = None) -> Any:
+        return self.predict(context, action_features)
+
+
+def ask(method: Callable[..., Any], logs: Logs, rows: Any, *more: Any) -> Any:
+    """A policy's method on some rows, with as much of their candidates as it takes."""
+    return method(logs.context[rows], *more, **logs._candidates.take(rows).keywords_for(method))
 
 
 def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
@@ -70,14 +94,32 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     if not isinstance(target, Certifiable):
         if isinstance(target, Policy) and logs.columns:  # it may read a missing value, but not text's codes
             cells.require_numbers(np.nan_to_num(logs.context), logs.columns, "a policy of your own")
+        if (
+            isinstance(target, Policy)
+            and logs.action_columns
+            and "action_features" in logs._candidates.keywords_for(target.log_prob)
+        ):
+            cells.require_numbers(
+                np.nan_to_num(logs._candidates.action_features), logs.action_columns, "a policy of your own"
+            )
         return _widened(logs, target), target
     schema = getattr(target, "_schema", None)
     columns = _column_places(schema, logs, "a policy that was not learned from a table")
+    if logs.eligible is not None and not Candidates(logs.eligible).keywords_for(target.log_prob):
+        raise ValueError(f"a {type(target).__name__} policy cannot keep to the logs' eligible actions")
+    if logs.action_features is not None and reads_features(target._model):
+        return logs, Matched(
+            target, columns, None, _feature_places(getattr(target, "action_encoder", None), logs)
+        )
     if schema is None:
-        return _widened(logs, target), target
+        return _widened(logs, target), Matched(
+            target, columns, None
+        ) if logs.action_features is not None else target
+    if schema.action_names and not logs.action_names and np.ndim(logs._candidates.action_features) == 3:
+        raise ValueError("the policy knows actions by name, but these logs' candidates have only features")
     if _by_position(schema, logs):
         return logs, Matched(target, columns, None)
-    width = n_scores_of(target, logs.context[:1, columns])
+    width = target._n_scores(logs.context[:1, columns])
     if schema.action_names is None and logs.action_names is None:
         logs = _with_actions(logs, width)
         ids = np.arange(logs.n_actions)
@@ -95,24 +137,34 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     return logs, Matched(target, columns, _ids(names, own))
 
 
-def match_rewards(logs: Logs, model: Any, predict: Callable[..., Any]) -> Callable[..., Any]:
-    """`predict`, which calls `model` on a context, made to take the logs' columns and give their actions.
+def match_rewards(logs: Logs, model: Any, predict: Callable[[Any, Any, Any], Any]) -> Callable[[Any], Any]:
+    """From `predict(context, action_features, rows)`, which calls `model`, a function of the logs' rows.
 
-    An action that the model does not know gets the row's mean prediction.
+    It gives their actions. One that the model does not know gets the row's mean prediction.
     """
-    if isinstance(model, OfTheseLogs):
-        return predict
-    schema = schema_of(model._encoder) if isinstance(model, RewardModel) else None
-    columns = _column_places(schema, logs, "a reward model that was not fitted on a table")
-    if schema is None or _by_position(schema, logs):
-        return lambda context, *rest: predict(context[:, columns], *rest)
+    fitted, own_rows = isinstance(model, RewardModel), isinstance(model, OfTheseLogs)
+    schema, encoder = (schema_of(model._encoder), model._action_encoder) if fitted else (None, None)
+    columns = (
+        slice(None)
+        if own_rows
+        else _column_places(schema, logs, "a reward model that was not fitted on a table")
+    )
+    pairs = logs.action_features is not None and (encoder is not None if fitted else reads_features(model))
+    places = _feature_places(encoder, logs) if pairs and not own_rows else slice(None)
+
+    def at(rows: Any) -> Any:
+        features = logs._candidates.take(rows).action_features[..., places] if pairs else None
+        return predict(logs.context[rows][:, columns], features, rows)
+
+    if pairs or schema is None or _by_position(schema, logs):
+        return at
     own = schema.action_names or _numerals(model(logs.context[:1, columns]).shape[1])
     ids = _ids(_action_names(logs), own)
     if (ids < 0).all():
         raise ValueError(f"the reward model knows {cells.listed(own, 5)}, but the logs hold none of those")
 
-    def matched(context: Any, *rest: Any) -> NDArray[Any]:
-        predicted = np.asarray(predict(context[:, columns], *rest))
+    def matched(rows: Any) -> NDArray[Any]:
+        predicted = np.asarray(at(rows))
         return np.where(ids >= 0, predicted[:, ids], predicted.mean(axis=1, keepdims=True))
 
     return matched
@@ -125,6 +177,16 @@ def _column_places(schema: Schema | None, logs: Logs, reader: str) -> list[int] 
     if logs.columns in (None, schema.names):
         return slice(None)
     return cells.positions(schema.names, logs.columns or (), "the logs' context")
+
+
+def _feature_places(encoder: Any, logs: Logs) -> list[int] | slice:
+    if (names := action_columns_of(encoder)) is None:
+        cells.require_numbers(
+            logs.action_features, logs.action_columns, "a model that was not fitted on a table"
+        )
+    if names is None or logs.action_columns in (None, names):
+        return slice(None)
+    return cells.positions(names, logs.action_columns or (), "the logs' action features")
 
 
 def _by_position(schema: Schema, logs: Logs) -> bool:
@@ -140,22 +202,31 @@ def _widened(logs: Logs, target: Any) -> Logs:
     """Ids that were counted from a file stop at the largest that it happens to hold."""
     if logs.action_names or not logs._actions_inferred:
         return logs
-    return _with_actions(logs, n_scores_of(target, logs.context[:1]))
+    return _with_actions(logs, n_scores_of(target, logs))
 
 
 def _with_actions(logs: Logs, count: int) -> Logs:
     """With at least so many. The logger never plays those that are added."""
     if (added := count - logs.n_actions) <= 0:
         return logs
-    probs = None if logs.logging_probs is None else np.pad(logs.logging_probs, ((0, 0), (0, added)))
-    return logs._replace(space=OneOf(count), logging_probs=probs)
+
+    def padded(array: Any, axis: int) -> Any:
+        widths = [(0, added * (each == axis)) for each in range(-np.ndim(array), 0)]
+        return None if array is None else np.pad(array, widths)
+
+    return logs._replace(
+        space=OneOf(count),
+        logging_probs=padded(logs.logging_probs, -1),
+        eligible=padded(logs.eligible, -1),
+        action_features=padded(logs.action_features, -2),
+    )
 
 
-def n_scores_of(target: Any, row: NDArray[Any]) -> int:
+def n_scores_of(target: Any, logs: Logs) -> int:
     """The width of the target's table of probabilities, or 0 if it does not say."""
     if isinstance(target, Certifiable | Matched):
-        return target._n_scores(row)
-    shape = np.shape(target.probs(row) if hasattr(target, "probs") else target)
+        return target._n_scores(logs.context[:1])
+    shape = np.shape(ask(target.probs, logs, slice(1)) if hasattr(target, "probs") else target)
     return shape[1] if len(shape) == 2 else 0
 
 

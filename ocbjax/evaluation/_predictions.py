@@ -8,16 +8,16 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ocbjax import _checks
+from ocbjax._candidates import Candidates, scores_of
 from ocbjax._columns import schema_of
 from ocbjax._provenance import Fingerprint, ordered_digest
-from ocbjax.batch import Batch, Source
 from ocbjax.evaluation._fold import Chunk
 from ocbjax.evaluation._inputs import by_labels
 from ocbjax.evaluation._matching import match_rewards
 from ocbjax.evaluation._targets import Places
 from ocbjax.intervals import Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import Declaration, RewardModel, Rows, predictions
+from ocbjax.objectives import Declaration, RewardModel, Rows, of_eligible, predictions
 from ocbjax.streams import LogStream, in_parts, own_chunks
 
 _ROUNDING = 1e-6
@@ -54,9 +54,8 @@ def estimator_rows(chunk: Chunk, w: Terms, declared: Declaration, *, strict: boo
     if (direct := found.get("direct")) is not None:
         _checks.require("the reward model's predictions", direct, np.isfinite(direct), "must be finite")
     if declared.uses_tables:
-        source = Source(len(w), chunk.counts.groups, (0.0, 1.0), logs.space)
-        columns = logs.context, logs.action, logs._unit_reward(), logs.log_propensity, logs.logging_probs
-        found["batch"] = Batch(*columns, logs._units(), source)  # pyright: ignore[reportArgumentType]
+        logs = logs._in_unit_range()
+        found["batch"] = logs._as_batch()._replace(source=logs._source(len(w), chunk.counts.groups))
     return rows._replace(**jax.tree.map(lambda column: column[chunk.kept], found))
 
 
@@ -106,7 +105,8 @@ def predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places],
         _checks.same_rows(
             "the reward model's predictions", len(np.atleast_1d(predicted)), "the contexts", len(own)
         )
-        return (predicted[np.searchsorted(own, rows)] - low) / (high - low)
+        predicted = (predicted[np.searchsorted(own, rows)] - low) / (high - low)
+        return of_eligible(predicted, Candidates(logs.eligible).take(rows).offered)
 
     return mapped
 
@@ -115,9 +115,13 @@ def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places]
     if knows_folds(reward_model, logs):
         if strict:
             raise Void(_FITTED_HERE)
-        unit, out_of_fold = logs._units(), match_rewards(logs, reward_model, reward_model._out_of_fold)
-        return lambda rows: out_of_fold(logs.context[rows], unit[rows])
+        unit = logs._units()
+        return match_rewards(
+            logs, reward_model, lambda x, features, rows: reward_model._out_of_fold(x, unit[rows], features)
+        )
     if callable(reward_model):
-        matched = match_rewards(logs, reward_model, reward_model)
-        return lambda rows: by_labels("reward_model", matched(logs.context[rows]), logs)[0]
+        matched = match_rewards(
+            logs, reward_model, lambda x, features, _: scores_of(reward_model, x, features)
+        )
+        return lambda rows: by_labels("reward_model", matched(rows), logs)[0]
     return _checks.numeric("reward_model", reward_model, ndim=logs.action.ndim + 1).__getitem__

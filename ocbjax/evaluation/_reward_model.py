@@ -14,11 +14,11 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks
-from ocbjax._encoding import encoded, fit_schema, table_encoder
+from ocbjax._candidates import Candidates, score_at, scores_of
+from ocbjax._encoding import Encoding
 from ocbjax._provenance import Fingerprint, ordered_digest
-from ocbjax._scaling import Standardiser
 from ocbjax.logs import Logs, checked_logs
-from ocbjax.models import check_model, default_models
+from ocbjax.models import check_model, default_models, reads_pairs
 from ocbjax.objectives import RewardModel
 from ocbjax.spaces import of_action
 from ocbjax.training import Runtime, Schedule
@@ -52,8 +52,8 @@ def fit_reward_model(
         seed, mesh, checkpoint, progress: as in `learn`.
 
     Returns:
-        A pytree that maps raw contexts to rewards [n, n_actions], in their own units. Pass it to
-        `evaluate` or put it in `objectives.Fixed`. On `logs` themselves they ask each row's
+        A pytree that maps raw contexts, and any `action_features`, to rewards [n, n_actions] in their own
+        units. Pass it to `evaluate` or put it in `objectives.Fixed`. On `logs` themselves they ask each row's
         prediction of the model that left it out; on any other logs, the models' mean. So fit it on
         exactly the rows to be evaluated or on none of them: `evaluate` refuses an overlap that it notices.
     """
@@ -76,10 +76,10 @@ def fit_reward_model(
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
     validates = (place < max(folds, share * groups))[unit]
 
-    schema, digest, fingerprint = fit_schema(logs), ordered_digest(logs), Fingerprint.of(logs)
-    logs = encoded(logs, schema)
-    encoder = Standardiser.fit(logs.context)
-    data = encoder(logs.context), jnp.asarray(logs.action), jnp.asarray(reward)
+    digest, fingerprint, reward_range = ordered_digest(logs), Fingerprint.of(logs), logs.reward_range
+    encoding = Encoding.fit(logs, actions=reads_pairs(model) and logs.action.ndim == 1)
+    logs = encoding.applied(logs)
+    data = jax.device_put((logs.context, logs.action, reward, logs.action_features))
     schedule = Schedule.for_scorer(len(logs), logs.context.shape[1], model, seed=seed, runtime=runtime)
     training, validation = (
         _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
@@ -88,7 +88,14 @@ def fit_reward_model(
     models = []
     for rows, validation_rows in zip(training, validation, strict=True):
         validate = functools.partial(_fit_on, validation_rows, data)
-        starts = default_models(model, logs.context.shape[1], n_outputs, level=reward[rows].mean(), seed=seed)
+        starts = default_models(
+            model,
+            logs.context.shape[1],
+            n_outputs,
+            level=reward[rows].mean(),
+            seed=seed,
+            action_features=logs.action_features,
+        )
         runs = [
             schedule.train(_cross_entropy, start, rows, fixed=data, validate=validate, patience=_PATIENCE)
             for start in starts
@@ -96,12 +103,13 @@ def fit_reward_model(
         models.append(max(runs, key=lambda run: run.validation[run.step]).params)
     return RewardModel(
         tuple(models),
-        table_encoder(encoder, schema),
+        encoding.encoder,
         jnp.asarray(fold),
         jnp.asarray(digest),
         jnp.asarray(fingerprint.to_array()),
-        logs.reward_range,
+        reward_range,
         logs.action.ndim > 1,
+        encoding.actions,
     )
 
 
@@ -113,8 +121,11 @@ def _equally_long(parts: list[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
 def _cross_entropy(
     model: Any, rows: Array, key: Any, data: tuple[Array, ...]
 ) -> tuple[Array, dict[str, Array]]:
-    context, action, reward = (column[rows] for column in data)
-    scores = of_action(model(context).reshape(*action.shape, -1), action).reshape(len(rows), -1)
+    context, action, reward = (column[rows] for column in data[:3])
+    features = Candidates(None, data[3]).take(rows).action_features
+    if (scores := score_at(model, context, features, action)) is None:
+        scores = of_action(scores_of(model, context, features).reshape(*action.shape, -1), action)
+    scores = scores.reshape(len(rows), -1)
     # The logarithms of the mean sigmoid over labels and of 1 minus it, up to a constant.
     success, failure = (jax.nn.logsumexp(jax.nn.log_sigmoid(side), axis=1) for side in (scores, -scores))
     return -jnp.mean(reward * success + (1 - reward) * failure), {}

@@ -30,7 +30,9 @@ class Digits(NamedTuple):
     @classmethod
     def of(cls, logs: Logs) -> Self:
         values = np.exp(np.sort(logs.log_propensity))
-        constant = logs.action.ndim == 1 and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
+        constant = (
+            logs.action.ndim == 1 and logs.eligible is None and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
+        )
         sample = _thinned(np.column_stack([values, np.ones(len(values))]))
         return cls(sample, values[[0, -1]], np.unique(logs.action[: None if constant else 0]))
 

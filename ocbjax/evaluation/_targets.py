@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks, _devices
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import TableEncoder
-from ocbjax.evaluation._matching import match, n_scores_of
+from ocbjax.evaluation._matching import ask, match, n_scores_of
 from ocbjax.logs import Logs, checked_probs
 from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.policies import Certifiable, Policy, ScoringPolicy, require_space
@@ -25,6 +25,7 @@ Places = NDArray[np.intp]
 
 _FEWEST_PADDED = 64
 _SPOT_CHECKS = 16
+_NEVER = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +47,15 @@ class TargetOnLogs:
         logs, target = match(logs, target)
         if not isinstance(target, Policy):
             own, target = True, _checked_table(logs, target)
-        if (n_scores := n_scores_of(target, logs.context[:1])) not in (0, logs.space.n_scores):
+        if (n_scores := n_scores_of(target, logs)) not in (0, logs.space.n_scores):
             kind = "actions" if logs.action.ndim == 1 else "labels"
             raise ValueError(f"the target has {n_scores} {kind} but the logs have {logs.space}")
+        if not isinstance(target, Policy) and target.ndim == 2:
+            _require_eligible(target, logs, slice(None))
         # Logs of about one size then share their programs.
         enough = max(_FEWEST_PADDED, 2 ** (len(logs) - 1).bit_length())
+        if logs.action_features is not None and logs.action_features.ndim == 3:
+            width = logs.action_features[0].size
         size = min(rows_at_once(max(width or logs.space.n_scores, logs.context.shape[1])), enough)
         return cls(logs, target, -(-size // devices) * devices, own)
 
@@ -80,7 +85,8 @@ class TargetOnLogs:
             )
 
         def at(rows: Places) -> NDArray[np.float64]:
-            probs = target.probs(logs.context[rows]) if hasattr(target, "probs") else target[rows]
+            probs = ask(target.probs, logs, rows) if hasattr(target, "probs") else target[rows]
+            _require_eligible(np.asarray(probs), logs, rows)
             return logs.space.table_of(np.asarray(probs, np.float64))
 
         return at
@@ -102,7 +108,7 @@ class TargetOnLogs:
 
     def _log_prob_at(self, rows: Places) -> NDArray[np.float64]:
         name, logs = "the policy's log_prob", self.logs
-        log_prob = _checks.numeric(name, self.target.log_prob(logs.context[rows], logs.action[rows]), ndim=1)
+        log_prob = _checks.numeric(name, ask(self.target.log_prob, logs, rows, logs.action[rows]), ndim=1)
         _checks.same_rows(name, len(log_prob), "the logs", len(rows))
         return log_prob.astype(np.float64)
 
@@ -135,6 +141,15 @@ def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:
     )
     _checks.same_rows("target", len(given), "the logs", len(logs))
     return given
+
+
+def _require_eligible(probs: NDArray[Any], logs: Logs, rows: Places | slice) -> None:
+    if logs.eligible is not None and (wrong := (probs > _NEVER) & ~logs._candidates.take(rows).offered).any():
+        row, action = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"a policy must keep to the eligible actions, but in row {np.arange(len(logs))[rows][row]} this "
+            f"one gives action {action} a probability of {probs[row, action]:.3g}"
+        )
 
 
 def _on_mesh(mesh: Mesh, encoder: Any) -> Any:

@@ -8,12 +8,13 @@ import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
 
+from ocbjax._candidates import reads_features
 from ocbjax.policies import run
 
 _PROBE_ROWS = 32
 _TOLERANCE = 1e-4  # of a row's largest output: other hardware rounds differently
 
-Probe = tuple[NDArray[Any], NDArray[Any]]  # inputs and outputs
+Probe = tuple[NDArray[Any], ...]  # contexts, outputs, and action features if it reads them
 
 
 def parameters_of(module: nnx.Module) -> dict[str, Any]:
@@ -26,27 +27,34 @@ def parameters_of(module: nnx.Module) -> dict[str, Any]:
     return found
 
 
-def probe_of(module: nnx.Module, width: int | None) -> Probe | None:
+def probe_of(module: nnx.Module, width: int | None, candidates: tuple[int, ...] | None) -> Probe | None:
     """Its outputs on random rows, or None if it gives no number for them.
 
     With no `width` known, the height of each of its matrices is tried, since the first layer's is the one.
     """
     heights = sorted({len(leaf) for leaf in jax.tree.leaves(module) if np.ndim(leaf) == 2})
-    return next(
-        filter(None, (_probe(module, each) for each in (heights if width is None else [width]))), None
-    )
+    shapes = [candidates] if candidates and reads_features(module) else []
+    probes = (_probe(module, each, shapes) for each in (heights if width is None else [width]))
+    return next(filter(None, probes), None)
 
 
-def _probe(module: nnx.Module, width: int) -> Probe | None:
+def _probe(module: nnx.Module, width: int, shapes: list[tuple[int, ...]]) -> Probe | None:
     # Small and large, for activations that part only far out; half are positive, for logarithms and ids.
     rows = np.random.default_rng(0).normal(size=(_PROBE_ROWS, width))
     rows[::2] = np.abs(rows[::2])
     inputs = (rows * np.geomspace(0.1, 30, _PROBE_ROWS)[:, None]).astype(np.float32)
+    features = [
+        np.random.default_rng(1).normal(size=(_PROBE_ROWS, *shape)).astype(np.float32) for shape in shapes
+    ]
     try:
-        outputs = np.asarray(run(module, None, inputs))
+        outputs = _outputs(module, inputs, *features)
     except Exception:  # a user's code may refuse them in any way, and its parameters are still worth saving
         return None
-    return (inputs, outputs) if np.isfinite(outputs).any() else None
+    return (inputs, outputs, *features) if np.isfinite(outputs).any() else None
+
+
+def _outputs(module: Any, inputs: NDArray[Any], features: NDArray[Any] | None = None) -> NDArray[Any]:
+    return np.asarray(run(module, None, inputs, action_features=features))
 
 
 def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], probe: Probe | None) -> Any:
@@ -76,9 +84,9 @@ def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], pr
     return module
 
 
-def _agrees(module: Any, inputs: NDArray[Any], expected: NDArray[Any]) -> bool:
+def _agrees(module: Any, inputs: NDArray[Any], expected: NDArray[Any], *features: NDArray[Any]) -> bool:
     try:
-        outputs = np.asarray(run(module, None, inputs))
+        outputs = _outputs(module, inputs, *features)
     except (TypeError, ValueError):
         return False
     halved = any(

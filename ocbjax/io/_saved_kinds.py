@@ -5,6 +5,7 @@ A new kind needs a file in `tests/io/format1_later`.
 
 from ocbjax import policies
 from ocbjax._columns import Column, Schema, TableEncoder
+from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import KINDS, Kind, kind as _kind
 from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
@@ -18,10 +19,10 @@ KINDS |= {
         "anytime estimated_gain rows_needed",
     ),
     # Policies
-    "softmax": _kind(policies.Softmax, "model explore encoder"),
-    "greedy": _kind(policies.Greedy, "model explore encoder"),
-    "factorised": _kind(policies.Factorised, "model explore encoder"),
-    "greedy_factorised": _kind(policies.GreedyFactorised, "model explore encoder"),
+    "softmax": _kind(policies.Softmax, "model explore encoder action_encoder"),
+    "greedy": _kind(policies.Greedy, "model explore encoder action_encoder"),
+    "factorised": _kind(policies.Factorised, "model explore encoder action_encoder"),
+    "greedy_factorised": _kind(policies.GreedyFactorised, "model explore encoder action_encoder"),
     "lig": _kind(policies.LIG, "model explore encoder"),
     "mixed_logit": _kind(policies.MixedLogit, "model explore encoder"),
     "shortlist": _kind(policies.Shortlist, "recommender n_actions size temperature explore"),
@@ -38,6 +39,7 @@ KINDS |= {
         fingerprint="_fingerprint",
         reward_range="_reward_range",
         multi_label="_multi_label",
+        action_encoder="_action_encoder",
     ),
     # Encoders
     "z_scores": _kind(ZScores, "centre scale fragile"),
@@ -46,6 +48,7 @@ KINDS |= {
     "prior_features": _kind(Features, "scaler scorer"),
     "no_features": Kind(NO_FEATURES.func, {}, lambda: NO_FEATURES),
     "table_encoder": _kind(TableEncoder, "scaler schema"),
+    "action_encoder": _kind(ActionEncoder, "scaler table schema n_features"),
     "schema": _kind(Schema, "columns action_names"),
     "column": _kind(Column, "name fill categories flagged", type="kind"),
 }

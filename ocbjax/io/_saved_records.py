@@ -10,6 +10,7 @@ from flax import nnx
 from jax.core import Tracer
 
 from ocbjax._columns import Schema
+from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import name_of
 from ocbjax._scaling import ZScores
 from ocbjax.io import _own_modules
@@ -34,6 +35,7 @@ class Writer:
         self.tensors: Tensors = {}
         self.unprobed: list[str] = []  # the names of users' modules that could not be run
         self._width = width  # of the rows that the next module gets, after the encoders so far
+        self._candidates: tuple[int, ...] | None = None  # the shape of a row's action features, once encoded
 
     def record(self, value: Any, place: str) -> Any:
         """`place` names the value in errors, and its tensors in the file."""
@@ -60,10 +62,12 @@ class Writer:
         if isinstance(value, Schema) and value.columns:
             self._width = sum(column.width for column in value.columns)
         # In the order in which rows pass through them, so that each module's width is known by its turn.
-        parts = sorted(
-            KINDS[name].parts(value).items(), key=lambda part: part[0] not in ("encoder", "schema")
-        )
-        return {"kind": name} | {key: self.record(part, f"{place}.{key}") for key, part in parts}
+        first, width = ("action_encoder", "encoder", "schema"), self._width
+        parts = sorted(KINDS[name].parts(value).items(), key=lambda part: part[0] not in first)
+        record = {"kind": name} | {key: self.record(part, f"{place}.{key}") for key, part in parts}
+        if isinstance(value, ActionEncoder):
+            self._width, self._candidates = width, value.example.shape
+        return record
 
     def _own_module(self, module: nnx.Module, place: str) -> dict[str, Any]:
         parameters = {
@@ -71,7 +75,7 @@ class Writer:
             for key, leaf in _own_modules.parameters_of(module).items()
         }
         option = "encoder" if place.endswith((".encoder", ".scaler")) else "model"
-        probe = _own_modules.probe_of(module, self._width)
+        probe = _own_modules.probe_of(module, self._width, self._candidates)
         if probe is None:
             self.unprobed.append(type(module).__name__)
         elif option == "encoder":

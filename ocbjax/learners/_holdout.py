@@ -47,7 +47,8 @@ class Holdout:
             a shrunk regression, `RewardRegression` and `WeightedLikelihood`; for multi-label logs, the
             second and `ControlVariate`.
         model: "linear", "mlp", or an NNX module from contexts to [n, n_actions] scores. By default
-            the first two are both tried. A module must not have been fitted on these logs.
+            the first two are both tried. With `action_features` they are `models.Pairs`, and a module with a
+            second argument gets those features. A module must not have been fitted on these logs.
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.

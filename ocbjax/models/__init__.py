@@ -9,9 +9,12 @@ from ocbjax.models._defaults import (
     default_models as default_models,
     host_scores as host_scores,
     linear_model as linear_model,
+    pairs_model as pairs_model,
     pruned as pruned,
+    reads_pairs as reads_pairs,
 )
 from ocbjax.models._encoder import SessionEncoder as SessionEncoder
+from ocbjax.models._pairs import Pairs, WithKnown as WithKnown
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower as QueryTower
 
-__all__ = ["BLO", "BLOB", "MLP", "ClickPriors", "Gaussian", "Linear"]
+__all__ = ["BLO", "BLOB", "MLP", "ClickPriors", "Gaussian", "Linear", "Pairs"]

@@ -9,12 +9,19 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ocbjax import _checks
+from ocbjax._candidates import reads_features
+from ocbjax.models._pairs import Pairs
 from ocbjax.models._scorers import MLP, Linear
 
 
 def check_model(model: Any) -> None:
     if not (isinstance(model, nnx.Module) or model in (None, "linear", "mlp")):
         raise ValueError(f'model must be "linear", "mlp" or an NNX module, got {model!r}')
+
+
+def reads_pairs(kind: str | nnx.Module | None) -> bool:
+    """Whether the models of `default_models` would read action features, given some."""
+    return not isinstance(kind, nnx.Module) or reads_features(kind)
 
 
 def default_models(
@@ -26,17 +33,27 @@ def default_models(
     seed: int,
     hidden: tuple[int, ...] = (64,),
     alike: bool = False,
+    action_features: Any = None,
 ) -> list[nnx.Module]:
     """A "linear" model, an "mlp", or both; each starts with sigmoid(scores) = `level`. Or the user's own.
 
     With `alike` the two can share a compiled program: the linear one is an MLP whose hidden weights are
-    0, where no gradient reaches them.
+    0, where no gradient reaches them. Given the logs' `action_features`, both are `Pairs`.
     """
     if isinstance(kind, nnx.Module):
-        _checks.maps_to("model", kind, n_features, n_outputs)
+        _checks.maps_to("model", kind, n_features, n_outputs, action_features)
         return [kind]
     # Starting at the mean reward spares a regression on rare clicks a long climb; a softmax ignores it.
     base = float(special.logit(np.clip(level, 1e-4, 1 - 1e-4)))
+    if action_features is not None:
+        widths = {"linear": [0], "mlp": [hidden[0]], None: [0, hidden[0]]}[kind]
+        pairs = [
+            Pairs(n_features, action_features.shape[-1], hidden=each, rngs=nnx.Rngs(seed % 2**31))
+            for each in widths
+        ]
+        for each in pairs:
+            each.query.bias[...] = each.query.bias[...].at[0].set(base)
+        return list(pairs)
     if kind == "linear" or (kind is None and n_features == 0):
         kind, alike = "linear", False
     models: list[nnx.Module] = []
@@ -57,12 +74,21 @@ def linear_model(kernel: NDArray[Any], bias: NDArray[Any]) -> Linear:
     return jax.device_put(model)
 
 
-def host_scores(model: MLP, context: NDArray[Any]) -> NDArray[Any]:
+def pairs_model(crossed: NDArray[Any]) -> Pairs:
+    """The bilinear one with these weights, [1 + features, 1 + action features]."""
+    model = nnx.eval_shape(lambda: Pairs(1, 1))
+    model.query = linear_model(crossed[1:], crossed[0])
+    return model
+
+
+def host_scores(model: Linear | MLP, context: NDArray[Any]) -> NDArray[Any]:
     """`model(context)` in NumPy, which compiles nothing."""
 
     def affine(layer: Any, inputs: NDArray[Any]) -> NDArray[Any]:
         return inputs @ np.asarray(layer.kernel.get_value()) + np.asarray(layer.bias.get_value())
 
+    if isinstance(model, Linear):
+        return affine(model, context)
     features = context
     for layer in model.layers:
         features = np.maximum(affine(layer, features), 0)

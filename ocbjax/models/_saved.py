@@ -13,6 +13,7 @@ from ocbjax.models._blo import BLO
 from ocbjax.models._blob import BLOB, _log_wins
 from ocbjax.models._clicks import Basis, ClickPosterior, ClickPriors
 from ocbjax.models._encoder import SessionEncoder
+from ocbjax.models._pairs import Pairs, WithKnown
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower
 from ocbjax.organic import Items
 
@@ -24,6 +25,13 @@ def linear(kernel: Array, bias: Array) -> Linear:
 def mlp(linear: Linear, kernels: Sequence[Array], biases: Sequence[Array], output: Linear) -> MLP:
     layers = nnx.List([_dense(kernel, bias) for kernel, bias in zip(kernels, biases, strict=True)])
     return _filled(lambda: MLP(1, 1, rngs=nnx.Rngs(0)), linear=linear, layers=layers, output=output)
+
+
+def pairs(query: Linear, kernel: Array | None, bias: Array | None, output: Linear | None) -> Pairs:
+    layer = None if kernel is None or bias is None else _dense(kernel, bias)
+    return _filled(
+        lambda: Pairs(1, 1, hidden=int(output is not None)), query=query, layer=layer, output=output
+    )
 
 
 def gaussian(mean: Array, log_scale: Array, tilt: Array | None) -> Gaussian:
@@ -75,6 +83,14 @@ KINDS |= {
         kernels=lambda mlp: [layer.kernel for layer in mlp.layers],
         biases=lambda mlp: [layer.bias for layer in mlp.layers],
     ),
+    "pairs": kind(
+        Pairs,
+        "query output",
+        pairs,
+        kernel=lambda pairs: pairs.layer and pairs.layer.kernel,
+        bias=lambda pairs: pairs.layer and pairs.layer.bias,
+    ),
+    "with_known": kind(WithKnown, "pairs own table"),
     "gaussian": kind(Gaussian, "mean log_scale tilt", gaussian),
     "query_tower": kind(QueryTower, "kernel network", query_tower),
     # BLO and BLOB

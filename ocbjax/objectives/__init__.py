@@ -25,6 +25,7 @@ from ocbjax.objectives._estimator import (
     Estimator,
     Rows,
     Vouched as Vouched,
+    of_eligible as of_eligible,
     predictions as predictions,
 )
 from ocbjax.objectives._organic import (

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from ocbjax import _checks, estimators
+from ocbjax._candidates import scores_of
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.objectives._estimator import LOG_WEIGHT_CAP, Declaration, Estimate, Rows, predictions
+from ocbjax.objectives._estimator import LOG_WEIGHT_CAP, Declaration, Estimate, Rows, of_eligible, predictions
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._rows import Model
 
@@ -192,10 +193,13 @@ def _predictions(estimate: Estimate, model: Model, batch: Batch, fixed: Any) -> 
             "Fixed.reward_model must be a function of contexts: an array cannot follow a minibatch"
         )
     predicted: Any = (
-        reward_model._on(batch) if isinstance(reward_model, RewardModel) else reward_model(batch.context)
+        reward_model._on(batch)
+        if isinstance(reward_model, RewardModel)
+        else scores_of(reward_model, batch.context, batch.features)
     )
     table = jnp.exp(_rows.log_table(model, batch))
-    return predictions(table, _rows.in_unit_range(jnp.asarray(predicted), batch), batch.action)
+    predicted = of_eligible(_rows.in_unit_range(jnp.asarray(predicted), batch), batch.eligible)
+    return predictions(table, predicted, batch.action)
 
 
 def require_baseline(baseline: Any, names: tuple[str, ...]) -> None:

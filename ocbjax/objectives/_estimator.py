@@ -124,7 +124,7 @@ class Estimate(abc.ABC):
         scores = batch.source.space.scores_of(jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)))
 
         def on_these_rows(table: Array) -> Model:
-            def model(context: Array) -> Array:
+            def model(context: Array, *_: Any) -> Array:
                 if not np.array_equal(context, batch.context, equal_nan=True):
                     raise ValueError("in evaluate, a model can be called only on batch.context, all at once")
                 return table
@@ -163,6 +163,13 @@ class Vouched:
 
     def row_terms(self, rows: Rows) -> Any:
         return (Estimate if self._by_terms else type(self._estimator)).row_terms(self._estimator, rows)  # pyright: ignore[reportArgumentType]
+
+
+def of_eligible(predicted: Any, eligible: Any) -> Any:
+    """With 0 for the actions that no policy plays, of which a model may say anything."""
+    if eligible is None or predicted.shape != eligible.shape:
+        return predicted
+    return predicted.__array_namespace__().where(eligible, predicted, 0)
 
 
 def predictions(table: Any, predicted: Any, action: Any) -> tuple[Any, Any]:

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ocbjax._candidates import Candidates
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.policies import Model, run
+from ocbjax.policies import Model, candidates_of, run
 
 
 @jax.tree_util.register_dataclass
@@ -28,31 +29,38 @@ class RewardModel:
     _fingerprint: Array  # which recognises a part of them too
     _reward_range: tuple[float, float] = dataclasses.field(metadata={"static": True})
     _multi_label: bool = dataclasses.field(metadata={"static": True})
+    _action_encoder: Model | None = None  # if its models read action features
 
-    def __call__(self, context: Any) -> Array:
+    pairwise = True
+
+    def __call__(self, context: Any, action_features: Any = None, *, eligible: Any = None) -> Array:
         """The models' mean prediction [n, K] in the rewards' units; [n, L, 2] for sets of labels."""
-        return sum((self._predict(model, context) for model in self._models), jnp.zeros(())) / len(
-            self._models
-        )
+        features = self._features(context, Candidates(eligible, action_features))
+        total = sum((self._predict(model, context, features) for model in self._models), jnp.zeros(()))
+        return total / len(self._models)
 
     def __repr__(self) -> str:
         return f"RewardModel(folds={len(self._models)})"
 
-    def _out_of_fold(self, context: Any, group: Any) -> Array:
+    def _out_of_fold(self, context: Any, group: Any, action_features: Any = None) -> Array:
+        features = self._features(context, Candidates(None, action_features))
         fold = jnp.asarray(self._fold)[group].reshape(-1, *(1, 1) if self._multi_label else (1,))
-        predicted = self._predict(self._models[0], context)
+        predicted = self._predict(self._models[0], context, features)
         for number, model in enumerate(self._models[1:], 1):
-            predicted = jnp.where(fold == number, self._predict(model, context), predicted)
+            predicted = jnp.where(fold == number, self._predict(model, context, features), predicted)
         return predicted
 
     def _on(self, batch: Batch) -> Array:
         # Compiled code cannot compare digests. On other logs of this size any fold's model will do.
         if batch.group is not None and _rows.source(batch).groups == len(self._fold):
-            return self._out_of_fold(batch.context, batch.group)
-        return self(batch.context)
+            return self._out_of_fold(batch.context, batch.group, batch.features)
+        return self(batch.context, batch.features)
 
-    def _predict(self, model: Model, context: Any) -> Array:
+    def _features(self, context: Any, given: Candidates) -> Any:
+        return self._action_encoder and candidates_of(self._action_encoder, given, context).action_features
+
+    def _predict(self, model: Model, context: Any, features: Any) -> Array:
         low, high = self._reward_range
-        scores = run(model, self._encoder, context)
+        scores = run(model, self._encoder, context, action_features=features)
         table = scores.reshape(len(scores), -1, 2) if self._multi_label else scores
         return low + (high - low) * jax.nn.sigmoid(table)

@@ -132,8 +132,13 @@ class WithDuals(NamedTuple):
     model: Any
     duals: dro.Duals
 
-    def __call__(self, context: Array) -> Array:
-        return self.model(context)
+    def __call__(self, *inputs: Array) -> Array:
+        return self.model(*inputs)
+
+    @property
+    def __wrapped__(self) -> Any:
+        """So that its signature is the model's, which says whether it reads action features."""
+        return self.model
 
 
 def without_duals(params: Any) -> Any:

@@ -13,7 +13,7 @@ from ocbjax._numerics import pooled
 from ocbjax.batch import Batch, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
-Model = Callable[[Array], Array]
+Model = Callable[..., Array]
 Result = tuple[Array, dict[str, Array]]
 
 # A line search may probe far away, where a weight or its square would overflow float32.
@@ -27,8 +27,9 @@ class Fixed:
 
     Attributes:
         reward_model: for `Direct` and `DoublyRobust`: the result of `fit_reward_model`, or a JAX
-            function or pytree that maps contexts to every action's reward [n, K]. For sets of labels it
-            gives [n, L, 2], for each label off and on, and a set's reward is the mean over labels.
+            function or pytree that maps contexts, and action features if it has a second argument, to every
+            action's reward [n, K]. For sets of labels it gives [n, L, 2], for each label off and on, and a
+            set's reward is the mean over labels.
         logger: for `NearLogger`: the logger's parameters, in a model like the one that trains.
         anchor: for `ConvexSurrogate`: the parameters at which it is tight.
     """
@@ -81,12 +82,12 @@ def space_of(batch: Batch, n_scores: int) -> ActionSpace:
 
 def log_table(model: Model, batch: Batch) -> Array:
     """The softmax policy's log-probabilities of each choice: [n, K], or [n, L, 2] for sets of labels."""
-    scores = model(batch.context)
+    scores = batch.scores(model)
     return space_of(batch, scores.shape[-1]).log_table(scores, batch.action)
 
 
 def log_prob(model: Model, batch: Batch) -> Array:
-    scores = model(batch.context)
+    scores = batch.scores(model)
     return space_of(batch, scores.shape[-1]).log_prob(scores, batch.action)
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ocbjax import _checks
+from ocbjax._candidates import score_at
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
 from ocbjax.objectives._rows import Model, Result
@@ -55,11 +56,12 @@ class RewardRegression:
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         reward = _rows.in_unit_range(batch.reward, batch)
-        scores = model(batch.context)
         if batch.action.ndim == 1:
-            score = of_action(scores, batch.action)
+            score = score_at(model, batch.context, batch.features, batch.action)
+            score = of_action(batch.scores(model), batch.action) if score is None else score
             earned = _rows.times_log(reward, jax.nn.log_sigmoid(score))
             return -jnp.mean(earned + (1 - reward) * jax.nn.log_sigmoid(-score)), {}
+        scores = batch.scores(model)
         agreement = jnp.exp(_rows.space_of(batch, scores.shape[-1]).choice_log_probs(scores, batch.action))
         return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
 

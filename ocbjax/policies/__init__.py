@@ -12,7 +12,13 @@ from ocbjax.policies._rules import (
     require_space as require_space,
 )
 from ocbjax.policies._scoring import Policy, ScoringPolicy as ScoringPolicy
-from ocbjax.policies._serving import Model as Model, features_of as features_of, run as run
+from ocbjax.policies._serving import (
+    Model as Model,
+    action_columns_of as action_columns_of,
+    candidates_of as candidates_of,
+    features_of as features_of,
+    run as run,
+)
 from ocbjax.policies._session_recommender import SessionRecommender, unit as unit
 from ocbjax.policies._shortlist import Shortlist
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions as checked_exclusions

@@ -12,7 +12,7 @@ from jax.core import Tracer
 from ocbjax import distributions
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.policies._serving import features_of, require_room
-from ocbjax.spaces import OneOf, of_action
+from ocbjax.spaces import OneOf, masked, of_action
 
 _CELLS_AT_ONCE = 2**13  # rows x actions; the quadrature multiplies them by its nodes
 _of_action = jax.jit(of_action)
@@ -28,29 +28,31 @@ class GaussianPolicy(ScoringPolicy):
                 f"{type(self).__name__} needs a models.Gaussian, got {type(self.model).__name__}"
             )
 
-    def probs(self, context: Any) -> Array:
+    def probs(self, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
         """The probabilities [n, K] of all actions in context [n, features]."""
-        return jnp.exp(self._log_probs(context))
+        return jnp.exp(self._log_probs(context, eligible))
 
-    def log_prob(self, context: Any, action: Any) -> Array:
+    def log_prob(
+        self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
+    ) -> Array:
         """The log-probability [n] of action [n] in context [n, features]."""
-        log_probs = self._log_probs(context)
+        log_probs = self._log_probs(context, eligible)
         checked = action if isinstance(action, Tracer) else OneOf(log_probs.shape[-1]).checked(action)
         return _of_action(log_probs, checked)
 
-    def sample(self, key: Array, context: Any) -> Array:
+    def sample(self, key: Array, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
         """Actions [n], drawn exactly, with no quadrature."""
         with jax.default_matmul_precision("highest"):
-            return _sample(type(self), self.model, self._features(context), self.explore, key)
+            return _sample(type(self), self.model, *self._inputs(context, eligible), self.explore, key)
 
-    def _log_probs(self, context: Any) -> Array:
+    def _log_probs(self, context: Any, eligible: Any) -> Array:
         with jax.default_matmul_precision("highest"):
-            return _log_probs(type(self), self.model, self._features(context), self.explore)
+            return _log_probs(type(self), self.model, *self._inputs(context, eligible), self.explore)
 
-    def _features(self, context: Any) -> Array:
+    def _inputs(self, context: Any, eligible: Any) -> tuple[Array, Any]:
         features = features_of(self.encoder, context)
         require_room(self.model, features)
-        return features
+        return features, self._candidates(features, eligible, None).eligible
 
     @staticmethod
     @abc.abstractmethod
@@ -117,23 +119,31 @@ class MixedLogit(GaussianPolicy):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _log_probs(kind: type[GaussianPolicy], model: Any, features: Array, explore: float) -> Array:
-    scores, deviation = model(features), model.deviation(features)
+def _log_probs(
+    kind: type[GaussianPolicy], model: Any, features: Array, eligible: Any, explore: float
+) -> Array:
+    scores, deviation = masked(model(features), eligible), model.deviation(features)
     rows = scores.reshape(-1, scores.shape[-1]), deviation.reshape(-1, deviation.shape[-1])
     batch_size = max(1, _CELLS_AT_ONCE // scores.shape[-1])
     probs = jax.lax.map(lambda row: kind._quadrature(*row), rows, batch_size=batch_size).reshape(scores.shape)
     total = probs.sum(axis=-1, keepdims=True)
     probs = jnp.where(jnp.abs(total - 1) < 1e-3, probs / total, jnp.nan)  # never hide a failed quadrature
-    probs = (1 - explore) * probs + explore / scores.shape[-1]
+    probs = (1 - explore) * probs + explore * (
+        1 / scores.shape[-1] if eligible is None else eligible / eligible.sum(-1, keepdims=True)
+    )
     return jnp.where(probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs)))  # with a finite gradient
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sample(kind: type[GaussianPolicy], model: Any, features: Array, explore: float, key: Array) -> Array:
+def _sample(
+    kind: type[GaussianPolicy], model: Any, features: Array, eligible: Any, explore: float, key: Array
+) -> Array:
     weights_key, action_key, coin_key, uniform_key = jax.random.split(key, 4)
-    scores = model(features)
+    scores = masked(model(features), eligible)
     scores -= scores.max(axis=-1, keepdims=True)  # or huge tied scores would round the noise away
     drawn = scores + model.deviation(features) * jax.random.normal(weights_key, scores.shape, scores.dtype)
     uniform = jax.random.randint(uniform_key, scores.shape[:-1], 0, scores.shape[-1])
+    if eligible is not None:
+        uniform = jax.random.categorical(uniform_key, jnp.log(eligible * 1.0))
     explores = jax.random.bernoulli(coin_key, jnp.asarray(explore, float), uniform.shape)
     return jnp.where(explores, uniform, kind._choose(action_key, drawn))

@@ -32,39 +32,48 @@ class Rule:
 class RulePolicy(ScoringPolicy):
     _rule: ClassVar[Rule]
 
-    def probs(self, context: Any) -> Array:
-        """The probabilities [n, K] of all actions in context [n, features]; [n, L] of including labels."""
-        return self._run(_probs, context)
+    def probs(self, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
+        """The probabilities [n, K] of all actions in context [n, features]; [n, L] of including labels.
 
-    def log_prob(self, context: Any, action: Any) -> Array:
+        Here and in the other methods, `eligible` and `action_features` are as in `Logs`.
+        """
+        return self._run(_probs, context, eligible, action_features)
+
+    def log_prob(
+        self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
+    ) -> Array:
         """The log-probability [n] of each row's action in context [n, features]."""
         if isinstance(action, Tracer):
-            return self._run(_log_prob, context, action)[0]
+            return self._run(_log_prob, context, eligible, action_features, action)[0]
         with np.errstate(invalid="ignore"):  # the check comes last, since only the model knows its width
             ids = _checks.numeric("action", action, ndim=(1, 2)).astype(np.int32)
-        log_prob, no_scores = self._run(_log_prob, context, ids)
+        log_prob, no_scores = self._run(_log_prob, context, eligible, action_features, ids)
         self._space_of(no_scores.shape[-1]).checked(action)
         return log_prob
 
-    def sample(self, key: Array, context: Any) -> Array:
+    def sample(self, key: Array, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
         """Actions, drawn independently for the rows of context [n, features]."""
-        return self._run(_sample, context, key)
+        return self._run(_sample, context, eligible, action_features, key)
 
     def _space_of(self, n_scores: int) -> ActionSpace:
         return self._rule.space_of(n_scores)
 
-    def _run(self, step: Any, context: Any, *arguments: Any) -> Any:
-        finish = jax.tree_util.Partial(step, self._rule, float(self.explore), *arguments)
-        return run(self.model, self.encoder, context, finish)
+    def _run(self, step: Any, context: Any, eligible: Any, action_features: Any, *arguments: Any) -> Any:
+        eligible, action_features = self._candidates(context, eligible, action_features)
+        options = {"explore": float(self.explore), "eligible": eligible}
+        finish = jax.tree_util.Partial(step, self._rule, options, *arguments)
+        return run(self.model, self.encoder, context, finish, action_features)
 
 
 class Softmax(RulePolicy):
-    """Plays a with probability (1 - explore) softmax(scores)_a + explore / K.
+    """Plays a with probability (1 - explore) softmax(scores)_a + explore / K, among K eligible actions.
 
     Args:
-        model: an NNX module, which is copied, or a pure function, from contexts to scores [n, K].
+        model: an NNX module, which is copied, or a pure function, from contexts to scores [n, K]. If it
+            has a second argument, that gets the action features [n, K, f].
         explore: the probability of a uniformly random action.
         encoder: a pytree that is called on contexts before the model.
+        action_encoder: the same, for action features.
 
     >>> Softmax(lambda x: x, explore=0.5).probs([[0.0, 0.0]]).tolist()
     [[0.5, 0.5]]
@@ -110,7 +119,7 @@ class InSpace(RulePolicy, register=False):
         return Rule(self.space, self.greedy)
 
 
-register_policy(InSpace, ("model", "encoder"), ("explore", "space", "greedy"))
+register_policy(InSpace, ("model", "encoder", "action_encoder"), ("explore", "space", "greedy"))
 
 _NAMED = {kind._rule: kind for kind in (Softmax, Greedy, Factorised, GreedyFactorised)}
 
@@ -131,21 +140,21 @@ def require_space(policy: Any, space: ActionSpace) -> None:
 
 
 @jax.jit
-def _probs(rule: Rule, explore: Array, scores: Array) -> Array:
+def _probs(rule: Rule, options: dict[str, Any], scores: Array) -> Array:
     space = rule.space_of(scores.shape[-1])
     if not space.independent:
         raise ValueError(f"no table holds the probabilities of {space}: use log_prob or sample")
-    return space.probs_of(jnp.exp(space.log_table(scores, None, greedy=rule.greedy, explore=explore)))
+    return space.probs_of(jnp.exp(space.log_table(scores, None, greedy=rule.greedy, **options)))
 
 
 @jax.jit
-def _log_prob(rule: Rule, explore: Array, action: Array, scores: Array) -> tuple[Array, Array]:
+def _log_prob(rule: Rule, options: dict[str, Any], action: Array, scores: Array) -> tuple[Array, Array]:
     """With no rows of the scores, whose width is all that is wanted of them."""
     space = rule.space_of(scores.shape[-1])
-    log_prob = space.log_prob(scores, action.astype(jnp.int32), greedy=rule.greedy, explore=explore)
+    log_prob = space.log_prob(scores, action.astype(jnp.int32), greedy=rule.greedy, **options)
     return log_prob, jnp.zeros((0, scores.shape[-1]))
 
 
 @jax.jit
-def _sample(rule: Rule, explore: Array, key: Array, scores: Array) -> Array:
-    return rule.space_of(scores.shape[-1]).sample(key, scores, greedy=rule.greedy, explore=explore)
+def _sample(rule: Rule, options: dict[str, Any], key: Array, scores: Array) -> Array:
+    return rule.space_of(scores.shape[-1]).sample(key, scores, greedy=rule.greedy, **options)

@@ -5,18 +5,31 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
+import numpy as np
 from jax import Array
 
 from ocbjax import _checks
+from ocbjax._candidates import Candidates
 from ocbjax._columns import Schema, schema_of
 from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._lineage import lineage_of, register_policy
-from ocbjax.policies._serving import Model, Named, features_of, frozen, output_width
+from ocbjax.policies._serving import (
+    Model,
+    Named,
+    action_columns_of,
+    candidates_of,
+    features_of,
+    frozen,
+    output_width,
+)
 
 
 @runtime_checkable
 class Policy(Protocol):
-    """What `evaluate` and `certify` ask of a policy."""
+    """What `evaluate` and `certify` ask of a policy.
+
+    If its methods take the keywords `eligible` and `action_features`, they get those of the logs.
+    """
 
     def log_prob(self, context: Any, action: Any, /) -> Array:
         """The log-probability [n] of action [n] in context [n, features], each row on its own."""
@@ -31,10 +44,11 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
     _: dataclasses.KW_ONLY
     explore: float = 0.0
     encoder: Model | None = None
+    action_encoder: Model | None = None
 
     def __init_subclass__(cls, register: bool = True) -> None:
         if register:
-            register_policy(cls, ("model", "encoder"), ("explore",))
+            register_policy(cls, ("model", "encoder", "action_encoder"), ("explore",))
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
@@ -42,24 +56,40 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
         self._remember(lineage_of(self.model) or self._lineage)
 
     @abc.abstractmethod
-    def probs(self, context: Any) -> Array: ...
+    def probs(self, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array: ...
 
     @abc.abstractmethod
-    def log_prob(self, context: Any, action: Any) -> Array: ...
+    def log_prob(
+        self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
+    ) -> Array: ...
 
     @abc.abstractmethod
-    def sample(self, key: Array, context: Any) -> Array: ...
+    def sample(
+        self, key: Array, context: Any, *, eligible: Any = None, action_features: Any = None
+    ) -> Array: ...
 
     def __repr__(self) -> str:
         model, certified = type(self.model).__name__, self.certificate is not None
         return f"{type(self).__name__}({model}, explore={self.explore}, certified={certified})"
 
     @property
+    def action_columns(self) -> tuple[str, ...] | None:
+        """The columns of `action_features`, in order, if the logs named them."""
+        return action_columns_of(self.action_encoder)
+
+    def _candidates(self, context: Any, eligible: Any, action_features: Any) -> Candidates:
+        found = candidates_of(self.action_encoder, Candidates(eligible, action_features), context)
+        if isinstance(found.eligible, np.ndarray):
+            self._space_of(found.eligible.shape[-1]).check_eligible(found.eligible)
+        return found
+
+    @property
     def _schema(self) -> Schema | None:
         return schema_of(self.encoder)
 
     def _n_scores(self, row: Any) -> int:
-        return output_width(self.model, features_of(self.encoder, row))
+        table = self._candidates(row, None, None).action_features
+        return output_width(self.model, features_of(self.encoder, row), table)
 
     @property
     def _model(self) -> Any:

@@ -10,13 +10,16 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
+from ocbjax._candidates import Candidates, scores_of
 from ocbjax._columns import Schema, TableEncoder, cells
+from ocbjax._encoding import ActionEncoder
 from ocbjax.policies._lineage import lineage_of, mark_model
 
-Model = Callable[[Any], Array]
+Model = Callable[..., Array]
 
 _UNCHANGED = jax.tree_util.Partial(jnp.asarray)
 _FEW_ROWS = 4096
+_PAIRS_AT_ONCE = 2**15
 
 
 def frozen(model: Model) -> Model:
@@ -64,38 +67,68 @@ def features_of(encoder: Model | None, context: Any) -> Array:
     return jnp.asarray(context, float) if encoder is None else encoder(context)
 
 
-def output_width(model: Model, features: Array) -> int:
+def action_columns_of(encoder: Model | None) -> tuple[str, ...] | None:
+    return encoder.schema.names if isinstance(encoder, ActionEncoder) else None
+
+
+def candidates_of(encoder: Model | None, given: Candidates, context: Any) -> Candidates:
+    """The one step from a user's candidates to those that a model takes."""
+    if given.eligible is not None or given.action_features is not None:
+        given = given.checked(len(context), action_columns_of(encoder))
+    if encoder is None or (given.action_features is None and not isinstance(encoder, ActionEncoder)):
+        return given
+    return given._replace(action_features=encoder(given.action_features))
+
+
+def output_width(model: Model, features: Array, action_features: Any = None) -> int:
+    action_features = Candidates(None, action_features).take(slice(1)).action_features
     # A plain function need not be traceable, and a module that is run may change its state.
     if isinstance(model, jax.tree_util.Partial):
-        return np.shape(model(features[:1]))[-1]
+        return np.shape(scores_of(model, features[:1], action_features))[-1]
     row = jax.ShapeDtypeStruct((1, *features.shape[1:]), features.dtype)
-    return _compiled_apply.eval_shape(model, row, _UNCHANGED).shape[-1]
+    return _compiled_apply.eval_shape(model, row, _UNCHANGED, action_features).shape[-1]
 
 
-def require_room(model: Model, features: Array) -> None:
+def require_room(model: Model, features: Array, action_features: Any = None) -> None:
     """Refuse more outputs than memory holds. Only a large batch pays for asking how wide they are."""
     if not isinstance(features, Tracer) and len(features) > _FEW_ROWS:
-        width = output_width(model, features)
+        width = output_width(model, features, action_features)
         _checks.fits("the scores of all actions", len(features), width, "pass the rows in batches")
 
 
-def run(model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED) -> Array:
+def run(
+    model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED, action_features: Any = None
+) -> Array:
     """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
     with jax.default_matmul_precision("highest"):
         features = features_of(encoder, context)
-        require_room(model, features)
-        # A function is not compiled, which would pin whatever it closes over to today's values.
-        apply = _apply if isinstance(model, jax.tree_util.Partial) else _compiled_apply
-        return apply(model, features, finish)
+        require_room(model, features, action_features)
+        if isinstance(model, jax.tree_util.Partial):
+            # A function is not compiled, which would pin whatever it closes over to today's values.
+            return _apply(model, features, finish, jax.tree.map(jnp.asarray, action_features))
+        return _compiled_apply(model, features, finish, action_features)
 
 
-def _apply(model: Model, features: Array, finish: Model) -> Array:
-    outputs = jnp.asarray(model(features))
+def _apply(model: Model, features: Array, finish: Model, action_features: Any) -> Array:
+    outputs = jnp.asarray(_in_blocks(model, features, action_features))
     if outputs.shape[:-1] != features.shape[:-1]:
         raise ValueError(
             f"the model must give one row for each context, got {outputs.shape} for {features.shape}"
         )
     return finish(outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32)))
+
+
+def _in_blocks(model: Model, features: Array, action_features: Any) -> Array:
+    """A network of pairs holds many numbers for each, so it takes a large batch a few rows at a time."""
+    if action_features is None or features.ndim != 2 or not getattr(model, "pairwise", False):
+        return scores_of(model, features, action_features)
+    size, shared = max(_PAIRS_AT_ONCE // action_features.shape[-2], 1), action_features.ndim == 2
+    if len(features) <= size:
+        return model(features, action_features)
+    rows = features, None if shared else action_features
+    return jax.lax.map(
+        lambda row: model(row[0], action_features if shared else row[1]), rows, batch_size=size
+    )
 
 
 _compiled_apply = jax.jit(_apply)

@@ -65,7 +65,7 @@ class ActionSpace(Protocol):
         """The log-probabilities [n, *shape] of each choice, given the earlier ones in `action`."""
 
         def available(scores: Array) -> Array:
-            return self.choices(scores if eligible is None else jnp.where(eligible, scores, -jnp.inf), action)
+            return self.choices(masked(scores, eligible), action)
 
         own = available(scores)
         table = _log_one_hot(own) if greedy else jax.nn.log_softmax(own)
@@ -122,6 +122,15 @@ class ActionSpace(Protocol):
     def scores_of(self, log_table: Any) -> Any:
         """Scores whose softmax policy has this `log_table`."""
         return log_table
+
+
+def masked(scores: Array, eligible: Any) -> Array:
+    """With -inf for what is not eligible."""
+    if eligible is None:
+        return scores
+    if (width := np.shape(eligible)[-1]) != scores.shape[-1]:
+        raise ValueError(f"eligible has {width} actions but the model scores {scores.shape[-1]}")
+    return jnp.where(eligible, scores, -jnp.inf)
 
 
 def of_action(table: Array, action: Array) -> Array:

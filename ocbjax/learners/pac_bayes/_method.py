@@ -164,6 +164,8 @@ class PacBayes:
     def _check(self, logs: Logs) -> None:
         if logs.space != OneOf(logs.space.n_scores):
             raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
+        if logs.action_features is not None:
+            raise ValueError("PacBayes has weights for each action's id: use Holdout for action_features")
         _checks.scorable(logs.n_actions, "use Holdout(embeddings=...)")
         _checks.fits("PacBayes's table of probabilities", len(logs), logs.n_actions, "use Holdout")
         if self.bound == "bernstein" and logs.logging_probs is None:

@@ -40,7 +40,7 @@ class NegativeBound:
     kind: type[GaussianPolicy]
 
     def __call__(self, model: Gaussian, batch: Batch, key: Array, setting: Setting) -> Any:
-        probs = self.kind._rough(key, model(batch.context), model.deviation(batch.context))
+        probs = self.kind._rough(key, batch.scores(model), model.deviation(batch.context))
         kls = [setting.kl_weight * kl for kl in divergences(model.mean[...], model.scale, setting)]
         return -self.bound(
             probs, batch, kls=kls, delta=setting.delta / setting.choices, sizes=setting.sizes

@@ -82,6 +82,8 @@ class OverCatalogue:
             raise ValueError("Holdout(embeddings=...) needs all the rows in one process's memory")
         if logs.action.ndim > 1:
             raise ValueError("embeddings need logs with one item id for each action, not sets of labels")
+        if logs._candidates.width is not None:
+            raise ValueError("embeddings search a whole catalogue, and take no eligible or action_features")
         if len(self.embeddings) != logs.n_actions:
             raise ValueError(f"embeddings has {len(self.embeddings)} rows but the logs have {logs.space}")
         seed, schema = seed_of(key), fit_schema(logs)

@@ -9,41 +9,55 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ocbjax import _devices
+from ocbjax._candidates import features_at
 from ocbjax._columns import Schema, cells
-from ocbjax._encoding import encoded, fit_schema
-from ocbjax._scaling import Standardiser
+from ocbjax._encoding import Encoding, fit_schema
 from ocbjax.learners.tabular._sampling import sample_of, thinned
 from ocbjax.learners.tabular._shrunk import Shrunk, most_features
 from ocbjax.logs import Logs
+from ocbjax.models import host_scores
+from ocbjax.policies import run
 from ocbjax.streams import LogStream, in_parts
 
 _MOST_ROWS = 50_000
 _MOST_CELLS = 2**22
 _WORK = 2**25
+_CROSSED = 10  # directions of the context, and of the action features
 
 
-def control_model(
-    logs: Logs | LogStream, seed: int, mesh: Mesh | None
-) -> Callable[[Any], NDArray[np.float64]]:
-    """A map from raw contexts [m, features] to expected rewards [m, n_actions], within `reward_range`.
+def control_model(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Callable[..., NDArray[np.float64]]:
+    """A map from raw contexts, and any action features, to rewards [m, n_actions] within `reward_range`.
 
     It is `Shrunk`, fitted on a sample of these logs of single actions. Every process gets the same.
     """
     sample = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
     sample = thinned(sample, _most_rows(sample.context.shape[1]), seed)
-    schema = fit_schema(sample)
-    if schema and schema.columns:
+    if (schema := fit_schema(sample)) and schema.columns:
         sample = thinned(sample, _most_rows(sum(column.width for column in schema.columns)), seed)
-    sample = encoded(sample, schema)
-    scaler, (low, high) = Standardiser.fit(sample.context), sample.reward_range
-    context = scaler.scaled(sample.context)
-    basis = _principal(context, most_features(sample, _WORK), seed)
-    fit = Shrunk.fit(sample._replace(context=context @ basis)._in_unit_range(), seed)
-    kernel, bias = _devices.gathered(((basis @ fit.kernel).astype(np.float32), fit.bias), mesh)[0]
+    if sample.action_features is not None and sample.action_features.ndim == 3:
+        sample = thinned(sample, 4 * _MOST_CELLS // sample.action_features[0].size + 1, seed)
+    encoding, (low, high) = Encoding.fit(sample), sample.reward_range
+    sample = encoding.applied(sample)
+    features = sample.action_features
+    basis = _principal(sample.context, most_features(sample, _WORK) if features is None else _CROSSED, seed)
+    sides = None if features is None else _principal(features_at(features, sample.action), _CROSSED, seed)
+    sample = sample._replace(
+        context=sample.context @ basis, action_features=None if sides is None else features @ sides
+    )
+    model, basis, sides = _devices.gathered(
+        (Shrunk.fit(sample, seed).model(sample, only_played=False), basis, sides), mesh
+    )[0]
 
-    def predict(context: Any) -> NDArray[np.float64]:
-        logits = scaler.scaled(_features(np.asarray(context), schema)) @ kernel + bias
-        return np.clip(low + (high - low) * special.expit(logits), low, high)
+    def predict(context: Any, action_features: Any = None) -> NDArray[np.float64]:
+        assert encoding.scaler is not None
+        context = encoding.scaler.scaled(_features(np.asarray(context), encoding.schema)) @ basis
+        if encoding.actions is None:
+            logits = host_scores(model, context)
+        else:
+            logits = np.asarray(
+                run(model, None, context, action_features=encoding.actions(action_features) @ sides)
+            )
+        return np.clip(low + (high - low) * special.expit(logits.astype(np.float64)), low, high)
 
     return predict
 

@@ -4,32 +4,29 @@ import dataclasses
 from typing import Any
 
 import jax
-import numpy as np
 from flax import nnx
 from jax import Array
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
-from ocbjax._columns import Schema
-from ocbjax._encoding import encoded, fit_schema, table_encoder
-from ocbjax._scaling import Standardiser
+from ocbjax._encoding import Encoding
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._sampling import sample_of
 from ocbjax.learners.tabular._selection import choose
 from ocbjax.learners.tabular._sharing import is_short
-from ocbjax.learners.tabular._shrunk import Shrunk, most_features
+from ocbjax.learners.tabular._shrunk import Shrunk, most_features, slopes_of
 from ocbjax.logs import Logs
-from ocbjax.models import Linear, default_models, linear_model, pruned
+from ocbjax.models import default_models, pruned, reads_pairs
 from ocbjax.objectives import ControlVariate, Imitation, RewardRegression, WeightedLikelihood, needs_of
 from ocbjax.policies import ScoringPolicy, policy_in
 from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
-_NEVER = -1e4  # the score of an action that was never played, for which a certificate counts nothing
 _SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
+_CROSSED_WORK = 2**34  # about 500 products of two features
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,26 +53,27 @@ class Tabular:
         whole = isinstance(logs, Logs) and not in_parts(logs, mesh)
         sample = logs if isinstance(logs, Logs) and whole else sample_of(logs, seed, mesh)
         _checks.scorable(sample.space.n_scores, "give Holdout(embeddings=...)")
-        schema = fit_schema(sample)
-        sample = encoded(sample, schema)
-        scaler = Standardiser.fit(sample.context) if self.standardise else None
-        sample = _scaled(sample, scaler)
+        encoding = Encoding.fit(sample, standardise=self.standardise, actions=reads_pairs(self.model))
+        sample = encoding.applied(sample)
         runtime = self.runtime if whole else Runtime(self.runtime.progress)
         schedule = self._schedule(len(sample), sample, seed, runtime)
-        share = whole and not self.objectives and is_short(schedule, sample)
+        share = (
+            whole and not self.objectives and sample.action_features is None and is_short(schedule, sample)
+        )
         shrunk = self._may_shrink(sample)
         candidates = self._candidates(sample, seed, alike=share, shrunk=shrunk)
         fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
         choice = choose(candidates, fitter, mesh, shrunk=shrunk)
-        parts = None if whole else _prepared(logs, schema, scaler, mesh)
+        parts = None if whole else _prepared(logs, encoding, mesh)
         if choice.candidate is None:
             model = _shrunk_model(sample, parts, seed, mesh)
         elif parts is None:
             model = fitter.fit(choice.candidate, choice.steps)
         else:
             model = self._fit_parts(fitter, choice.candidate, choice.steps, parts)
-        model, encoder = pruned(model) if self.model is None else model, table_encoder(scaler, schema)
-        return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, encoder=encoder)
+        model = pruned(model) if self.model is None else model
+        encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
+        return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, **encoders)
 
     def _fit_parts(self, fitter: Fitter, candidate: Candidate, steps: int, logs: Logs | LogStream) -> Any:
         mesh, rows = self.runtime.mesh, Census.of(logs, self.runtime.mesh).rows
@@ -93,7 +91,7 @@ class Tabular:
         return jax.device_put(_devices.gathered(model, mesh)[0])
 
     def _schedule(self, rows: int, like: Logs, seed: int, runtime: Runtime) -> Schedule:
-        default = Schedule.for_scorer(rows, like.context.shape[1], self.model, seed=seed, runtime=runtime)
+        default = Schedule.for_scorer(rows, sum(slopes_of(like)[:2]), self.model, seed=seed, runtime=runtime)
         return dataclasses.replace(
             default,
             steps=self.steps or (_LBFGS_STEPS if self.lbfgs else default.steps),
@@ -104,7 +102,8 @@ class Tabular:
     def _may_shrink(self, logs: Logs) -> bool:
         defaults = not (self.lbfgs or self.objectives) and self.model in (None, "linear") and self.standardise
         single = logs.action.ndim == 1
-        return defaults and single and logs.context.shape[1] <= most_features(logs, _SHRUNK_WORK)
+        work = _SHRUNK_WORK if logs.action_features is None else _CROSSED_WORK
+        return defaults and single and sum(slopes_of(logs)) <= most_features(logs, work)
 
     def _candidates(self, logs: Logs, seed: int, *, alike: bool, shrunk: bool) -> list[Candidate]:
         # The propensity of an action of many choices lies below any useful floor of the likelihood.
@@ -112,9 +111,15 @@ class Tabular:
         safest = ControlVariate(clip=len(logs) ** 0.5) if compound else WeightedLikelihood()
         level = 0.5 if compound else float(logs.reward.mean())
         defaults = not (self.lbfgs or self.objectives) and self.model in (None, "mlp")
-        may_blur = defaults and self.standardise and not compound
+        may_blur = defaults and self.standardise and not compound and logs.action_features is None
         models = default_models(
-            self.model, logs.context.shape[1], logs.space.n_scores, level=level, seed=seed, alike=alike
+            self.model,
+            logs.context.shape[1],
+            logs.space.n_scores,
+            level=level,
+            seed=seed,
+            alike=alike,
+            action_features=logs.action_features,
         )
         return (blurred_candidates(logs, seed) if may_blur else []) + [
             Candidate(model, objective, imitate)
@@ -122,6 +127,13 @@ class Tabular:
             for objective in self.objectives or (safest, RewardRegression())
             # `Shrunk` takes the place of the linear model's regression.
             if not (shrunk and model is models[0] and objective == RewardRegression())
+            # A network of pairs is slow unless it scores the logged action alone.
+            if not (
+                objective is safest
+                and model is not models[0]
+                and logs.action_features is not None
+                and not compound
+            )
             for imitate in self._starts(objective)
         ]
 
@@ -140,25 +152,16 @@ def _objectives_of(candidates: list[Candidate]) -> tuple[Loss, ...]:
     return tuple(dict.fromkeys(own + [Imitation() for candidate in candidates if candidate.imitate]))
 
 
-def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh: Mesh | None) -> Linear:
+def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh: Mesh | None) -> Any:
     fit = Shrunk.fit(sample, seed)
     if parts is not None:
         fit = fit.extended([parts] if isinstance(parts, Logs) else parts, mesh)
-    bias = np.where(fit.played, fit.bias, _NEVER)
-    return linear_model(*_devices.gathered((fit.kernel, bias), mesh)[0])
+    return jax.device_put(_devices.gathered(fit.model(sample), mesh)[0])
 
 
-def _prepared(
-    logs: Logs | LogStream, schema: Schema | None, scaler: Standardiser | None, mesh: Mesh | None
-) -> Logs | LogStream:
-    """Logs in parts, encoded and scaled as their sample is."""
+def _prepared(logs: Logs | LogStream, encoding: Encoding, mesh: Mesh | None) -> Logs | LogStream:
+    """Logs in parts, encoded as their sample is."""
     if isinstance(logs, LogStream):
-        return logs._map(lambda chunk, _: _scaled(encoded(chunk, schema), scaler), same_rows=True)
+        return logs._map(lambda chunk, _: encoding.applied(chunk), same_rows=True)
     with _devices.failing_together(mesh):
-        return _scaled(encoded(logs, schema), scaler)
-
-
-def _scaled(logs: Logs, scaler: Standardiser | None) -> Logs:
-    """As every objective takes them."""
-    context = scaler.scaled(logs.context) if scaler else logs.context
-    return logs._replace(context=context)._in_unit_range()
+        return encoding.applied(logs)

@@ -1,5 +1,6 @@
 """Samples of logs that are too large to use whole."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ def thinned(logs: Logs, most: int, seed: int) -> Logs:
 
 
 def _lowest(parts: list[Logs], all_lots: list[Any]) -> list[dict[str, NDArray[Any]]]:
-    cells, drawn = parts[0].context.shape[1] + 1, np.concatenate(all_lots)
+    own = parts[0]._arrays().get("action_features", np.zeros((0, 0)))
+    cells, drawn = parts[0].context.shape[1] + math.prod(own.shape[1:]) + 1, np.concatenate(all_lots)
     most = np.clip(_MOST_SAMPLED_CELLS // cells, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_ROWS)
     highest = np.partition(drawn, most - 1)[most - 1] if len(drawn) > most else 1.0
     return [part._take(np.asarray(part.group) <= highest)._arrays() for part in parts]

@@ -18,9 +18,10 @@ from ocbjax.learners.tabular._shrunk import Shrunk
 from ocbjax.logs import Logs
 from ocbjax.models import host_scores
 from ocbjax.objectives import RewardRegression
-from ocbjax.policies import policy_in
+from ocbjax.policies import policy_in, run
 
 _MOST_VALIDATION_SCORES = 2**24
+_NUMBERS_OF_A_PAIR = 8
 _SHRUNK_LEAD = 2.0  # in standard errors
 
 
@@ -39,7 +40,8 @@ def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *
     logs, schedule = fitter.logs, fitter.schedule
     # Among actions of many choices, the logger may never have played a greedy policy's exact one.
     ways, n_scores = (False, True) if logs.action.ndim > 1 else (True,), logs.space.n_scores
-    fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / max(n_scores, 128), schedule.seed)
+    numbers = max(n_scores * (1 if logs.action_features is None else _NUMBERS_OF_A_PAIR), 128)
+    fit, validation = set_aside(logs, _MOST_VALIDATION_SCORES / numbers, schedule.seed)
     if validation is fit:
         return Choice(None if shrunk else candidates[0], ways[0], schedule.steps)
     options, w, network, its_option = [], [], None, 0
@@ -55,13 +57,14 @@ def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *
     favourite, errors, most = 0, candidates[0].lead, np.inf
     if shrunk:
         regression = Shrunk.fit(fit, schedule.seed)
-        scores = validation.context @ regression.kernel + regression.bias
+        scores, offered = _scores(regression.model(fit, only_played=False), validation), _offered(validation)
         options.append((len(candidates), True, 0))
-        action = np.where(regression.played, scores, -np.inf).argmax(axis=1)
+        known = regression.played | (logs.action_features is not None)
+        action = np.where(offered & np.reshape(known, (1, -1)), scores, -np.inf).argmax(axis=1)
         w.append(importance_weights(validation, np.where(action == validation.action, 0, -np.inf)))
-        if network is None or _contrasts_better(scores, host_scores(network, validation.context), validation):
+        if network is None or _contrasts_better(scores, _scores(network, validation), validation):
             # A switch cannot lose much more than the favourite's gain, so no lead need exceed that.
-            rate = special.expit(scores)
+            rate = special.expit(scores) * offered
             favourite, errors, most = -1, _SHRUNK_LEAD, np.mean(rate.max(axis=1) - _played(rate, validation))
         elif candidates[0].stops_early:  # the blurred network stays the favourite
             favourite = its_option
@@ -82,9 +85,19 @@ def _finalists(
             yield rivals[0], fitter.fit(candidates[rivals[0]], most), most
             continue
         runs = {place: fitter.stop_early(candidates[place], validation) for place in rivals}
-        place, run = min(runs.items(), key=lambda pair: pair[1].loss)
+        place, best = min(runs.items(), key=lambda pair: pair[1].loss)
         # Annealed to its end, a run twice as long travels as far, and ends without the steps' noise.
-        yield place, run.model, min(2 * run.step, most) if fitter.schedule.batch_size else run.step
+        yield place, best.model, min(2 * best.step, most) if fitter.schedule.batch_size else best.step
+
+
+def _scores(model: Any, logs: Logs) -> NDArray[Any]:
+    if logs.action_features is None:
+        return host_scores(model, logs.context)
+    return np.asarray(run(model, None, logs.context, action_features=logs.action_features))
+
+
+def _offered(logs: Logs) -> NDArray[np.bool_]:
+    return np.ones((1, logs.n_actions), bool) if logs.eligible is None else logs.eligible
 
 
 def _played(table: NDArray[Any], logs: Logs) -> NDArray[Any]:
@@ -96,8 +109,8 @@ def _contrasts_better(first: NDArray[Any], second: NDArray[Any], logs: Logs) -> 
 
     Both are moved to one level in each context, since knowing who pays says nothing of what to play.
     """
-    shares = np.bincount(logs.action, minlength=first.shape[1]) / len(logs)
-    half_gap = (first - second) @ shares / 2
+    shares = np.bincount(logs.action, minlength=first.shape[1])[None] * _offered(logs)
+    half_gap = np.sum((first - second) * shares, axis=1) / shares.sum(axis=1) / 2
     logits = np.stack([_played(first, logs) - half_gap, _played(second, logs) + half_gap])
     loss = np.mean(np.logaddexp(0, logits) - logs.reward * logits, axis=1)
     return bool(loss[0] <= loss[1])

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ocbjax.batch import Batch, Source
+from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.training import Loss, Schedule
 
@@ -32,4 +32,4 @@ def is_short(schedule: Schedule, logs: Logs) -> bool:
 
 def batch_of_any_size(logs: Logs) -> Batch:
     """In NumPy, which `train` pads, and without its size, which no default objective reads."""
-    return logs._host_batch()._replace(source=Source(0, 0, logs.reward_range, logs.space))
+    return logs._host_batch()._replace(source=logs._source(0, 0))
