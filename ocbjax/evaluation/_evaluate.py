@@ -218,4 +218,5 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
         notes=tuple(filter(None, notes)),
         faults=faults,
         baseline=evidence.inputs.rival(audit.like) if compared else None,
+        assumes=declared.assumes,
     )

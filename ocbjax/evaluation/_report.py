@@ -24,6 +24,7 @@ class Report:
         notes: in plain words, what weakens or narrows the result.
         faults: those of the notes that void the interval.
         baseline: if there is one, its name in words; `value` and the interval are then of the gain over it.
+        assumes: what the estimator assumes beyond what a certificate does, if anything.
     """
 
     value: float
@@ -41,6 +42,7 @@ class Report:
     notes: tuple[str, ...]
     faults: tuple[str, ...] = ()
     baseline: str | None = None
+    assumes: str | None = None
 
     def __str__(self) -> str:
         value, interval, basis = self._words()
@@ -49,7 +51,7 @@ class Report:
             f"{self.rows:,} rows, effective sample size {self.effective_sample_size:,.1f}; "
             f"weights: mean {self.mean_weight:.3g}, largest {self.max_weight:.3g}",
         )
-        return "\n".join(map(_display.printable, (*lines, *self.notes)))
+        return "\n".join(map(_display.printable, (*lines, *self._remarks)))
 
     _repr_pretty_ = _display.pretty
 
@@ -60,7 +62,11 @@ class Report:
             ("effective sample size", f"{self.effective_sample_size:,.1f}", f"of {self.rows:,} rows"),
             ("mean weight", f"{self.mean_weight:.3g}", f"the largest is {self.max_weight:.3g}"),
         )
-        return _display.card(f"Estimated {self._subject} {value}, by {self.estimator}.", rows, self.notes)
+        return _display.card(f"Estimated {self._subject} {value}, by {self.estimator}.", rows, self._remarks)
+
+    @property
+    def _remarks(self) -> tuple[str, ...]:
+        return self.notes if self.assumes is None else (f"assuming {self.assumes}", *self.notes)
 
     @property
     def _subject(self) -> str:

@@ -59,6 +59,8 @@ class Declaration:
             were logged, and does not move with `reward_range`.
         doubt: why the bias is unknown, in a clause that an error can quote.
         caveat: a sentence for the report of an asymptotic interval.
+        assumes: what `bias` takes for granted and no logs can prove, in a clause that follows "assuming".
+            Every report prints it.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Declaration:
     linear: bool = False
     doubt: str = "it declares no direction of its bias"
     caveat: str | None = None
+    assumes: str | None = None
 
     def __post_init__(self) -> None:
         _checks.one_of("bias", self.bias, ("low", "none", "unknown"))

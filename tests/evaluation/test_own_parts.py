@@ -239,3 +239,15 @@ class Averaged(Damped):
 def test_mistakes_are_explained(logs, target, options, message):
     with pytest.raises(ValueError, match=message):
         ocb.evaluate(logs, target, **options)
+
+
+def test_a_report_states_what_its_estimator_assumes():
+    class Assuming(Declared):
+        def declare(self, weight_limit):
+            return dataclasses.replace(super().declare(weight_limit), assumes="that the moon plays no part")
+
+    for interval in ("betting", "dro_kl"):
+        report = ocb.evaluate(LOGS, POLICY, estimator=Assuming(), interval=interval)
+        assert report.assumes == "that the moon plays no part"
+        assert all(f"assuming {report.assumes}" in text for text in (str(report), report._repr_html_()))
+    assert "assuming" not in str(ocb.evaluate(LOGS, POLICY, estimator=Declared()))
