@@ -22,6 +22,7 @@ __all__ = [
     "optimal_baseline",
     "self_normalised_doubly_robust",
     "slate_cascade",
+    "slate_cascade_doubly_robust",
     "slate_independent",
     "slate_ips",
     "slate_pseudo_inverse",
@@ -162,6 +163,26 @@ def slate_cascade(w: ArrayLike, reward: ArrayLike) -> Array:
     """
     w, reward = _alike(w, reward)
     return (jnp.cumprod(w, axis=-1) * reward).sum(axis=-1)
+
+
+def slate_cascade_doubly_robust(
+    w: ArrayLike, reward: ArrayLike, predicted_logged: ArrayLike, direct_terms: ArrayLike
+) -> Array:
+    """Cascade-DR: sum_l W_l (r_l - Q_l) + W_{l-1} d_l, where W_l = prod_{k <= l} w_k and W_0 = 1.
+
+    It has the weights and the assumption of `slate_cascade`, and is then unbiased for any model that
+    never saw these rows. Its terms can be negative. Source: Kiyohara et al. (2022), "Doubly robust
+    off-policy evaluation for ranking policies under the cascade behavior model".
+
+    Args:
+        predicted_logged: [..., n, L], a model's Q_l: the reward of slots l to L, if the target goes on
+            from the logged items of slots 1 to l.
+        direct_terms: [..., n, L], the mean d_l of Q_l over the target's item in slot l, after the logged
+            items above it. Both are 0 in an empty slot.
+    """
+    w, reward, predicted_logged, direct_terms = _alike(w, reward, predicted_logged, direct_terms)
+    above = jnp.cumprod(jnp.concatenate([jnp.ones_like(w[..., :1]), w[..., :-1]], axis=-1), axis=-1)
+    return (above * doubly_robust(w, reward, predicted_logged, direct_terms)).sum(axis=-1)
 
 
 def slate_pseudo_inverse(w: ArrayLike, reward: ArrayLike) -> Array:

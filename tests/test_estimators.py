@@ -61,6 +61,9 @@ CONTRACT = {
     "self_normalised_doubly_robust": lambda w, r: estimators.self_normalised_doubly_robust(
         w, r, r / 2, r / 3
     ),
+    "slate_cascade_doubly_robust": in_two_slots(
+        lambda w, r: estimators.slate_cascade_doubly_robust(w, r, r / 2, r / 3)
+    ),
 } | {estimator.__name__: in_two_slots(estimator) for estimator in SLATES.values()}
 EXTREMES = jnp.array([[0.5, 2, 1, 0.1], [0] * 4, [1] * 4, [1e-30] * 4, [1e-17, 0, 0, 0], [1e15, 0, 1, 1e-30]])
 
@@ -115,3 +118,30 @@ def test_slate_estimators_are_unbiased_under_their_assumptions(estimator, slot_r
     reward = np.array([slot_rewards(*slate) for slate in slates])
     expectation = logger.prod(axis=1) @ estimator(target / logger, reward)
     assert expectation == pytest.approx(target.prod(axis=1) @ reward.sum(axis=1), rel=1e-5)
+
+
+@pytest.mark.parametrize("case", reference_cases("slates", "slate_cascade_doubly_robust"))
+def test_cascade_doubly_robust_matches_the_reference(case):
+    terms = estimators.slate_cascade_doubly_robust(**case["inputs"])
+    assert terms.dtype == jnp.float32
+    np.testing.assert_allclose(terms, case["expected"], rtol=case["rtol"], atol=case["atol"])
+
+
+@pytest.mark.parametrize("exact_model", [False, True])
+def test_cascade_doubly_robust_is_unbiased_with_any_model_and_constant_with_the_true_one(exact_model):
+    rng = np.random.default_rng(3)
+    first, second = np.array(list(itertools.product(range(3), repeat=2))).T
+    logger, target = rng.dirichlet(np.ones(3), size=(2, 4))  # slot 2 after each item, then slot 1
+    upper, lower = rng.random(3), rng.random((3, 3))
+    to_come = upper + (target[:3] * lower).sum(axis=1)
+    model = np.vstack([lower, to_come]) if exact_model else rng.normal(size=(4, 3))
+
+    def logged(table):
+        return np.column_stack([table[3, first], table[first, second]])
+
+    direct = np.broadcast_to((target * model).sum(axis=1, keepdims=True), model.shape)
+    terms = estimators.slate_cascade_doubly_robust(
+        logged(target / logger), logged(np.vstack([lower, upper])), logged(model), logged(direct)
+    )
+    assert logged(logger).prod(axis=1) @ terms == pytest.approx(target[3] @ to_come, rel=1e-5)
+    assert (np.ptp(terms) < 1e-4) == exact_model

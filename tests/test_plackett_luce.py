@@ -10,7 +10,13 @@ from scipy import special, stats
 from support import reference_cases, relative_error
 
 from ocbjax import gradients
-from ocbjax.distributions import plackett_luce_log_prob, plackett_luce_sample, rejection_sample
+from ocbjax.distributions import (
+    plackett_luce_log_prob,
+    plackett_luce_marginals,
+    plackett_luce_sample,
+    plackett_luce_slot_log_probs,
+    rejection_sample,
+)
 
 DRAWS = 40_000
 
@@ -49,6 +55,18 @@ def test_log_prob_broadcasts_and_marks_impossible_slates():
         plackett_luce_log_prob(scores, [[1, 1], [0, 4], [0, -1]]), [-np.inf, np.nan, np.nan]
     )
     assert np.isfinite(jax.grad(plackett_luce_log_prob)(scores, slates[0])).all()
+
+
+@pytest.mark.parametrize("function", [plackett_luce_slot_log_probs, plackett_luce_marginals])
+def test_slots_match_the_reference(function):
+    cases = reference_cases("slates", function.__name__)
+    assert cases
+    for case in cases:
+        got = function(**case["inputs"])
+        assert got.dtype == jnp.float32
+        np.testing.assert_allclose(
+            got, case["expected"], case["rtol"], case["atol"], err_msg=case["scenario"]
+        )
 
 
 @pytest.mark.parametrize("scores", [[0.3, -1, 1, 0, 0.7, -0.2, 0.1], [0.3, 300, 1, -np.inf, 0]])

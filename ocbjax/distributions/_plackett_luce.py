@@ -1,6 +1,7 @@
 """Slates drawn from a softmax without replacement."""
 
 import math
+from typing import NamedTuple
 
 import chex
 import jax
@@ -8,7 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ocbjax._numerics import log_total
+# Scores up to this mark an ineligible item: it takes in -1e30, even after rounding or a temperature.
+MASKED = -1e25
+
+
+class Total(NamedTuple):
+    """A sum of exp(scores), as exp(top) ratio. Its logarithm would round as coarsely as the scores do."""
+
+    top: Array  # the largest score, with no gradient; the lowest float for an empty sum
+    ratio: Array
 
 
 def plackett_luce_log_prob(scores: ArrayLike, slate: ArrayLike) -> Array:
@@ -21,23 +30,48 @@ def plackett_luce_log_prob(scores: ArrayLike, slate: ArrayLike) -> Array:
         slate: [..., L], item ids. Its leading axes broadcast with those of `scores`.
 
     Returns:
-        [...]: -inf for a slate that repeats an item, and NaN for one with an id out of range.
+        [...]: -inf for a slate that repeats an item, and NaN for one with an id out of range. An id of
+        -1 is in range once no item is left.
 
     >>> round(float(jnp.exp(plackett_luce_log_prob(jnp.zeros(4), jnp.array([2, 0])))), 4)  # 1/4 * 1/3
     0.0833
     """
+    slots = plackett_luce_slot_log_probs(scores, slate)
+    empty = jnp.broadcast_to(jnp.asarray(slate) < 0, slots.shape)
+    return jnp.where(empty & (slots < 0), jnp.nan, slots).sum(axis=-1)
+
+
+def plackett_luce_slot_log_probs(scores: ArrayLike, slate: ArrayLike) -> Array:
+    """log pi(a_i | a_1..a_{i-1}) for each slot: the terms of `plackett_luce_log_prob`, in O(K + L^2).
+
+    They give the weights of `estimators.slate_ips` and `estimators.slate_cascade`.
+    Source: Sakhi (2023), section 8.2.
+
+    Args:
+        scores: [..., K], the items' logits. An ineligible item has -inf or -1e30.
+        slate: [..., L], item ids, with -1 for an empty slot. Its leading axes broadcast with those of
+            `scores`.
+
+    Returns:
+        [..., L]: -inf for a repeated or ineligible item, and NaN for an id out of range. An empty slot
+        has 0 if no item is left, and otherwise -inf.
+
+    >>> jnp.exp(plackett_luce_slot_log_probs(jnp.zeros(2), jnp.array([1, 0, -1]))).tolist()
+    [0.5, 1.0, 1.0]
+    """
 
     def of_one(scores: Array, slate: Array) -> Array:
-        placed = scores[slate]
-        log_prob = jnp.sum(placed - log_normalisers(scores, slate[None])[0])
-        possible = ~_seen_before(slate).any() & ~jnp.isneginf(placed).any()
-        in_range = ((slate >= 0) & (slate < len(scores))).all()
-        return jnp.where(in_range, jnp.where(possible, log_prob, -jnp.inf), jnp.nan)
+        log_probs, left = log_probs_and_normalisers(scores, slate[None])
+        impossible = jnp.where(
+            slate < 0, left.top[0] > MASKED, _seen_before(slate) | (scores[slate] <= MASKED)
+        )
+        in_range = (slate >= -1) & (slate < len(scores))
+        return jnp.where(in_range, jnp.where(impossible, -jnp.inf, log_probs[0]), jnp.nan)
 
-    scores, slate = jnp.asarray(scores) * 1.0, jnp.asarray(slate)
+    scores, slate = jnp.asarray(scores) * 1.0, jnp.asarray(slate).astype(int)
     rows = jnp.broadcast_shapes(scores.shape[:-1], slate.shape[:-1])
     scores, slate = (jnp.broadcast_to(array, (*rows, array.shape[-1])) for array in (scores, slate))
-    return jnp.vectorize(of_one, signature="(k),(l)->()")(scores, slate)
+    return jnp.vectorize(of_one, signature="(k),(l)->(l)")(scores, slate)
 
 
 def plackett_luce_sample(
@@ -50,7 +84,7 @@ def plackett_luce_sample(
 
     Args:
         key: a JAX random key.
-        scores: [..., K]. An item at -inf is never drawn.
+        scores: [..., K]. An item at -inf or -1e30 is never drawn.
         slate_size: L, at most K.
         draws: S, for several slates a row.
 
@@ -70,53 +104,68 @@ def slates_and_rivals(key: Array, scores: Array, slate_size: int, draws: int) ->
     padded = jnp.pad(scores, ((0, 0), (0, -scores.shape[1] % width)), constant_values=-jnp.inf)
     blocks = lax.stop_gradient(padded).reshape(len(scores), -1, width)
 
-    def one_slate(key: Array, blocks: Array, mass: Array) -> tuple[Array, Array]:
+    def one_slate(key: Array, blocks: Array, mass: Total) -> tuple[Array, Array]:
         def unplaced(block: Array, slate: Array) -> Array:
             ids = block * width + jnp.arange(width)
             return jnp.where((ids[None] == slate[:, None]).any(axis=0), -jnp.inf, blocks[block])
 
-        def place(state: tuple[Array, Array], position: Array) -> tuple[tuple[Array, Array], Array]:
+        def place(state: tuple[Array, Total], position: Array) -> tuple[tuple[Array, Total], Array]:
+            slate, (top, ratio) = state
+
             def draw(u: Array) -> Array:
-                block = _quantile(state[1], u[0])
-                item = block * width + _quantile(unplaced(block, state[0]), u[1])
-                return jnp.where(state[1][block] > -jnp.inf, item, -1)
+                block = _quantile(jnp.exp(top - top.max()) * ratio, u[0])
+                item = block * width + _quantile(jnp.exp(unplaced(block, slate) - top[block]), u[1])
+                return jnp.where(top.max() > MASKED, item, -1)
 
             item, rival = map(draw, jax.random.uniform(jax.random.fold_in(key, position), (2, 2)))
-            slate, block = state[0].at[position].set(item), jnp.maximum(item, 0) // width
+            longer, block = slate.at[position].set(item), jnp.maximum(item, 0) // width
             # Summed afresh: subtracting a dominant item would cancel the rest to zero.
-            return (slate, state[1].at[block].set(jax.nn.logsumexp(unplaced(block, slate)))), rival
+            left = _total(unplaced(block, longer))
+            return (longer, Total(top.at[block].set(left.top), ratio.at[block].set(left.ratio))), rival
 
         (slate, _), rivals = lax.scan(place, (jnp.full(slate_size, -1), mass), jnp.arange(slate_size))
         return slate, rivals
 
     keys = jax.random.split(key, (len(scores), draws))
-    return jax.vmap(jax.vmap(one_slate, (0, None, None)))(keys, blocks, jax.nn.logsumexp(blocks, axis=2))
+    return jax.vmap(jax.vmap(one_slate, (0, None, None)))(keys, blocks, _total(blocks))
 
 
-def log_normalisers(scores: Array, slates: Array) -> Array:
-    """log Z_i [S, L] of slates [S, L], in one pass over the scores [K] and with no subtraction.
+def log_probs_and_normalisers(scores: Array, slates: Array) -> tuple[Array, Total]:
+    """Each slot's log-probability, which is 0 at padding, and its Z_i: all [S, L], as the slates are.
 
-    It is 0 at padding. Time and memory also grow with (S L)^2.
+    It takes one pass over the scores [K], and subtracts no item from a sum. Time and memory also grow
+    with (S L)^2.
     """
-    if slates.shape[1] == 1:
-        return jnp.where(slates >= 0, log_total(scores), 0)
-    used, placed = slates.ravel(), jnp.where(slates >= 0, scores[slates], -jnp.inf)
-    never_placed = log_total(scores.at[used].set(-jnp.inf, mode="drop", wrap_negative_indices=False))
-    in_slate = (slates[:, :, None] == used[None, None]).any(axis=1)
-    placed_elsewhere = jnp.where(in_slate | _seen_before(used)[None], -jnp.inf, placed.reshape(1, -1))
-    outside = log_total(jnp.column_stack([jnp.full(len(slates), never_placed), placed_elsewhere]))
-    still_to_place = ~jnp.tri(slates.shape[1], slates.shape[1] + 1, -1, bool)
-    remaining = jnp.where(still_to_place[None], jnp.column_stack([placed, outside])[:, None], -jnp.inf)
-    return jnp.where(slates >= 0, log_total(remaining), 0)
+    count, size = slates.shape
+    placed = jnp.where(slates >= 0, scores[slates], -jnp.inf)
+    if size == 1:
+        left = Total(*(jnp.full(slates.shape, part) for part in _total(scores)))
+    else:
+        used = slates.ravel()
+        never_placed = _total(scores.at[used].set(-jnp.inf, mode="drop", wrap_negative_indices=False))
+        in_slate = (slates[:, :, None] == used[None, None]).any(axis=1)
+        elsewhere = jnp.where(in_slate | _seen_before(used)[None], -jnp.inf, placed.reshape(1, -1))
+        outside = _total(elsewhere, Total(*(jnp.full(count, part) for part in never_placed)))
+        to_place = jnp.where(jnp.tri(size, k=-1, dtype=bool)[None], -jnp.inf, placed[:, None])
+        left = _total(to_place, Total(outside.top[:, None], outside.ratio[:, None]))
+    ratio = jnp.where(left.ratio == 0, 1, left.ratio)  # its logarithm stays finite when no item is left
+    return jnp.where(slates >= 0, (placed - left.top) - jnp.log(ratio), 0), Total(left.top, ratio)
+
+
+def _total(scores: Array, plus: Total | None = None) -> Total:
+    """The sum of exp(scores) over the last axis, added to another."""
+    top = lax.stop_gradient(scores).max(axis=-1, initial=jnp.finfo(scores.dtype).min)
+    top = top if plus is None else jnp.maximum(top, plus.top)
+    ratio = jnp.exp(scores - top[..., None]).sum(axis=-1)
+    return Total(top, ratio if plus is None else ratio + plus.ratio * jnp.exp(plus.top - top))
 
 
 def _seen_before(ids: Array) -> Array:
     return jnp.tril(ids[:, None] == ids[None], -1).any(axis=1)
 
 
-def _quantile(logits: Array, u: Array) -> Array:
-    """The outcome of a softmax at `u` in [0, 1): never one of probability 0, however the sums round."""
-    weights = jnp.exp(logits - logits.max())
+def _quantile(weights: Array, u: Array) -> Array:
+    """The outcome at `u` in [0, 1): never one of weight 0, however the sums round."""
     below = jnp.cumsum(weights)
     reached = (below > u * below[-1]) & (weights > 0)
-    return jnp.where(reached.any(), reached.argmax(), logits.argmax())
+    return jnp.where(reached.any(), reached.argmax(), weights.argmax())

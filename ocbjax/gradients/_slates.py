@@ -4,7 +4,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ocbjax.distributions import log_normalisers
+from ocbjax.distributions import log_probs_and_normalisers
 
 
 def score_function(scores: Array, slates: Array, reward: Array, *, leave_one_out: bool = True) -> Array:
@@ -24,7 +24,7 @@ def score_function(scores: Array, slates: Array, reward: Array, *, leave_one_out
     chex.assert_shape(slates, (*scores.shape[:-1], reward.shape[-1], None))
 
     def log_probs(scores: Array, slates: Array) -> Array:
-        return jnp.sum(_placed(scores, slates) - log_normalisers(scores, slates), axis=1)
+        return log_probs_and_normalisers(scores, slates)[0].sum(axis=1)
 
     log_prob = jnp.vectorize(log_probs, signature="(k),(s,l)->(s)")(scores, slates)
     return _valued_at(reward.mean(axis=-1), jnp.sum(_credit(reward, leave_one_out) * log_prob, axis=-1))
@@ -78,15 +78,15 @@ def pl_rank(
         at = slates[:, :, None] == items[None, None]
         gain = jnp.sum(at * item_reward[None, None], axis=2) * position_weights[None]
         to_come = lax.cumsum(gain, axis=1, reverse=True)
-        log_z = log_normalisers(scores, slates)
-        log_steps = jnp.log(position_weights)[None] - lax.stop_gradient(log_z)
-        log_u = lax.cumlogsumexp(jnp.where(slates >= 0, log_steps, -jnp.inf), axis=1)
+        log_probs, (top, ratio) = log_probs_and_normalisers(scores, slates)
+        steps = jnp.where(slates >= 0, position_weights[None] / lax.stop_gradient(ratio), 0)
+        so_far = jnp.tri(slates.shape[1], dtype=bool)[None]
+        decay = jnp.exp(jnp.where(so_far, top[:, :, None] - top[:, None], -jnp.inf))
+        u = jnp.sum(decay * steps[:, None], axis=2)  # U_k exp(top_k)
         position = jnp.where(at.any(axis=1), at.argmax(axis=1), slates.shape[1] - 1)
-        exposure = jnp.where(items >= 0, scores[items], -jnp.inf)[None] + jnp.take_along_axis(
-            log_u, position, 1
-        )
-        own = jnp.exp(exposure) @ item_reward
-        placed = jnp.sum((to_come - gain) * _placed(scores, slates) - to_come * log_z, axis=1)
+        top, u = (jnp.take_along_axis(table, position, 1) for table in (top, u))
+        own = (jnp.exp(jnp.where(items >= 0, scores[items], -jnp.inf)[None] - top) * u) @ item_reward
+        placed = jnp.sum(to_come * log_probs - gain * jnp.where(slates >= 0, scores[slates], 0), axis=1)
         return _valued_at(to_come[:, 0].mean(), jnp.mean(own + placed))
 
     return jnp.vectorize(of_row, signature="(k),(s,l),(m),(m)->()")(scores, slates, items, item_reward)
@@ -115,10 +115,6 @@ def latent_perturbation(
     chex.assert_equal_shape_prefix([query, reward], query.ndim - 1)
     gradient = jnp.einsum("...s,...sd->...d", _credit(reward, leave_one_out) / sigma, noise)
     return _valued_at(reward.mean(axis=-1), jnp.sum(lax.stop_gradient(gradient) * query, axis=-1))
-
-
-def _placed(scores: Array, slates: Array) -> Array:
-    return jnp.where(slates >= 0, scores[slates], 0)
 
 
 def _credit(reward: Array, leave_one_out: bool) -> Array:
