@@ -140,7 +140,7 @@ def table_encoder(scaler: Any, schema: Schema | None) -> Any:
 
 def action_notes(logs: Logs, played: ArrayLike) -> tuple[str, ...]:
     """For a certificate: a warning if actions that nobody stated go beyond those `played` in training."""
-    absent = np.setdiff1d(np.arange(logs.n_actions), played).tolist() if logs._actions_inferred else []
+    absent = np.setdiff1d(np.arange(logs.space.n_scores), played).tolist() if logs._actions_inferred else []
     if not absent:
         return ()
     names = [logs.action_names[action] for action in absent] if logs.action_names else absent

@@ -43,6 +43,8 @@ class Batch(NamedTuple):
     Attributes:
         context, action, reward, log_propensity, logging_probs, eligible: as in `Logs`.
         action_features: [n, K, f]. A table [K, f] for all rows travels in `source`.
+        slot_reward, slot_log_propensity: [n, L], for slates. `reward` and `log_propensity` are their sums,
+            and the source's `reward_range` is of that sum.
         group: the number, from 0, of each row's group; in logs without groups, of the row.
         source: the `rows`, `groups`, `reward_range` and `space` of the whole logs, which a penalty
             needs on a minibatch. Without it the batch is the whole, with rewards in [0, 1].
@@ -57,6 +59,8 @@ class Batch(NamedTuple):
     source: Source | None = None
     eligible: Array | None = None
     action_features: Array | None = None
+    slot_reward: Array | None = None
+    slot_log_propensity: Array | None = None
 
     def scores(self, model: Any) -> Array:
         """The scores [n, K] of `model(context)` or `model(context, action_features)`; -inf if ineligible."""

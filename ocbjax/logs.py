@@ -16,7 +16,7 @@ from ocbjax._columns import cells
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Shared, Source
-from ocbjax.spaces import ActionSpace, Labels, OneOf
+from ocbjax.spaces import ActionSpace, Labels, OneOf, Slates
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
 _SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
@@ -47,7 +47,9 @@ class Logs:
         action_names: a name for each id; `n_actions` may then be left out. A learned policy keeps both
             kinds of name, and is matched with other logs by them.
         space: the kind of action, in place of `n_actions`. By default `spaces.OneOf` for ids, and
-            `spaces.Labels` for 0/1 rows.
+            `spaces.Labels` for 0/1 rows. With `spaces.Slates`, `action` and `propensity` are [n, L], and
+            `reward` is too, or [n]; `reward_range` is of one entry. `logging_probs` are then the first slot's
+            [n, n_items], of a Plackett-Luce logger.
         exact_propensities: your word that they were not rounded. Otherwise a bound pays for the rounding
             that their decimals allow.
         eligible: a mask [n, n_actions] of the actions that each row could play. No policy leaves it.
@@ -79,6 +81,9 @@ class Logs:
     eligible: NDArray[np.bool_] | None
     action_features: NDArray[np.floating] | None
     action_columns: tuple[str, ...] | None
+    # Of slates, once `_whole` has put their sums in `reward` and `log_propensity`.
+    _slot_reward: NDArray[np.float64] | None
+    _slot_log_propensity: NDArray[np.float64] | None
     _categorical: tuple[str, ...]  # the columns, of either kind, whose numbers are names
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
 
@@ -107,29 +112,36 @@ class Logs:
             columns = cells.distinct_names("columns", columns, ignore_case=True)
         if action_names is not None:
             action_names = cells.distinct_names("action_names", action_names)
-            n_actions = len(action_names) if n_actions is None else n_actions
+            n_actions = len(action_names) if n_actions is None and space is None else n_actions
         if action_columns is not None:
             action_columns = cells.distinct_names("action_columns", action_columns, ignore_case=True)
             if action_features is None:
                 raise ValueError("action_columns name the columns of action_features, which is missing")
         action = _checks.numeric("action", action, ndim=(1, 2))
         candidates = Candidates(eligible, action_features).checked(len(action), action_columns, "action")
-        action, space = _checked_action(action, candidates.width if n_actions is None else n_actions, space)
-        if action_names is not None and action.ndim > 1:
+        action, space = _checked_action(
+            action, candidates.width if n_actions is None and space is None else n_actions, space
+        )
+        if action_names is not None and action.ndim > 1 and not space.slots:
             raise ValueError("action_names name single actions, not the labels of multi-label logs")
-        if action_names is not None and len(action_names) != space.n_actions:
+        if action_names is not None and len(action_names) != space.n_scores:
             raise ValueError(f"action_names has {len(action_names)} names but {space}")
         reward_range = _checked_range(reward_range)
+        empty = action < 0 if space.slots else None
         arrays = {
             "action": action,
             "context": _checked_context(np.zeros((len(action), 0)) if context is None else context, columns),
-            "reward": _checked_reward(reward, reward_range),
-            "log_propensity": _checked_log_propensity(propensity, log_propensity),
+            "reward": _checked_reward(reward, reward_range, empty),
+            "log_propensity": _checked_log_propensity(propensity, log_propensity, empty),
             "group": None if group is None else _checks.names("group", group),
             "time": None if time is None else checked_times(time),
             "logging_probs": None
             if logging_probs is None
-            else _floats(checked_probs("logging_probs", logging_probs, space)),
+            else _floats(
+                _checks.probabilities("logging_probs", logging_probs, ndim=2)
+                if space.slots
+                else checked_probs("logging_probs", logging_probs, space)
+            ),
         }
         for name, column in arrays.items():
             if column is not None:
@@ -141,6 +153,7 @@ class Logs:
         self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
         features = None if action_features is None else _floats(candidates.action_features)
         self._set(eligible=candidates.eligible, action_features=features, action_columns=action_columns)
+        self._set(_slot_reward=None, _slot_log_propensity=None)
         self._check_candidates()
         self._check_logging_probs()
 
@@ -188,20 +201,39 @@ class Logs:
 
     def _as_batch(self) -> Batch:
         """The same arrays, unconverted."""
-        own: dict[str, Any] = {name: part for name, part in self._arrays().items() if name in Batch._fields}
-        return Batch(**own | {"group": self._units()}, source=self._source(len(self), self._count_units()))
+        logs = self._whole()
+        own = {name.lstrip("_"): part for name, part in logs._arrays().items()} | {"group": self._units()}
+        columns: dict[str, Any] = {name: own[name] for name in Batch._fields if name in own}
+        return Batch(**columns, source=self._source(len(self), self._count_units()))
+
+    def _whole(self) -> Self:
+        """With one reward and one propensity for each action, as verdicts and objectives take them."""
+        if self.log_propensity.ndim == 1:
+            return self
+        (low, high), by_slot = self.reward_range, self.reward.ndim == 2
+        return self._replace(
+            reward=self.reward.sum(axis=1) if by_slot else self.reward,
+            log_propensity=self.log_propensity.sum(axis=1),
+            reward_range=(self.space.slots * min(low, 0), self.space.slots * max(high, 0))
+            if by_slot
+            else (low, high),
+            _slot_reward=self.reward if by_slot else None,
+            _slot_log_propensity=self.log_propensity,
+        )
 
     def _source(self, rows: int, groups: int) -> Source:
         features = self.action_features
         shared = Shared(features) if features is not None and features.ndim == 2 else None
-        return Source(rows, groups, self.reward_range, self.space, shared)
+        return Source(rows, groups, self._whole().reward_range, self.space, shared)
 
     @property
     def _candidates(self) -> Candidates:
         return Candidates(self.eligible, self.action_features)
 
     def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
-        """The log-probability [n] of each logged action, given probabilities [n, n_scores]."""
+        """The log-probability [n] of each logged action, given probabilities [n, n_scores]; [n, L] of slots."""
+        if isinstance(self.space, Slates):
+            return self.space.slot_log_probs(probs, self.action, self.eligible)
 
         def of_chunk(rows: tuple[NDArray[Any], NDArray[np.int32]]) -> NDArray[np.float64]:
             table, action = self.space.table_of(rows[0].astype(np.float64)), rows[1]
@@ -266,9 +298,18 @@ class Logs:
         low, high = self.reward_range
         return (self.reward - low) / (high - low)
 
+    def _unit_slot_reward(self) -> NDArray[np.float64]:
+        """Of whole slates: [n, L], whose mean is `_unit_reward`; or that itself, [n, 1]."""
+        if self._slot_reward is None:
+            return self._unit_reward()[:, None]
+        low, high = self.reward_range
+        return (self.space.slots * self._slot_reward - low) / (high - low)
+
     def _in_unit_range(self) -> Self:
         """With those rewards, as every objective takes them."""
-        return self._replace(reward=self._unit_reward(), reward_range=(0.0, 1.0))
+        logs = self._whole()
+        slots = None if logs._slot_reward is None else logs._unit_slot_reward() / self.space.slots
+        return logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0), _slot_reward=slots)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         """The fields that have a row for each row."""
@@ -317,7 +358,7 @@ class Logs:
         logged = np.exp(log_prob)
         agrees = (
             np.abs(log_prob - self.log_propensity) <= 1e-2 * self.action[0].size  # all are tiny, so no atol
-            if self.action.ndim > 1
+            if self.action.ndim > self.log_propensity.ndim
             else np.isclose(logged, self.propensity, rtol=1e-2, atol=1e-6)
         )
         _checks.require("logging_probs at the logged action", logged, agrees, "must equal the propensity")
@@ -386,25 +427,40 @@ def _checked_range(reward_range: tuple[float, float]) -> tuple[float, float]:
     return float(limits[0]), float(limits[1])
 
 
-def _checked_reward(reward: ArrayLike, reward_range: tuple[float, float]) -> NDArray[np.float64]:
-    given = _checks.numeric("reward", reward, ndim=1)
-    low, high = reward_range
+def _by_slot(name: str, values: ArrayLike, empty: NDArray[np.bool_] | None, if_empty: float) -> NDArray[Any]:
+    """A column [n]; or, given the `empty` slots of slates, one for each slot."""
+    if empty is None:
+        return _checks.numeric(name, values, ndim=1)
+    given = _checks.numeric(name, values, ndim=(1, 2))
+    if given.shape != empty.shape:
+        raise ValueError(f"{name} must have an entry for each slot, {empty.shape}, got shape {given.shape}")
+    _checks.require(name, given, ~empty | (given == if_empty), f"must be {if_empty} in an empty slot")
+    return given
+
+
+def _checked_reward(reward: ArrayLike, reward_range: tuple[float, float], empty: Any) -> NDArray[np.float64]:
+    by_slot = empty is not None and _checks.numeric("reward", reward, ndim=(1, 2)).ndim == 2
+    given, (low, high) = _by_slot("reward", reward, empty if by_slot else None, 0), reward_range
+    empty = by_slot and empty
     # Compared in the rewards' own type, in which a float32 0.1 is not above a limit of 0.1.
     _checks.require(
-        "reward", given, (given >= low) & (given <= high), f"must be within reward_range {reward_range}"
+        "reward",
+        given,
+        (given >= low) & (given <= high) | empty,
+        f"must be within reward_range {reward_range}",
     )
-    return given.astype(np.float64).clip(low, high)
+    return np.where(empty, 0, given.astype(np.float64).clip(low, high))
 
 
 def _checked_log_propensity(
-    propensity: ArrayLike | None, log_propensity: ArrayLike | None
+    propensity: ArrayLike | None, log_propensity: ArrayLike | None, empty: Any
 ) -> NDArray[np.float64]:
     if propensity is not None and log_propensity is None:
-        given = _checks.numeric("propensity", propensity, ndim=1)
+        given = _by_slot("propensity", propensity, empty, 1)
         _checks.require("propensity", given, (given > 0) & (given <= 1 + _SUMMED), "must be in (0, 1]")
         return np.minimum(np.log(given.astype(np.float64)), 0)
     if log_propensity is not None and propensity is None:
-        given = _checks.numeric("log_propensity", log_propensity, ndim=1)
+        given = _by_slot("log_propensity", log_propensity, empty, 0)
         _checks.require(
             "log_propensity", given, np.isfinite(given) & (given <= _SUMMED), "must be finite and at most 0"
         )

@@ -10,11 +10,13 @@ from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._report import Report
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._select import Selected, select
+from ocbjax.evaluation._slots import Assume, assumed
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 from ocbjax.evaluation._watch import watch
 
 __all__ = [
     "REFUTATION",
+    "Assume",
     "Audit",
     "Baseline",
     "Claims",
@@ -27,6 +29,7 @@ __all__ = [
     "Selected",
     "Target",
     "TargetOnLogs",
+    "assumed",
     "certified",
     "certify",
     "claims_of",

@@ -36,7 +36,9 @@ def refuted_propensities(sign: str, *, cause: str = "") -> str:
 class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
-    sums: Terms  # of rows, groups, rewards in [0, 1], and parts that differ from two known loggers
+    # Of rows, groups and rewards in [0, 1]; then of the parts that differ from `logging_probs`, that differ from
+    # a uniform logger, whose slots share items, and that have empty slots.
+    sums: Terms
     largest_group: int
     plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities
     digits: Digits
@@ -46,17 +48,20 @@ class _Tally(NamedTuple):
     @classmethod
     def of(cls, logs: Logs, rng: np.random.Generator) -> Self:
         first, sizes = np.flatnonzero(logs._places() == 0), np.bincount(logs._units())
-        stated = (
-            logs.log_propensity if logs.logging_probs is None else logs._log_prob_under(logs.logging_probs)
-        )
+        logged, stated = logs.log_propensity, logs.logging_probs
+        stated = logged if stated is None else logs._log_prob_under(stated).reshape(len(logs), -1).sum(axis=1)
+        varies = logs.eligible is not None or logs.space.slots
         uniform = (
-            np.full(len(logs), -math.log(logs.n_actions))
-            if logs.eligible is None
-            else logs.space.log_uniform(logs.action, logs.eligible)
+            logs.space.log_uniform(logs.action, logs._candidates.eligible)
+            if varies
+            else np.full(len(logs), -math.log(logs.n_actions))
         )
-        differ = [not np.allclose(known, logs.log_propensity, 0, 1e-5) for known in (stated, uniform)]
+        differ = [not np.allclose(known, logged, 0, 1e-5) for known in (stated, uniform)]
+        overlap = logs.eligible is None or logs.eligible.ndim < 3 or logs.eligible.sum(axis=1).max() > 1
         return cls(
-            np.array([len(logs), len(sizes), logs._unit_reward().sum(), *differ]),
+            np.array(
+                [len(logs), len(sizes), logs._unit_reward().sum(), *differ, overlap, (logs.action < 0).any()]
+            ),
             int(sizes.max()),
             _plays(logs, first),
             Digits.of(logs),
@@ -84,6 +89,8 @@ class Audit:
         mean_reward: mapped to [0, 1].
         knows_logger: whether `logger` can give the logger's probability of every action.
         evenly: whether it drew uniformly among each row's `eligible` actions.
+        knows_odds: whether that, or exact `logging_probs`, describe a logger of slates.
+        separate, short: whether each item of a slate has its own slot, and whether some slots are empty.
         faults: why no bound on these logs can be trusted.
     """
 
@@ -95,35 +102,32 @@ class Audit:
     rounding: Rounding
     knows_logger: bool
     evenly: bool
+    knows_odds: bool
+    separate: bool
+    short: bool
     faults: tuple[str, ...]
 
     @classmethod
     def of(cls, logs: Logs | LogStream, mesh: Mesh | None) -> Self:
         like, tallies = None, []
-        for number, chunk in enumerate(own_chunks(logs, mesh)):
+        for number, chunk in enumerate(map(Logs._whole, own_chunks(logs, mesh))):
             like = like or chunk._take(np.arange(len(chunk)) < _FIRST_ROWS)
             tallies = [functools.reduce(_Tally.merged, tallies, _Tally.of(chunk, rng_of(0, 3, number, mesh)))]
         assert like is not None
         tally = functools.reduce(_Tally.merged, _devices.gathered(tallies[0], mesh))
-        rows, groups, rewards, differ, uneven = tally.sums
-        evenly = like.eligible is not None and not uneven
+        rows, groups, rewards, differ, uneven, overlap, short = tally.sums
+        evenly = (like.eligible is not None or like.space.slots > 0) and not uneven
         rounding = _EVENLY if evenly else Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
         known = fits_a_table(like) and (stated or evenly or rounding.uniform is not None)
         refuted = _uniform_faults(tally.surprises, rounding, like) or _play_faults(
             tally.plays, rounding, known
         )
-        faults = tally.repeats.faults(rounding) + refuted
+        faults = tally.repeats.faults(rounding, like.space.slots) + refuted
+        odds = evenly or (stated and rounding.exact)
+        sizes = int(rows), int(groups), int(tally.largest_group)
         return cls(
-            like,
-            int(rows),
-            int(groups),
-            int(tally.largest_group),
-            rewards / rows,
-            rounding,
-            known,
-            evenly,
-            faults,
+            like, *sizes, rewards / rows, rounding, known, evenly, odds, not overlap, bool(short), faults
         )
 
     def logger(self, logs: Logs, rows: NDArray[np.intp]) -> Terms:
@@ -141,7 +145,8 @@ class Audit:
         advice = " (if it did, give time=)" if self.like.time is None else ""
         still = () if allows_learning else (f"a logger that did not learn from them{advice}",)
         whole = ("each group's whole history, in order",) if per == "group" else ()
-        return f"independent {units}, like those to come", *whole, *still, self.rounding.assumption
+        short = ("that the policy leaves the same slots empty",) if self.short else ()
+        return f"independent {units}, like those to come", *whole, *still, *short, self.rounding.assumption
 
 
 def fits_a_table(logs: Logs) -> bool:
@@ -182,7 +187,7 @@ def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tup
     """The uniform policy's weights 1 / (K p) have a mean of at most 1, whatever the logger covers."""
     if rounding.uniform is not None:
         return ()
-    log_p = rounding.log_ends(-surprises.sums)[1]
+    log_p = rounding.of_whole(-surprises.sums, like.space.slots)
     w = np.exp(np.minimum(-log_p - surprises.sizes, LOG_WEIGHT_CAP))
     if like._actions_inferred:  # rare actions were counted only because they were played
         w *= log_p > np.log(_FEW_PLAYS / surprises.counts.sum())

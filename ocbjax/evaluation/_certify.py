@@ -14,6 +14,7 @@ from ocbjax.evaluation._claims import Claims, Per
 from ocbjax.evaluation._fold import Evidence, checked_limit, fold, require_order
 from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._predictions import check_reward_model
+from ocbjax.evaluation._slots import Assume, assumed
 from ocbjax.evaluation._targets import Target
 from ocbjax.evaluation._terms import Contrast
 from ocbjax.logs import Logs
@@ -34,6 +35,7 @@ def certify(
     anytime: bool = True,
     per: Per = "row",
     seed: int = 0,
+    assume: Assume = None,
 ) -> Certificate:
     """Lower bounds on a fixed policy's value, and on its gain over the logger or over a `baseline`.
 
@@ -48,7 +50,8 @@ def certify(
 
     Args:
         policy: a policy, [n] probabilities of the logged actions, or [n, n_actions]; for
-            multi-label logs, [n, n_labels]. A data frame's columns are matched with the actions by name.
+            multi-label logs, [n, n_labels]; for slates, [n, L], each given the slots above. A data
+            frame's columns are matched with the actions by name.
         logs: independent rows or groups, with the logger's true propensities.
         delta: the probability of failure of each of the two bounds.
         group_limit: use each group's first so many rows; fix it without looking at `logs`. By
@@ -63,6 +66,8 @@ def certify(
         per: "row" bounds the reward of a decision, with the logger's visits. "group" bounds a group's total
             over its first `group_limit` visits, for actions that may change whether it returns.
         seed: fixes the order in which one look bets on the rows.
+        assume: for slates with a reward for each slot. "cascade" if that depends on no slot below, and
+            "independent" if on no other slot. Each tightens the bounds; by default nothing is assumed.
 
     Raises:
         ValueError: if `learn` made the policy from these rows, and they can be recognised.
@@ -74,7 +79,15 @@ def certify(
     _checks.fraction("delta", delta)
     require_order(logs, policy)
     audit = Audit.of(logs, mesh := _devices.checked_mesh(mesh))
-    inputs = Inputs.of(logs, audit.like, mesh, target=policy, baseline=baseline, reward_model=reward_model)
+    inputs = Inputs.of(
+        logs,
+        audit.like,
+        mesh,
+        by_slot=assumed(assume),
+        target=policy,
+        baseline=baseline,
+        reward_model=reward_model,
+    )
     check_reward_model(reward_model, logs, mesh, strict=True)
     claims = claims_of(
         logs, inputs, audit, group_limit, mesh, anytime=anytime, per=per, seed=_checks.seed(seed)
@@ -123,7 +136,7 @@ def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certif
         group_limit=counts.group_limit,
         notes=notes + column_notes(claims.inputs.target),
         faults=evidence.faults,
-        assumptions=audit.assumptions(allows_learning=claims.allows_learning, per=claims.per),
+        assumptions=claims.assumptions,
         baseline=claims.inputs.rival(audit.like),
         per=None if audit.like.group is None else claims.per,
         anytime=claims.anytime,

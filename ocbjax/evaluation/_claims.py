@@ -15,6 +15,7 @@ from ocbjax.evaluation._audit import Audit, fits_a_table, refuted_propensities
 from ocbjax.evaluation._counts import default_limit
 from ocbjax.evaluation._fold import Chunk, Evidence, labelled
 from ocbjax.evaluation._inputs import Inputs
+from ocbjax.evaluation._slots import assumption_of
 from ocbjax.evaluation._tables import Pilot, in_tables
 from ocbjax.evaluation._targets import has_table
 from ocbjax.evaluation._terms import Contrast, Role, Tables, chained, plain_terms
@@ -64,6 +65,8 @@ class Claims:
         _checks.one_of("per", self.per, ("row", "group"))
         if self.per == "group" and self.audit.like.group is None:
             raise ValueError('per="group" needs logs with a group')
+        if self.per == "group" and self.inputs.by_slot:
+            raise ValueError('per="group" takes no assume: any slot may change whether a user returns')
 
     @property
     def controlled(self) -> bool:
@@ -73,6 +76,12 @@ class Claims:
     def allows_learning(self) -> bool:
         """Whether the bounds hold under a logger that learned from these very rows."""
         return self.anytime and self.audit.like.time is not None and self.audit.like.group is None
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        by_slot = self.inputs.by_slot
+        own = () if by_slot is None else (assumption_of(by_slot, self.audit),)
+        return *own, *self.audit.assumptions(allows_learning=self.allows_learning, per=self.per)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -170,6 +179,13 @@ class Claims:
         if self.per == "group":
             return self._terms_of_groups(chunks)
         chunk, found = chunks["target"], {}
+        if chunk.slot_w:
+            w = _FIXED_WEIGHTS | {role: each.slot_w[1] for role, each in chunks.items()}
+            reward = chunk.on_logs.logs._unit_slot_reward()[chunk.kept]
+            return {
+                wager: plain_terms(w[wager.contrast.plus], w[wager.contrast.minus], reward).mean(axis=1)
+                for wager in self._wagers
+            }
         if any(wager.control for wager in self._wagers) or ("baseline" in chunks and self._has_tables):
             policies: dict[Role, Any] = {role: each.on_logs for role, each in chunks.items()}
             model = chunk.reward_model if self.controlled else None

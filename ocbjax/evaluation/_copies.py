@@ -46,18 +46,18 @@ class Repeats(NamedTuple):
     def merged(self, other: Self) -> Self:
         return self._make(map(np.concatenate, zip(self, other, strict=True)))._sampled()
 
-    def faults(self, rounding: Rounding) -> tuple[str, ...]:
-        if not (self._pairs_agree(rounding) or self._counts_divide()):
+    def faults(self, rounding: Rounding, slots: int) -> tuple[str, ...]:
+        if not (self._pairs_agree(rounding, slots) or self._counts_divide()):
             return ()
         return (
             "Identical rows repeat more than chance allows, as after a join that copied them, so the bounds "
             "are void. Remove the copies by an event id or, if they are one user's, give group=.",
         )
 
-    def _pairs_agree(self, rounding: Rounding) -> bool:
+    def _pairs_agree(self, rounding: Rounding, slots: int) -> bool:
         """In a pair from one context, [same action] / (the second's propensity) has a mean of at most 1."""
         second = np.flatnonzero(place_in_group(self.context) % 2)
-        log_p = rounding.log_ends(self.log_propensity[second])[1]
+        log_p = rounding.of_whole(self.log_propensity[second], slots)
         terms = (self.action[second] == self.action[second - 1]) * np.exp(np.minimum(-log_p, LOG_WEIGHT_CAP))
         return Betting.refutes(Histogram(terms, *2 * [np.ones(len(terms))]), 1, _FALSE_ALARMS)
 

@@ -15,6 +15,7 @@ from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._overlap import Overlap
+from ocbjax.evaluation._slots import slot_weights
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 from ocbjax.evaluation._terms import Role
 from ocbjax.intervals import Betting, Bound, Histogram, Terms
@@ -36,20 +37,23 @@ class Chunk(NamedTuple):
     counts: Counts
     log_ends: tuple[Terms, Terms]  # of the true propensity, if the logged one was rounded
     reward_model: Any
+    slot_w: tuple[Terms, ...] = ()  # [rows, L], if slots are weighed: as logged, and the least
     baseline: "Chunk | None" = None  # the same rows, as the baseline weighs them
 
     @classmethod
-    def of(cls, on_logs: TargetOnLogs, group_limit: int | None, audit: Audit, reward_model: Any) -> Self:
+    def of(cls, on_logs: TargetOnLogs, group_limit: int | None, audit: Audit, inputs: Inputs) -> Self:
         logs, log_prob, unit = on_logs.logs, on_logs.log_prob(), on_logs.logs._units()
         on_logs.require_independent_rows(log_prob)
         w, kept = importance_weights(logs, log_prob), logs._places() < (group_limit or np.inf)
-        overlaps = Overlap.of(w, logs.log_propensity), Overlap.of(w[kept])
+        slot_w = slot_weights(inputs.by_slot, on_logs, audit) if inputs.by_slot else ()
+        used = inputs.by_slot.mean_weight(slot_w[0]) if inputs.by_slot else w
+        overlaps = Overlap.of(used, logs.log_propensity), Overlap.of(used[kept])
         largest = 0 if logs.group is None else int(np.bincount(unit).max())
         counts = Counts(*overlaps, int(unit.max()) + 1, largest, group_limit)
         columns = log_prob[kept], w[kept], logs._unit_reward()[kept], unit[kept]
-        return cls(
-            on_logs, kept, *columns, counts, audit.rounding.log_ends(logs.log_propensity[kept]), reward_model
-        )
+        least, most = audit.rounding.whole_ends(logs)
+        slot_w = tuple(each[kept] for each in slot_w)
+        return cls(on_logs, kept, *columns, counts, (least[kept], most[kept]), inputs.reward_model, slot_w)
 
     @property
     def by_role(self) -> dict[Role, "Chunk"]:
@@ -67,16 +71,18 @@ class Chunk(NamedTuple):
     def unrounded(self) -> Self:
         """As if the logged propensities were exact."""
         logged = self.on_logs.logs.log_propensity[self.kept]
-        return self._replace(log_ends=(logged, logged))
+        return self._replace(log_ends=(logged, logged), slot_w=self.slot_w[:1] * 2)
 
     def at(self, log_propensity: Terms) -> Self:
-        """With other propensities for the kept rows."""
+        """With other propensities for the kept rows. Slots get their least weights, which lower every term."""
         logs = self.on_logs.logs
         column = logs.log_propensity.copy()
         column[self.kept] = log_propensity
         on_logs = dataclasses.replace(self.on_logs, logs=logs._replace(log_propensity=column))
         return self._replace(
-            on_logs=on_logs, w=np.exp(np.minimum(self.log_prob - log_propensity, LOG_WEIGHT_CAP))
+            on_logs=on_logs,
+            slot_w=self.slot_w[1:] * 2,
+            w=np.exp(np.minimum(self.log_prob - log_propensity, LOG_WEIGHT_CAP)),
         )
 
 
@@ -118,7 +124,7 @@ class Evidence:
 
         def weighed(target: Any) -> Chunk:
             on_logs = TargetOnLogs.of(self.audit.rounding.corrected(logs), target, mesh)
-            return Chunk.of(on_logs, group_limit, self.audit, inputs.reward_model)
+            return Chunk.of(on_logs, group_limit, self.audit, inputs)
 
         with _devices.failing_together(mesh), labelled(self.label):
             chunk = weighed(inputs.target)

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from ocbjax import _checks, _devices
 from ocbjax._columns import cells
 from ocbjax.evaluation._matching import Always
+from ocbjax.evaluation._slots import require_slots
 from ocbjax.evaluation._targets import Target
 from ocbjax.evaluation._terms import Role
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import LOG_WEIGHT_CAP, BySlot
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
 
@@ -29,18 +30,24 @@ class Inputs:
 
     Attributes:
         doubts: what may have been misread. They withhold Deploy.
+        by_slot: the estimator that weighs a slate's slots, if something is assumed of them.
     """
 
     target: Any = None
     baseline: Any = None
     reward_model: Any = None
     doubts: tuple[str, ...] = ()
+    by_slot: BySlot | None = None
 
     @classmethod
-    def of(cls, logs: Logs | LogStream, like: Logs, mesh: Mesh | None, **given: Any) -> Self:
+    def of(
+        cls, logs: Logs | LogStream, like: Logs, mesh: Mesh | None, *, by_slot: Any = None, **given: Any
+    ) -> Self:
         """`like` is some rows of the logs."""
         with _devices.failing_together(mesh):
-            inputs = cls._read(logs, like, given)
+            inputs = dataclasses.replace(cls._read(logs, like, given), by_slot=by_slot)
+        if by_slot is not None:
+            require_slots(by_slot, like)
         for doubt in inputs.doubts:
             warnings.warn(doubt, stacklevel=3)
         return inputs

@@ -12,7 +12,6 @@ from ocbjax._columns import Schema, cells, schema_of
 from ocbjax.logs import Logs
 from ocbjax.objectives import RewardModel
 from ocbjax.policies import Certifiable, Policy, action_columns_of
-from ocbjax.spaces import OneOf
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +36,14 @@ class Matched:
         if self.ids is None:
             return probs
         return np.where((self.ids >= 0)[None] & candidates.get("eligible", True), probs[:, self.ids], 0)
+
+    def scores(self, context: Any, **candidates: Any) -> tuple[Any, Any]:
+        """Those of a `RulePolicy`, and the mask of the eligible actions that it knows."""
+        eligible, features = Candidates(**candidates)
+        scores = np.asarray(self._ask(self.policy._scores, context, {"action_features": features}))
+        known = np.ones(scores.shape[1], bool) if self.ids is None else self.ids >= 0
+        scores = scores if self.ids is None else scores[:, self.ids]
+        return scores, known & (np.ones(scores.shape, bool) if eligible is None else eligible)
 
     def _ask(self, method: Callable[..., Any], context: Any, candidates: dict[str, Any], *more: Any) -> Any:
         eligible, features = Candidates(**candidates)
@@ -122,7 +129,7 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     width = target._n_scores(logs.context[:1, columns])
     if schema.action_names is None and logs.action_names is None:
         logs = _with_actions(logs, width)
-        ids = np.arange(logs.n_actions)
+        ids = np.arange(logs.space.n_scores)
         return logs, Matched(target, columns, np.where(ids < width, ids, -1))
     own, logged = schema.action_names or _numerals(width), _action_names(logs)
     if own == logged:
@@ -191,23 +198,27 @@ def _feature_places(encoder: Any, logs: Logs) -> list[int] | slice:
 
 def _by_position(schema: Schema, logs: Logs) -> bool:
     """Whether the logs state a number of actions, and give no names to match."""
-    if logs.action.ndim > 1:  # only single actions have names
+    if logs.action.ndim > 1 and not logs.space.slots:  # labels have no names
         return True
     if logs.action_names or logs._actions_inferred:
         return False
-    return schema.action_names is None or len(schema.action_names) == logs.n_actions
+    return schema.action_names is None or len(schema.action_names) == logs.space.n_scores
 
 
 def _widened(logs: Logs, target: Any) -> Logs:
     """Ids that were counted from a file stop at the largest that it happens to hold."""
-    if logs.action_names or not logs._actions_inferred:
+    if (
+        logs.action_names
+        or not logs._actions_inferred
+        or (logs.space.slots and not isinstance(target, Certifiable))
+    ):
         return logs
     return _with_actions(logs, n_scores_of(target, logs))
 
 
 def _with_actions(logs: Logs, count: int) -> Logs:
     """With at least so many. The logger never plays those that are added."""
-    if (added := count - logs.n_actions) <= 0:
+    if (added := count - logs.space.n_scores) <= 0:
         return logs
 
     def padded(array: Any, axis: int) -> Any:
@@ -215,7 +226,7 @@ def _with_actions(logs: Logs, count: int) -> Logs:
         return None if array is None else np.pad(array, widths)
 
     return logs._replace(
-        space=OneOf(count),
+        space=logs.space.resized(count),
         logging_probs=padded(logs.logging_probs, -1),
         eligible=padded(logs.eligible, -1),
         action_features=padded(logs.action_features, -2),
@@ -231,7 +242,7 @@ def n_scores_of(target: Any, logs: Logs) -> int:
 
 
 def _action_names(logs: Logs) -> tuple[str, ...]:
-    return logs.action_names or _numerals(logs.n_actions)
+    return logs.action_names or _numerals(logs.space.n_scores)
 
 
 def _numerals(count: int) -> tuple[str, ...]:

@@ -29,7 +29,12 @@ class Digits(NamedTuple):
 
     @classmethod
     def of(cls, logs: Logs) -> Self:
-        values = np.exp(np.sort(logs.log_propensity))
+        each = (
+            logs.log_propensity
+            if logs._slot_log_propensity is None
+            else logs._slot_log_propensity[logs.action >= 0]
+        )
+        values = np.exp(np.sort(each)) if len(each) else np.ones(1)
         constant = (
             logs.action.ndim == 1 and logs.eligible is None and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
         )
@@ -51,6 +56,7 @@ class Rounding(NamedTuple):
     uniform: NDArray[np.integer] | None = None  # the actions among which the logger drew with equal chances
     assumption: str = "true propensities"
     notes: tuple[str, ...] = ()
+    error: float = 0.0  # the largest, relative to its value
 
     @classmethod
     def of(cls, seen: Digits, surprises: Histogram, like: Logs) -> Self:
@@ -74,7 +80,7 @@ class Rounding(NamedTuple):
             return cls()
         distinct = np.unique(values[short].round(9))
         simple = not short.all() and (_is_whole(distinct * _STEPS) | _is_whole(1 / distinct)).all()
-        if simple or _is_design(surprises, like.n_actions):
+        if simple or (not like.space.slots and _is_design(surprises, like.n_actions)):
             listed = " and ".join(dict.fromkeys(f"{value:.4g}" for value in distinct))
             return cls(assumption=f"propensities of exactly {listed}")
         note = (
@@ -82,7 +88,9 @@ class Rounding(NamedTuple):
             "their digits or, if they are exact, give exact_propensities=True."
         )
         return rounded._replace(
-            assumption="true propensities, rounded", notes=(note,) if error > _WORTH_A_NOTE else ()
+            error=error,
+            assumption="true propensities, rounded",
+            notes=(note,) if error > _WORTH_A_NOTE else (),
         )
 
     @property
@@ -99,6 +107,19 @@ class Rounding(NamedTuple):
         if self.uniform is None or abs(logs.log_propensity[0] + math.log(len(self.uniform))) < _NEGLIGIBLE:
             return logs
         return logs._replace(log_propensity=np.full(len(logs), -math.log(len(self.uniform))))
+
+    def whole_ends(self, logs: Logs) -> tuple[Terms, Terms]:
+        """`log_ends` of each row's action. A slate's slots are rounded one by one."""
+        if logs._slot_log_propensity is None:
+            return self.log_ends(logs.log_propensity)
+        least, most = self.log_ends(logs._slot_log_propensity)
+        return np.sum(least * (logs.action >= 0), axis=1), most.sum(axis=1)
+
+    def of_whole(self, log_p: Terms, slots: int) -> Terms:
+        """The most that a whole action's log-propensity can be, given only itself."""
+        if self.exact or not slots:
+            return self.log_ends(log_p)[1]
+        return np.minimum(log_p + slots * math.log1p(self.error), 0)
 
     def half_width(self, p: Terms) -> Terms:
         if self.exact:

@@ -13,6 +13,7 @@ from ocbjax.evaluation._certify import certificate_from, claims_of, evidence_for
 from ocbjax.evaluation._claims import Per
 from ocbjax.evaluation._fold import checked_limit, fold, labelled
 from ocbjax.evaluation._inputs import Baseline, Inputs
+from ocbjax.evaluation._slots import Assume, assumed
 from ocbjax.evaluation._targets import Target
 from ocbjax.logs import Logs
 from ocbjax.policies import Policy
@@ -67,6 +68,7 @@ def select(
     mesh: Mesh | None = None,
     baseline: Baseline | None = None,
     per: Per = "row",
+    assume: Assume = None,
 ) -> Selected:
     """Pick the policy with the highest lower bound on its value; the first, if tied.
 
@@ -77,7 +79,7 @@ def select(
     Args:
         logs: rows that no candidate was fitted on, and that did not shape the list.
         candidates: a list or a dict of anything that `certify` takes.
-        delta, group_limit, mesh, baseline, per: as in `certify`.
+        delta, group_limit, mesh, baseline, per, assume: as in `certify`.
     """
     _checks.fraction("delta", delta)
     if isinstance(candidates, Policy) or not isinstance(candidates, Iterable):
@@ -90,7 +92,9 @@ def select(
     audit, claims, evidence = Audit.of(logs, mesh := _devices.checked_mesh(mesh)), {}, {}
     for key, policy in named.items():
         with labelled(label := f"candidate {key!r}"):
-            inputs = Inputs.of(logs, audit.like, mesh, target=policy, baseline=baseline)
+            inputs = Inputs.of(
+                logs, audit.like, mesh, by_slot=assumed(assume), target=policy, baseline=baseline
+            )
         claims[key] = claims_of(logs, inputs, audit, group_limit, mesh, per=per)
         evidence[key] = evidence_for(claims[key], label)
     fold(logs, list(evidence.values()), checked_limit(group_limit, audit.like), mesh)

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks, _devices
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._columns import TableEncoder
-from ocbjax.evaluation._matching import ask, match, n_scores_of
+from ocbjax.evaluation._matching import Matched, ask, match, n_scores_of
+from ocbjax.evaluation._ranked import Ranked
 from ocbjax.logs import Logs, checked_probs
 from ocbjax.objectives import LOG_WEIGHT_CAP
-from ocbjax.policies import Certifiable, Policy, ScoringPolicy, require_space
+from ocbjax.policies import Certifiable, InSpace, Policy, ScoringPolicy, require_space
 
 Target = Policy | ArrayLike
 Places = NDArray[np.intp]
@@ -44,19 +45,26 @@ class TargetOnLogs:
         width = target._scores_held if own else None
         if mesh is not None and isinstance(target, ScoringPolicy):
             target = target._with_encoder(functools.partial(_on_mesh, mesh.local_mesh))
-        logs, target = match(logs, target)
+        ranks = type(target) is InSpace and logs.space.slots
+        logs, target = match(logs._whole(), target)
         if not isinstance(target, Policy):
             own, target = True, _checked_table(logs, target)
-        if (n_scores := n_scores_of(target, logs)) not in (0, logs.space.n_scores):
-            kind = "actions" if logs.action.ndim == 1 else "labels"
+        by_slot = logs.space.slots and not isinstance(target, Certifiable | Matched)
+        if not by_slot and (n_scores := n_scores_of(target, logs)) not in (0, logs.space.n_scores):
+            kind = "labels" if logs.n_labels else "actions"
             raise ValueError(f"the target has {n_scores} {kind} but the logs have {logs.space}")
-        if not isinstance(target, Policy) and target.ndim == 2:
-            _require_eligible(target, logs, slice(None))
+        if ranks:
+            target = Ranked(
+                target if isinstance(target, Matched) else Matched(target, slice(None), None), logs.space
+            )
         # Logs of about one size then share their programs.
         enough = max(_FEWEST_PADDED, 2 ** (len(logs) - 1).bit_length())
         if logs.action_features is not None and logs.action_features.ndim == 3:
             width = logs.action_features[0].size
-        size = min(rows_at_once(max(width or logs.space.n_scores, logs.context.shape[1])), enough)
+        size = min(
+            rows_at_once(max(width or logs.space.n_scores * (logs.space.slots or 1), logs.context.shape[1])),
+            enough,
+        )
         return cls(logs, target, -(-size // devices) * devices, own)
 
     def in_chunks(self, function: Callable[[Places], Any], *, pad: bool = True) -> Any:
@@ -70,14 +78,16 @@ class TargetOnLogs:
             log_prob = self.in_chunks(self._log_prob_at)
             _checks.require("the policy's log_prob", log_prob, log_prob <= 1e-5, "must be at most 0")
             return np.minimum(log_prob, 0)
-        if self.target.ndim == 2:
+        if self.target.ndim == 2 and not self.logs.space.slots:
             return self.logs._log_prob_under(self.target)
         with np.errstate(divide="ignore"):
-            return np.log(self.target.astype(np.float64))
+            return np.log(self.target.astype(np.float64)).reshape(len(self.logs), -1).sum(axis=1)
 
     def table(self, user: str) -> Callable[[Places], NDArray[np.float64]]:
         """The probabilities [m, *space.shape] of every choice in some rows, for a `user` that needs them."""
         target, logs = self.target, self.logs
+        if logs.space.slots:
+            raise ValueError(f"{user} needs a table of all actions, which slates lack: use a slate estimator")
         if not (hasattr(target, "probs") or np.ndim(target) == 2):
             raise ValueError(
                 f"{user} needs the target's probability of every action: pass a policy with probs, or an "
@@ -125,7 +135,7 @@ def has_table(target: Any, like: Logs) -> bool:
 
 
 def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.exp(np.minimum(log_prob - logs.log_propensity, LOG_WEIGHT_CAP))
+    return np.exp(np.minimum(log_prob - logs._whole().log_propensity, LOG_WEIGHT_CAP))
 
 
 def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:
@@ -134,12 +144,19 @@ def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:
             "target must be a policy (such as policies.Softmax(model)), [n] probabilities of the logged "
             f"actions, or [n, n_actions]; got a {type(target).__name__} of shape {np.shape(target)}"
         )
-    given = (
-        checked_probs("target", target, logs.space)
-        if np.ndim(target) == 2
-        else _checks.probabilities("target", target, ndim=1)
-    )
-    _checks.same_rows("target", len(given), "the logs", len(logs))
+    _checks.same_rows("target", len(target), "the logs", len(logs))
+    if np.ndim(target) == 1:
+        return _checks.probabilities("target", target, ndim=1)
+    if logs.space.slots:
+        if np.shape(target) != logs.action.shape:
+            raise ValueError(
+                f"for slates, an array as the target holds each logged item's probability given the slots "
+                f"above, {logs.action.shape}; got shape {np.shape(target)}"
+            )
+        return np.where(logs.action < 0, 1, _checks.probabilities("target", target, ndim=2, sum_to_1=False))
+    given = checked_probs("target", target, logs.space)
+    if given.shape[1] == logs.space.n_scores:
+        _require_eligible(given, logs, slice(None))
     return given
 
 

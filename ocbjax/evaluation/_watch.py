@@ -11,6 +11,7 @@ from ocbjax.evaluation._certify import certificate_from, claims_of, evidence_for
 from ocbjax.evaluation._fold import require_order
 from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._predictions import check_reward_model
+from ocbjax.evaluation._slots import Assume, assumed
 from ocbjax.evaluation._targets import Target
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream, own_chunks
@@ -25,6 +26,7 @@ def watch(
     baseline: Baseline | None = None,
     reward_model: Any = None,
     group_limit: int | None = None,
+    assume: Assume = None,
 ) -> list[Certificate]:
     """The certificates of `certify` on the first rows of the logs, at evenly spaced looks up to all of them.
 
@@ -34,7 +36,7 @@ def watch(
 
     Args:
         looks: how many certificates to give, if there are that many rows or groups.
-        policy, logs, delta, baseline, reward_model, group_limit: as in `certify`.
+        policy, logs, delta, baseline, reward_model, group_limit, assume: as in `certify`.
 
     >>> logs = Logs(action=[0, 1] * 50, reward=[0, 1] * 50, propensity=[0.5] * 100, n_actions=2)
     >>> [(look.rows, look.deploy) for look in watch([[0.2, 0.8]] * 100, logs, looks=4)]
@@ -43,7 +45,15 @@ def watch(
     _checks.fraction("delta", delta)
     require_order(logs, policy)
     audit = Audit.of(logs, None)
-    inputs = Inputs.of(logs, audit.like, None, target=policy, baseline=baseline, reward_model=reward_model)
+    inputs = Inputs.of(
+        logs,
+        audit.like,
+        None,
+        by_slot=assumed(assume),
+        target=policy,
+        baseline=baseline,
+        reward_model=reward_model,
+    )
     check_reward_model(reward_model, logs, None, strict=True)
     evidence = evidence_for(claims := claims_of(logs, inputs, audit, group_limit, None))
     looks = min(_checks.count("looks", looks), audit.groups)

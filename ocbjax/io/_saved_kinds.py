@@ -11,6 +11,7 @@ from ocbjax._scaling import Standardiser, Whitener, ZScores
 from ocbjax.certificate import Certificate
 from ocbjax.learners import NO_FEATURES, Features
 from ocbjax.objectives import RewardModel
+from ocbjax.spaces import Slates
 
 KINDS |= {
     "certificate": _kind(
@@ -23,8 +24,10 @@ KINDS |= {
     "greedy": _kind(policies.Greedy, "model explore encoder action_encoder"),
     "factorised": _kind(policies.Factorised, "model explore encoder action_encoder"),
     "greedy_factorised": _kind(policies.GreedyFactorised, "model explore encoder action_encoder"),
-    "lig": _kind(policies.LIG, "model explore encoder"),
-    "mixed_logit": _kind(policies.MixedLogit, "model explore encoder"),
+    "in_space": _kind(policies.InSpace, "model explore encoder action_encoder space greedy"),
+    "slates": _kind(Slates, "n_items size"),
+    "lig": _kind(policies.LIG, "model explore encoder action_encoder"),
+    "mixed_logit": _kind(policies.MixedLogit, "model explore encoder action_encoder"),
     "shortlist": _kind(policies.Shortlist, "recommender n_actions size temperature explore"),
     "two_tower": _kind(policies.TwoTower, "tower index encoder"),
     "session_recommender": _kind(policies.SessionRecommender, "embeddings index"),

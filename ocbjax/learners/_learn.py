@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _display
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Audit, Baseline, Inputs, Per, claims_of
+from ocbjax.evaluation import Assume, Audit, Baseline, Inputs, Per, assumed, claims_of
 from ocbjax.learners._holdout import Holdout
 from ocbjax.learners._protocol import marked
 from ocbjax.learners.pac_bayes import PacBayes
@@ -44,6 +44,7 @@ def learn(
     progress: bool | None = None,
     baseline: Baseline | None = None,
     per: Per = "row",
+    assume: Assume = None,
 ) -> Learned:
     """Learn a policy from logs, and certify its value and its gain over the logger or over a `baseline`.
 
@@ -59,6 +60,7 @@ def learn(
             get one policy and one certificate.
         checkpoint, progress: as in `train`.
         baseline, per: as in `certify`. They change the certificate, and not the policy.
+        assume: as in `certify`. The more is assumed, the nearer a slate policy keeps to its best ranking.
 
     >>> logs = Logs(action=[0, 1] * 500, reward=[0, 1] * 500, propensity=[0.5] * 1000, n_actions=2)
     >>> result = learn(logs)
@@ -72,7 +74,7 @@ def learn(
     if not isinstance(method, Holdout | PacBayes):
         raise ValueError(f"method must be a record such as Holdout() or PacBayes(), got {method!r}")
     audit = Audit.of(logs, runtime.mesh)
-    inputs = Inputs.of(logs, audit.like, runtime.mesh, baseline=baseline)
+    inputs = Inputs.of(logs, audit.like, runtime.mesh, by_slot=assumed(assume), baseline=baseline)
     claims = claims_of(logs, inputs, audit, None, runtime.mesh, per=per, seed=_checks.seed(seed))
     policy, certificate = method._learn(claims, delta, runtime)
     return Learned(marked(policy, certificate, chunks, runtime.mesh), certificate)

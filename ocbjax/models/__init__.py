@@ -15,6 +15,7 @@ from ocbjax.models._defaults import (
 )
 from ocbjax.models._encoder import SessionEncoder as SessionEncoder
 from ocbjax.models._pairs import Pairs, WithKnown as WithKnown
+from ocbjax.models._ranker import Ranker as Ranker
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower as QueryTower
 
 __all__ = ["BLO", "BLOB", "MLP", "ClickPriors", "Gaussian", "Linear", "Pairs"]

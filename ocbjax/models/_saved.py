@@ -14,6 +14,7 @@ from ocbjax.models._blob import BLOB, _log_wins
 from ocbjax.models._clicks import Basis, ClickPosterior, ClickPriors
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._pairs import Pairs, WithKnown
+from ocbjax.models._ranker import Ranker
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower
 from ocbjax.organic import Items
 
@@ -91,6 +92,7 @@ KINDS |= {
         bias=lambda pairs: pairs.layer and pairs.layer.bias,
     ),
     "with_known": kind(WithKnown, "pairs own table"),
+    "ranker": kind(Ranker, "model padding temperature"),
     "gaussian": kind(Gaussian, "mean log_scale tilt", gaussian),
     "query_tower": kind(QueryTower, "kernel network", query_tower),
     # BLO and BLOB

@@ -39,6 +39,15 @@ from ocbjax.objectives._penalties import EntropyBonus, NearLogger, require_loss 
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual, without_duals as without_duals
 from ocbjax.objectives._rows import Fixed, needs_of as needs_of, start_of as start_of
+from ocbjax.objectives._slates import (
+    BySlot as BySlot,
+    Cascade,
+    CascadeDoublyRobust as CascadeDoublyRobust,
+    Independent as Independent,
+    PositionBased,
+    PseudoInverse as PseudoInverse,
+    Slots as Slots,
+)
 from ocbjax.objectives._supervised import Imitation, RewardRegression, WeightedLikelihood
 from ocbjax.objectives._surrogate import ConvexSurrogate, reanchor
 
@@ -50,6 +59,7 @@ __all__ = [
     "LGP",
     "SNIPS",
     "AdaptiveKLCRM",
+    "Cascade",
     "ControlVariate",
     "ConvexSurrogate",
     "Covariance",
@@ -66,6 +76,7 @@ __all__ = [
     "Imitation",
     "NearLogger",
     "PLRank",
+    "PositionBased",
     "Reinforce",
     "RewardModel",
     "RewardRegression",

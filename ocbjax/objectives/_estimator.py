@@ -28,6 +28,7 @@ class Rows(NamedTuple):
         batch: the logs themselves, if it uses tables.
         probs: [n, K], the target's probability of every action, if it uses tables; for labels [n, L, 2].
         predicted: the reward model's table of that shape, if it uses both.
+        slots: for the built-in estimators that weigh a slate's slots.
     """
 
     w: Any
@@ -37,6 +38,7 @@ class Rows(NamedTuple):
     batch: Any = None
     probs: Any = None
     predicted: Any = None
+    slots: Any = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class Declaration:
     Attributes:
         name: for reports.
         uses_reward_model: without one from the user, `evaluate` and `Holdout` then fit one.
-        uses_tables: whether it reads the last three fields of `Rows`, which hold n K numbers.
+        uses_tables: whether it reads `Rows.batch`, `probs` and `predicted`, which hold n K numbers.
         rowwise: whether each term depends on its own row alone. Streams need that too.
         bias: "low" if the terms' mean is at most the value, whatever the logger covers; "none" if it is
             the value, provided that the logger covers the target; or "unknown".

@@ -83,12 +83,17 @@ def space_of(batch: Batch, n_scores: int) -> ActionSpace:
 def log_table(model: Model, batch: Batch) -> Array:
     """The softmax policy's log-probabilities of each choice: [n, K], or [n, L, 2] for sets of labels."""
     scores = batch.scores(model)
-    return space_of(batch, scores.shape[-1]).log_table(scores, batch.action)
+    return space_of(batch, scores.shape[-1]).log_table(scores, batch.action, **_by_slot(batch))
 
 
 def log_prob(model: Model, batch: Batch) -> Array:
     scores = batch.scores(model)
-    return space_of(batch, scores.shape[-1]).log_prob(scores, batch.action)
+    return space_of(batch, scores.shape[-1]).log_prob(scores, batch.action, **_by_slot(batch))
+
+
+def _by_slot(batch: Batch) -> dict[str, Any]:
+    """The scores hold the mask, but not which slot may take an item, nor when none is left."""
+    return {"eligible": batch.eligible} if batch.slot_log_propensity is not None else {}
 
 
 def times_log(weight: Array, log: Array) -> Array:

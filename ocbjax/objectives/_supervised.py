@@ -49,7 +49,8 @@ class RewardRegression:
     divides by no propensity, so it has little variance, but is biased if the model is too simple.
 
     For sets of labels the loss is L Var(r - q), where q is the mean over labels of the policy's
-    probability of the logged state. That suits a reward to which each label adds on its own.
+    probability of the logged state. That suits a reward to which each label adds on its own. For slates it
+    is the mean over slots, whose positions it ignores.
     """
 
     _needs: ClassVar = frozenset()
@@ -59,11 +60,23 @@ class RewardRegression:
         if batch.action.ndim == 1:
             score = score_at(model, batch.context, batch.features, batch.action)
             score = of_action(batch.scores(model), batch.action) if score is None else score
-            earned = _rows.times_log(reward, jax.nn.log_sigmoid(score))
-            return -jnp.mean(earned + (1 - reward) * jax.nn.log_sigmoid(-score)), {}
+            return jnp.mean(_cross_entropy(reward, score)), {}
+        if batch.slot_log_propensity is not None:
+            size, filled = batch.action.shape[1], batch.action >= 0
+            each = (
+                reward[:, None]
+                if batch.slot_reward is None
+                else _rows.in_unit_range(size * batch.slot_reward, batch)
+            )
+            scores = jnp.take_along_axis(batch.scores(model), batch.action.clip(min=0), axis=1)
+            return jnp.mean(filled * _cross_entropy(each, jnp.where(filled, scores, 0))), {}
         scores = batch.scores(model)
         agreement = jnp.exp(_rows.space_of(batch, scores.shape[-1]).choice_log_probs(scores, batch.action))
         return agreement.shape[1] * jnp.var(reward - agreement.mean(axis=1)), {}
+
+
+def _cross_entropy(reward: Array, score: Array) -> Array:
+    return -_rows.times_log(reward, jax.nn.log_sigmoid(score)) - (1 - reward) * jax.nn.log_sigmoid(-score)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +89,7 @@ class Imitation:
     """
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
-        if (probs := batch.logging_probs) is not None:
+        if (probs := batch.logging_probs) is not None and batch.slot_log_propensity is None:
             probs = _rows.space_of(batch, probs.shape[-1]).table_of(probs)
             return -jnp.sum(_rows.times_log(probs, _rows.log_table(model, batch))) / len(probs), {}
         log_w = _rows.log_prob(model, batch) - batch.log_propensity

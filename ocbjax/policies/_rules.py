@@ -26,7 +26,7 @@ class Rule:
     greedy: bool
 
     def space_of(self, n_scores: int) -> ActionSpace:
-        return self.space(n_scores) if isinstance(self.space, type) else self.space
+        return self.space(n_scores) if isinstance(self.space, type) else self.space.resized(n_scores)
 
 
 class RulePolicy(ScoringPolicy):
@@ -43,13 +43,7 @@ class RulePolicy(ScoringPolicy):
         self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
     ) -> Array:
         """The log-probability [n] of each row's action in context [n, features]."""
-        if isinstance(action, Tracer):
-            return self._run(_log_prob, context, eligible, action_features, action)[0]
-        with np.errstate(invalid="ignore"):  # the check comes last, since only the model knows its width
-            ids = _checks.numeric("action", action, ndim=(1, 2)).astype(np.int32)
-        log_prob, no_scores = self._run(_log_prob, context, eligible, action_features, ids)
-        self._space_of(no_scores.shape[-1]).checked(action)
-        return log_prob
+        return self._of_actions(_log_prob, context, action, eligible, action_features)
 
     def sample(self, key: Array, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
         """Actions, drawn independently for the rows of context [n, features]."""
@@ -57,6 +51,19 @@ class RulePolicy(ScoringPolicy):
 
     def _space_of(self, n_scores: int) -> ActionSpace:
         return self._rule.space_of(n_scores)
+
+    def _of_actions(self, step: Any, context: Any, action: Any, *candidates: Any) -> Array:
+        if isinstance(action, Tracer):
+            return self._run(step, context, *candidates, action)[0]
+        with np.errstate(invalid="ignore"):  # the check comes last, since only the model knows its width
+            ids = _checks.numeric("action", action, ndim=(1, 2)).astype(np.int32)
+        found, no_scores = self._run(step, context, *candidates, ids)
+        self._space_of(no_scores.shape[-1]).checked(action)
+        return found
+
+    def _scores(self, context: Any, *, action_features: Any = None) -> Array:
+        features = self._candidates(context, None, action_features).action_features
+        return run(self.model, self.encoder, context, action_features=features)
 
     def _run(self, step: Any, context: Any, eligible: Any, action_features: Any, *arguments: Any) -> Any:
         eligible, action_features = self._candidates(context, eligible, action_features)
@@ -118,6 +125,12 @@ class InSpace(RulePolicy, register=False):
     def _rule(self) -> Rule:  # pyright: ignore[reportIncompatibleVariableOverride]
         return Rule(self.space, self.greedy)
 
+    def slot_probs(
+        self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
+    ) -> Array:
+        """The probability of each choice, given the earlier ones: for slates, the propensities [n, L] to log."""
+        return jnp.exp(self._of_actions(_choice_log_probs, context, action, eligible, action_features))
+
 
 register_policy(InSpace, ("model", "encoder", "action_encoder"), ("explore", "space", "greedy"))
 
@@ -153,6 +166,15 @@ def _log_prob(rule: Rule, options: dict[str, Any], action: Array, scores: Array)
     space = rule.space_of(scores.shape[-1])
     log_prob = space.log_prob(scores, action.astype(jnp.int32), greedy=rule.greedy, **options)
     return log_prob, jnp.zeros((0, scores.shape[-1]))
+
+
+@jax.jit
+def _choice_log_probs(
+    rule: Rule, options: dict[str, Any], action: Array, scores: Array
+) -> tuple[Array, Array]:
+    space = rule.space_of(scores.shape[-1])
+    each = space.choice_log_probs(scores, action.astype(jnp.int32), greedy=rule.greedy, **options)
+    return each, jnp.zeros((0, scores.shape[-1]))
 
 
 @jax.jit

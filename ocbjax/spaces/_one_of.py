@@ -1,6 +1,7 @@
 """One action of several."""
 
 import dataclasses
+from typing import Self
 
 import numpy as np
 from jax import Array
@@ -38,6 +39,9 @@ class OneOf(ActionSpace):
     @property
     def independent(self) -> bool:
         return True
+
+    def resized(self, n_scores: int) -> Self:
+        return dataclasses.replace(self, size=n_scores)
 
     def checked(self, action: ArrayLike) -> NDArray[np.int32]:
         return _checks.ids("action", action, ndim=1, low=0, count=self.size)

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,15 @@ class ActionSpace(Protocol):
     def independent(self) -> bool:
         """Whether `choices` ignores `action`. Only then can one table describe a policy or its rewards."""
         return False
+
+    @property
+    def slots(self) -> int:
+        """How many choices the logs give a propensity of their own; 0 if only the whole action has one."""
+        return 0
+
+    def resized(self, n_scores: int) -> Self:
+        """The same kind of action among so many candidates, if their number may change."""
+        return self
 
     @abc.abstractmethod
     def checked(self, action: ArrayLike) -> NDArray[np.int32]:
@@ -152,5 +161,6 @@ def _in_turn(
     """Every pass picks with the same noise, so it keeps the choices settled so far, and settles the next."""
     action = jnp.zeros(scores.shape[:-1] + space.shape[:-1], int)
     for _ in range(1 if space.independent else math.prod(space.shape[:-1])):
-        action = pick(space.log_table(scores, action, **policy))
+        table = space.log_table(scores, action, **policy)
+        action = jnp.where(jnp.isneginf(table).all(axis=-1), -1, pick(table)) if space.slots else pick(table)
     return action

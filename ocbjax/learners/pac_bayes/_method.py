@@ -163,7 +163,7 @@ class PacBayes:
 
     def _check(self, logs: Logs) -> None:
         if logs.space != OneOf(logs.space.n_scores):
-            raise ValueError("PacBayes plays single actions: use Holdout for sets of labels")
+            raise ValueError("PacBayes plays single actions: use Holdout for sets of labels or slates")
         if logs.action_features is not None:
             raise ValueError("PacBayes has weights for each action's id: use Holdout for action_features")
         _checks.scorable(logs.n_actions, "use Holdout(embeddings=...)")

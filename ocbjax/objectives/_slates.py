@@ -1,0 +1,188 @@
+"""Estimators for logged slates that weigh each slot, by assuming how users read the page."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ocbjax import _checks
+from ocbjax.batch import Batch
+from ocbjax.objectives import _rows
+from ocbjax.objectives._estimator import LOG_WEIGHT_CAP, Declaration, Estimate, Rows
+from ocbjax.objectives._rows import Model
+
+
+class Slots(NamedTuple):
+    """What a `BySlot` estimator gets of n slates, with each slot's reward mapped to [0, 1]."""
+
+    w: Any  # [n, L], from its `slot_weights`
+    reward: Any  # [n, L]; or [n, 1], the whole page's
+    zero: Any  # [n, 1], what a reward of 0 was mapped to
+    predicted_logged: Any = None  # [n, L], of the sum of this slot's reward and the later ones'
+    direct: Any = None  # [n, L], that prediction's mean under the target
+
+
+class BySlot(abc.ABC):
+    """An `Estimator` whose terms are the mean of one for each slot.
+
+    Attributes:
+        reads: which probabilities of the logged items `slot_weights` takes. "conditional" ones [n, L] are
+            given the slots above. "marginal" ones [n, L, L] are of each slot's item being shown in each slot.
+            "separate" ones are conditional, from slots that are drawn independently.
+        splits_reward: whether it needs a reward for each slot.
+    """
+
+    reads: ClassVar[Literal["conditional", "marginal", "separate"]]
+    splits_reward: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def declare_for(self, slots: int) -> Declaration: ...
+
+    @abc.abstractmethod
+    def slot_weights(self, target: Any, logger: Any) -> Any: ...
+
+    def mean_weight(self, w: Any) -> Any:
+        """[n], which averages 1 if the logger covers the target."""
+        return w.mean(axis=1)
+
+    def slot_terms(self, slots: Slots) -> Any:
+        return slots.w * slots.reward
+
+    def row_terms(self, rows: Rows) -> Any:
+        return self.slot_terms(rows.slots).mean(axis=1)
+
+    def declare(self, weight_limit: float) -> Declaration:
+        return self.declare_for(1)
+
+    def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
+        return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
+
+
+def _certifiable(name: str, assumes: str, floor: float = 0.0) -> Declaration:
+    return Declaration(name=name, uses_tables=False, rowwise=True, bias="low", floor=floor, assumes=assumes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cascade(BySlot, Estimate):
+    """`estimators.slate_cascade`, as a loss on logged slates and as an estimator."""
+
+    reads = "conditional"
+
+    def declare_for(self, slots: int) -> Declaration:
+        return _certifiable("slate_cascade", "that a slot's reward depends on no slot below it")
+
+    def slot_weights(self, target: Any, logger: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.exp(np.minimum(np.cumsum(np.log(target) - np.log(logger), axis=1), LOG_WEIGHT_CAP))
+
+    def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
+        if batch.slot_reward is None or batch.slot_log_propensity is None:
+            raise ValueError("Cascade needs logs of slates with a reward for each slot")
+        scores, size = batch.scores(model), batch.action.shape[1]
+        space = _rows.space_of(batch, scores.shape[-1])
+        log_w = (
+            space.choice_log_probs(scores, batch.action, eligible=batch.eligible) - batch.slot_log_propensity
+        )
+        w = jnp.exp(jnp.minimum(jnp.cumsum(log_w, axis=1), _rows.LARGEST_LOG_WEIGHT))
+        return jnp.mean(w * _rows.in_unit_range(size * batch.slot_reward, batch), axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class CascadeDoublyRobust(BySlot):
+    """`estimators.slate_cascade_doubly_robust`."""
+
+    reads = "conditional"
+    slot_weights = Cascade.slot_weights  # pyright: ignore[reportAssignmentType]
+
+    def declare_for(self, slots: int) -> Declaration:
+        return dataclasses.replace(
+            Cascade().declare_for(slots),
+            name="slate_cascade_doubly_robust",
+            uses_reward_model=True,
+            bias="unknown",
+            doubt="its terms have no floor",
+        )
+
+    def slot_terms(self, slots: Slots) -> Any:
+        above = np.column_stack([np.ones(len(slots.w)), slots.w[:, :-1]])
+        return slots.w * (slots.reward - slots.predicted_logged) + above * slots.direct
+
+
+@dataclasses.dataclass(frozen=True)
+class Independent(BySlot):
+    """`estimators.slate_independent`."""
+
+    reads = "marginal"
+
+    def declare_for(self, slots: int) -> Declaration:
+        return _certifiable("slate_independent", "that a slot's reward depends on no other slot")
+
+    def slot_weights(self, target: Any, logger: Any) -> Any:
+        return np.einsum("nll->nl", target) / np.einsum("nll->nl", logger)
+
+
+@dataclasses.dataclass(frozen=True)
+class PseudoInverse(BySlot):
+    """`estimators.slate_pseudo_inverse`."""
+
+    reads = "separate"
+    splits_reward = False
+
+    def declare_for(self, slots: int) -> Declaration:
+        assumes = "that a page's expected reward is a sum over its slots' items"
+        return _certifiable("slate_pseudo_inverse", assumes, 1.0 - slots)
+
+    def slot_weights(self, target: Any, logger: Any) -> Any:
+        return target / logger
+
+    def slot_terms(self, slots: Slots) -> Any:
+        return (1 + (slots.w - 1).sum(axis=1, keepdims=True)) * slots.reward
+
+
+@dataclasses.dataclass(frozen=True)
+class PositionBased(BySlot):
+    """`estimators.slate_independent` for `evaluate`, if E r_l = examination_l u(context, item):
+
+        w_l = sum_k examination_k pi(a_l in slot k) / sum_k examination_k pi0(a_l in slot k)
+
+    The logger need only show each of the target's items somewhere. Source: Li et al. (2018).
+
+    Attributes:
+        examination: how often each slot is looked at, up to a factor, and not fitted on these rows.
+    """
+
+    examination: Sequence[float]
+
+    reads = "marginal"
+
+    def __post_init__(self) -> None:
+        given = _checks.numeric("examination", self.examination, ndim=1)
+        _checks.require("examination", given, (given > 0) & (given < np.inf), "must be positive and finite")
+        object.__setattr__(self, "examination", tuple(given.tolist()))
+
+    def declare_for(self, slots: int) -> Declaration:
+        rates = ", ".join(f"{rate:.3g}" for rate in self.examination)
+        assumes = f"that an item earns in the slots in the proportions {rates}, whatever the others hold"
+        return _certifiable("position_based", assumes, 1 - self._relative.mean())
+
+    def slot_weights(self, target: Any, logger: Any) -> Any:
+        if target.shape[1] != len(self.examination):
+            raise ValueError(
+                f"examination has {len(self.examination)} slots but the logs have {target.shape[1]}"
+            )
+        return (target @ self._relative) / (logger @ self._relative)
+
+    def mean_weight(self, w: Any) -> Any:
+        return w @ self._relative / self._relative.sum()
+
+    def slot_terms(self, slots: Slots) -> Any:
+        # A constant in the reward is not examined as the rest is, and only this sum of weights has a known mean.
+        return slots.w * (slots.reward - slots.zero) + slots.zero * (1 + self._relative[None] * (slots.w - 1))
+
+    @property
+    def _relative(self) -> Any:
+        return np.array(self.examination) / min(self.examination)
