@@ -231,7 +231,7 @@ class Logs:
         return Candidates(self.eligible, self.action_features)
 
     def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
-        """The log-probability [n] of each logged action, given probabilities [n, n_scores]; [n, L] of slots."""
+        """The log-probability [n] of each logged action, or slot, given probabilities [n, n_scores]."""
         if isinstance(self.space, Slates):
             return self.space.slot_log_probs(probs, self.action, self.eligible)
 

@@ -36,8 +36,8 @@ def refuted_propensities(sign: str, *, cause: str = "") -> str:
 class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
-    # Of rows, groups and rewards in [0, 1]; then of the parts that differ from `logging_probs`, that differ from
-    # a uniform logger, whose slots share items, and that have empty slots.
+    # Of rows, groups and rewards in [0, 1]. Then counts of the parts that differ from `logging_probs`, that
+    # differ from a uniform logger, whose slots share items, and that have empty slots.
     sums: Terms
     largest_group: int
     plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities

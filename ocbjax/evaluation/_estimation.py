@@ -17,6 +17,7 @@ from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
 from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
 from ocbjax.evaluation._reward_model import fit_reward_model
+from ocbjax.evaluation._slot_rows import slot_rows
 from ocbjax.evaluation._terms import Contrast
 from ocbjax.intervals import Betting, Bound, Terms
 from ocbjax.logs import Logs
@@ -53,6 +54,8 @@ class Estimation:
         """Raises `Void` if the declarations, or then the rows, do not give the bound what it needs."""
         if self._strict:
             self._require_declarations()
+        if self.bound is LIKELIHOOD and self.inputs.by_slot:
+            raise ValueError("empirical_likelihood works from one weight a row, and not from a slot's")
         if self.bound is LIKELIHOOD and self._policies > 1:
             raise ValueError("empirical_likelihood takes no baseline: it bounds one policy's value")
         slacks = [f"slack {number}" for number in range(self._policies if self._needs_cover else 0)]
@@ -125,7 +128,7 @@ class Estimation:
             )
 
     def _terms(self, chunk: Chunk) -> dict[str, Terms]:
-        if self.declared.uses_reward_model and chunk.reward_model is None:
+        if self.declared.uses_reward_model and chunk.reward_model is None and not chunk.slot_w:
             chunk = chunk._replace(reward_model=fit_reward_model(chunk.on_logs.logs, mesh=self.mesh))
         found = self._terms_of_one(chunk, 0)
         if chunk.baseline is None:
@@ -138,7 +141,7 @@ class Estimation:
             if side in found
         }
         paired |= {
-            "estimate": found["estimate"] - rival["estimate"],
+            **{name: found[name] - rival[name] for name in found if name.startswith("estimate")},
             "changed": found["changed"] | rival["changed"],
         }
         return found | rival | paired
@@ -151,7 +154,7 @@ class Estimation:
         rows, (low, high) = self._rows(chunk), self.audit.like.reward_range
         terms = self._row_terms(rows)
         found = {
-            "estimate": low * (rows.w if self.declared.linear else 1) + (high - low) * terms,
+            **self._estimates(chunk, rows, terms),
             "changed": np.abs(rows.w - chunk.w) > 1e-8 + 1e-3 * chunk.w,
         }
         if self.bound is LIKELIHOOD:
@@ -164,6 +167,22 @@ class Estimation:
             return found | self._strict_terms(chunk, rows, terms, number)
         mapped = (found["estimate"] - low) / (high - low)
         return found | {"low": mapped, "high": 1 - mapped}
+
+    def _estimates(self, chunk: Chunk, rows: Rows, terms: Terms) -> dict[str, Terms]:
+        """In the rewards' units: of the whole, and of each slot that has a reward."""
+        logs, (low, high) = chunk.on_logs.logs, self.audit.like.reward_range
+
+        def in_units(w: Terms, terms: Terms) -> Terms:
+            return low * (w if self.declared.linear else 1) + (high - low) * terms
+
+        if by_slot := self.inputs.by_slot:
+            each = in_units(rows.slots.w, by_slot.slot_terms(rows.slots)).T
+            whole = each.mean(axis=0)
+        else:
+            rewards = [] if logs._slot_reward is None else logs._unit_slot_reward()[chunk.kept].T
+            each = [in_units(rows.w, self._row_terms(rows._replace(reward=reward))) for reward in rewards]
+            whole = in_units(rows.w, terms)
+        return {"estimate": whole} | {f"estimate {slot}": own / len(each) for slot, own in enumerate(each)}
 
     def _strict_terms(self, chunk: Chunk, rows: Rows, terms: Terms, number: int) -> dict[str, Terms]:
         """With rounded propensities, a strict bound gets the smaller of the terms at their two ends."""
@@ -184,6 +203,8 @@ class Estimation:
         )
 
     def _rows(self, chunk: Chunk) -> Rows:
+        if chunk.slot_w:
+            return slot_rows(chunk, self.declared)
         return estimator_rows(chunk, self._weights(chunk), self.declared, strict=self._strict)
 
     def _weights(self, chunk: Chunk) -> Terms:

@@ -15,23 +15,32 @@ from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD
 from ocbjax.evaluation._predictions import Void, check_reward_model, knows_folds
 from ocbjax.evaluation._report import Report
+from ocbjax.evaluation._slots import assumption_of
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import BOUNDS, Bound, Padded, Pooled
 from ocbjax.logs import Logs
 from ocbjax.objectives import (
     IPS,
     SNIPS,
+    BySlot,
+    Cascade,
+    CascadeDoublyRobust,
     ControlVariate,
     Declaration,
     Direct,
     DoublyRobust,
     Estimator,
+    Independent,
+    PseudoInverse,
     Vouched,
 )
 from ocbjax.streams import LogStream, in_parts
 
 _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
-_ESTIMATORS = {record.declare(np.inf).name: record for record in _RECORDS}
+_FOR_SLATES = Cascade(), Independent(), PseudoInverse(), CascadeDoublyRobust()
+_ESTIMATORS = {record.declare(np.inf).name: record for record in _RECORDS + _FOR_SLATES} | {
+    "slate_ips": IPS()
+}
 _BOUNDS = {bound.name: bound for bound in (*BOUNDS, LIKELIHOOD)}
 _FEW_GROUPS = 30
 _NO_WIDTH, _ROUNDING = 1e-12, 1e-6
@@ -61,10 +70,13 @@ def evaluate(
     Args:
         logs: rows on which the target was not fitted.
         target: a policy, [n] probabilities of the logged actions, or [n, n_actions]; for multi-label
-            logs, each label's probability [n, n_labels].
+            logs, each label's probability [n, n_labels]; for slates, each logged item's [n, L], given the
+            slots above.
         estimator: "ips", "snips", "control_variate", "direct", "doubly_robust" or
             "self_normalised_doubly_robust"; a record with options, such as `objectives.IPS(clip=10)`;
-            or your own `objectives.Estimate` or `objectives.Estimator`.
+            or your own `objectives.Estimate` or `objectives.Estimator`. Slates take "ips" (or "slate_ips"),
+            "snips", "control_variate", "slate_cascade", "slate_independent", "slate_pseudo_inverse",
+            "slate_cascade_doubly_robust" and `objectives.PositionBased`.
         interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein" on the estimator's
             own terms, or "hedged", for one look as in `certify(anytime=False)`. Asymptotic:
             "empirical_likelihood", or `dro.interval` as "dro_chi2", "dro_kl", "dro_burg" or
@@ -74,7 +86,8 @@ def evaluate(
         reward_model: for the estimators that use one: every action's predicted reward [n, n_actions]
             (for multi-label logs [n, n_labels, 2], as in `objectives.Fixed`), or a function from contexts
             to that, which is called in chunks. By default `fit_reward_model(logs)`. Any other must not
-            have been fitted on these rows.
+            have been fitted on these rows. For slates it gives [n, L, n_items]: what the slot and those below
+            it would earn under the target, given that item and the logged ones above.
         weight_limit: the most that target / logger can be, over every action in any context; not the
             largest weight seen. None exists if the target plays an action that the logger never does.
         delta: the probability that the interval misses.
@@ -108,8 +121,12 @@ def evaluate(
     if _reads_model(declared):
         check_reward_model(reward_model, logs, mesh)
     audit = Audit.of(logs, mesh)
+    by_slot = _by_slot(estimator, declared, audit.like)
+    record = Vouched(by_slot) if by_slot else record
     model = reward_model if _reads_model(declared) else None
-    inputs = Inputs.of(logs, audit.like, mesh, target=target, baseline=baseline, reward_model=model)
+    inputs = Inputs.of(
+        logs, audit.like, mesh, by_slot=by_slot, target=target, baseline=baseline, reward_model=model
+    )
     setting, reason = (limit, logs, inputs, audit, checked_limit(group_limit, audit.like), mesh), None
     # One process alone may find a bound void, and the others would not follow it to the next.
     for estimation in _estimations(record, interval, setting)[
@@ -149,6 +166,19 @@ def _estimator(estimator: Any) -> Estimator:
             f"objectives.IPS(clip=10.0) or an objectives.Estimate of your own; got {estimator!r}"
         )
     return Vouched(record)
+
+
+def _by_slot(estimator: Any, declared: Declaration, like: Logs) -> BySlot | None:
+    """The estimator, if it weighs a slate's slots."""
+    record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
+    if isinstance(record, BySlot):
+        return record.sized(like.space.slots or 1)
+    if like.space.slots and _reads_model(declared):
+        raise ValueError(
+            f"{declared.name} needs a table of all actions, which slates lack: use ips, snips, or an "
+            "estimator whose name begins with slate_"
+        )
+    return None
 
 
 def _reads_model(declared: Declaration) -> bool:
@@ -202,6 +232,7 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
         )
     if ignores_model:
         notes.append(f'{declared.name} ignores the reward model; estimator="doubly_robust" would use it.')
+    slots = 0 if audit.like._slot_reward is None else audit.like.space.slots
     return Report(
         value=value,
         lower=lower,
@@ -218,5 +249,6 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
         notes=tuple(filter(None, notes)),
         faults=faults,
         baseline=evidence.inputs.rival(audit.like) if compared else None,
-        assumes=declared.assumes,
+        assumes=assumption_of(by_slot, audit) if (by_slot := evidence.inputs.by_slot) else declared.assumes,
+        slots=tuple(evidence.mean(f"estimate {slot}") for slot in range(slots)),
     )

@@ -74,7 +74,7 @@ class Chunk(NamedTuple):
         return self._replace(log_ends=(logged, logged), slot_w=self.slot_w[:1] * 2)
 
     def at(self, log_propensity: Terms) -> Self:
-        """With other propensities for the kept rows. Slots get their least weights, which lower every term."""
+        """With other propensities for the kept rows. Slots get their least weights, and so terms."""
         logs = self.on_logs.logs
         column = logs.log_propensity.copy()
         column[self.kept] = log_propensity

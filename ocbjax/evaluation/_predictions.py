@@ -63,6 +63,8 @@ def flipped(rows: Rows) -> Rows:
     """The same rows, with 1 minus each reward and prediction."""
     names = "reward", "predicted_logged", "direct", "predicted"
     others = {name: 1 - column for name in names if (column := getattr(rows, name)) is not None}
+    if slots := rows.slots:
+        others["slots"] = slots._replace(reward=1 - slots.reward, zero=1 - slots.zero)
     return rows._replace(**others, batch=rows.batch and rows.batch._replace(reward=others["reward"]))
 
 

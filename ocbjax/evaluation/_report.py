@@ -25,6 +25,7 @@ class Report:
         faults: those of the notes that void the interval.
         baseline: if there is one, its name in words; `value` and the interval are then of the gain over it.
         assumes: what the estimator assumes beyond what a certificate does, if anything.
+        slots: for slates with a reward in each slot, the estimate of each. They sum to `value`.
     """
 
     value: float
@@ -43,6 +44,7 @@ class Report:
     faults: tuple[str, ...] = ()
     baseline: str | None = None
     assumes: str | None = None
+    slots: tuple[float, ...] = ()
 
     def __str__(self) -> str:
         value, interval, basis = self._words()
@@ -66,7 +68,8 @@ class Report:
 
     @property
     def _remarks(self) -> tuple[str, ...]:
-        return self.notes if self.assumes is None else (f"assuming {self.assumes}", *self.notes)
+        slots = self.slots and f"by slot: {', '.join(f'{value:.4g}' for value in self.slots)}"
+        return tuple(filter(None, (slots, self.assumes and f"assuming {self.assumes}", *self.notes)))
 
     @property
     def _subject(self) -> str:

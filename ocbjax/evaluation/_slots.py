@@ -54,8 +54,8 @@ def slot_weights(estimator: BySlot, on_logs: TargetOnLogs, audit: Audit) -> tupl
         return estimator.slot_weights(target, ends[0]), estimator.slot_weights(target, ends[1])
     if estimator.reads == "separate":
         raise ValueError(
-            f"{name} is biased unless the logger draws the slots independently, which it cannot if two may "
-            "take one item, even at random. It needs an `eligible` [n, L, K] that gives each item one slot"
+            f"{name} is biased unless the logger draws the slots independently, which it cannot if two "
+            "may take one item, even at random. Each item needs a slot of its own in `eligible`"
         )
     w = on_logs.in_chunks(lambda rows: estimator.slot_weights(*_marginals(on_logs, rows, audit, name)))
     return w, w

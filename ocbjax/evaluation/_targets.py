@@ -86,8 +86,6 @@ class TargetOnLogs:
     def table(self, user: str) -> Callable[[Places], NDArray[np.float64]]:
         """The probabilities [m, *space.shape] of every choice in some rows, for a `user` that needs them."""
         target, logs = self.target, self.logs
-        if logs.space.slots:
-            raise ValueError(f"{user} needs a table of all actions, which slates lack: use a slate estimator")
         if not (hasattr(target, "probs") or np.ndim(target) == 2):
             raise ValueError(
                 f"{user} needs the target's probability of every action: pass a policy with probs, or an "

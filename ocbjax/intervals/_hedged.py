@@ -1,6 +1,7 @@
 """A lower bound for one look at a fixed number of terms, about as tight as a z-test."""
 
 import dataclasses
+import zlib
 from collections.abc import Iterator
 
 import jax
@@ -29,12 +30,13 @@ class Hedged:
 
         1 + min(phi(Phi^-1(u)) / (u sqrt((n - t + 1) v_t)), 0.99 / (M m)) (S_t - m n_t),
 
-    where v_t is the variance of the earlier groups. The bound is the largest m at which u reaches 1 / 1.05.
-    The stakes use only earlier groups, so Ville's inequality holds at any n. It fails if the bound is run
-    again on more terms, or if their mean drifts.
+    where v_t is the variance of the earlier groups, or `least_variance`. The bound is the largest m at which
+    u reaches 1 / 1.05. The stakes use only earlier groups, so Ville's inequality holds at any n. It fails if
+    the bound is run again on more terms, or if their mean drifts.
     """
 
     seed: int = 0
+    least_variance: float = 0.0
 
     name, finite_sample, needs_floor, needs_ceiling = "hedged", True, True, False
 
@@ -65,8 +67,9 @@ class Hedged:
         return np.asarray(wealth) >= _GOAL
 
     def _groups(self, state: Histogram, max_size: int) -> Iterator[Terms]:
-        """Each group's sum, size and 1 / sqrt((n - t + 1) v_t), in an order that owes nothing to the logs."""
-        rng, left = self._rng(0), state.counts.astype(np.int64)
+        """Each group's sum, size and 1 / sqrt((n - t + 1) v_t), in a random order."""
+        # By the seed alone, the largest terms of any logs would come at the same lucky or unlucky turns.
+        rng, left = self._rng(0, zlib.crc32(f"{state.mean:.5g}".encode())), state.counts.astype(np.int64)
         n, seen = int(left.sum()), np.array([0, 0, 0, max_size**2 / 4])  # groups, sum, rows and squares
         while seen[0] < n:
             drawn = rng.multivariate_hypergeometric(left, min(_SHUFFLED_AT_ONCE, n - int(seen[0])))
@@ -79,7 +82,8 @@ class Hedged:
             )
             errors = np.where(count[:-1] > 0, sums - sizes * total[:-1] / np.maximum(rows[:-1], 1), 0)
             squares = np.cumsum(np.r_[seen[3], errors**2])
-            yield np.column_stack([sums, sizes, ((n - count[:-1]) * squares[:-1] / count[1:]) ** -0.5])
+            variance = np.maximum(squares[:-1] / count[1:], self.least_variance)
+            yield np.column_stack([sums, sizes, ((n - count[:-1]) * variance) ** -0.5])
             seen = np.array([count[-1], total[-1], rows[-1], squares[-1]])
 
     def _rng(self, *stream: int) -> np.random.Generator:

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks
 from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified
+from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified, informed
 from ocbjax.learners._protocol import Learner, marked
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
 from ocbjax.learners.tabular import Tabular, control_model
 from ocbjax.logs import Logs
 from ocbjax.models import check_model
-from ocbjax.objectives import require_loss
+from ocbjax.objectives import BySlot, require_loss
 from ocbjax.policies import Policy
 from ocbjax.retrieval import Index, checked_embeddings
 from ocbjax.streams import Census, LogStream, own_chunks
@@ -34,7 +34,8 @@ class Holdout:
     """The default method of `learn`: train on some groups, and `certify` the greedy policy on the rest.
 
     Encoding, scaling, early stopping and the choice of model and objective use the training part alone.
-    On multi-label logs they also choose between the greedy and the stochastic factorised policy.
+    On multi-label logs they also choose between the greedy and the stochastic factorised policy. On slates
+    they fit what an item earns in a slot, and choose a softmax's temperature for the certificate.
 
     With `embeddings` it learns a `policies.Shortlist`, in training steps that are sublinear in the number
     of actions. A query tower imitates the logger, maximises mean(r w log pi) for a softmax pi over all
@@ -93,7 +94,7 @@ class Holdout:
             raise ValueError("group_limit needs logs with a group")
         fraction = self.train_fraction or default_fraction(audit.groups)
         (training, of_training), (held_out, inputs) = split(claims, fraction)
-        policy = self._learner(runtime, fraction)(training, jax.random.key(seed))
+        policy = self._learner(runtime, fraction, claims.inputs.by_slot)(training, jax.random.key(seed))
         if not isinstance(policy, Policy):
             raise ValueError(
                 "learner must return a policy, such as policies.Greedy(model) or any object with "
@@ -114,6 +115,8 @@ class Holdout:
                 training, dataclasses.replace(of_training, **fitted), _PILOT_GROUPS / seen.groups, seed, mesh
             )
             claims = dataclasses.replace(claims, inputs=dataclasses.replace(inputs, **fitted), pilot=pilot)
+        elif audit.like.space.slots and not claims.anytime:
+            claims = informed(claims, training, dataclasses.replace(of_training, target=policy))
         certificate = certified(claims, delta)
         notes = certificate.notes + action_notes(audit.like, seen.played) + _cut_notes(claims, seen.rows)
         notes += () if self.embeddings is None else baseline_notes(training)
@@ -127,7 +130,7 @@ class Holdout:
         )
         return marked(policy, None, chunks, None)
 
-    def _learner(self, runtime: Runtime, train_fraction: float) -> Learner:
+    def _learner(self, runtime: Runtime, train_fraction: float, by_slot: BySlot | None = None) -> Learner:
         if self.learner is not None:
             return self.learner
         shared = {
@@ -136,7 +139,12 @@ class Holdout:
         }
         if self.embeddings is None:
             return Tabular(
-                runtime=runtime, objectives=self._objectives, lbfgs=self.optimizer == "lbfgs", **shared
+                runtime=runtime,
+                objectives=self._objectives,
+                lbfgs=self.optimizer == "lbfgs",
+                by_slot=by_slot,
+                train_fraction=train_fraction,
+                **shared,
             )
         embeddings = checked_embeddings(self.embeddings)
         return OverCatalogue(

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +40,7 @@ class BySlot(abc.ABC):
     splits_reward: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def declare_for(self, slots: int) -> Declaration: ...
+    def declare(self, weight_limit: float) -> Declaration: ...
 
     @abc.abstractmethod
     def slot_weights(self, target: Any, logger: Any) -> Any: ...
@@ -55,15 +55,25 @@ class BySlot(abc.ABC):
     def row_terms(self, rows: Rows) -> Any:
         return self.slot_terms(rows.slots).mean(axis=1)
 
-    def declare(self, weight_limit: float) -> Declaration:
-        return self.declare_for(1)
+    def sized(self, slots: int) -> Self:
+        """For slates of so many."""
+        return self
 
     def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
         return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
 
 
-def _certifiable(name: str, assumes: str, floor: float = 0.0) -> Declaration:
-    return Declaration(name=name, uses_tables=False, rowwise=True, bias="low", floor=floor, assumes=assumes)
+def _certifiable(name: str, assumes: str, floor: float | None = None) -> Declaration:
+    """With no floor, the terms are weights times rewards."""
+    return Declaration(
+        name=name,
+        uses_tables=False,
+        rowwise=True,
+        bias="low",
+        floor=floor or 0.0,
+        linear=floor is None,
+        assumes=assumes,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +81,9 @@ class Cascade(BySlot, Estimate):
     """`estimators.slate_cascade`, as a loss on logged slates and as an estimator."""
 
     reads = "conditional"
+    row_terms = BySlot.row_terms  # which `evaluate` then prefers to `terms`
 
-    def declare_for(self, slots: int) -> Declaration:
+    def declare(self, weight_limit: float) -> Declaration:
         return _certifiable("slate_cascade", "that a slot's reward depends on no slot below it")
 
     def slot_weights(self, target: Any, logger: Any) -> Any:
@@ -98,12 +109,13 @@ class CascadeDoublyRobust(BySlot):
     reads = "conditional"
     slot_weights = Cascade.slot_weights  # pyright: ignore[reportAssignmentType]
 
-    def declare_for(self, slots: int) -> Declaration:
+    def declare(self, weight_limit: float) -> Declaration:
         return dataclasses.replace(
-            Cascade().declare_for(slots),
+            Cascade().declare(weight_limit),
             name="slate_cascade_doubly_robust",
             uses_reward_model=True,
             bias="unknown",
+            linear=False,
             doubt="its terms have no floor",
         )
 
@@ -118,7 +130,7 @@ class Independent(BySlot):
 
     reads = "marginal"
 
-    def declare_for(self, slots: int) -> Declaration:
+    def declare(self, weight_limit: float) -> Declaration:
         return _certifiable("slate_independent", "that a slot's reward depends on no other slot")
 
     def slot_weights(self, target: Any, logger: Any) -> Any:
@@ -129,12 +141,17 @@ class Independent(BySlot):
 class PseudoInverse(BySlot):
     """`estimators.slate_pseudo_inverse`."""
 
+    slots: int = 1
+
     reads = "separate"
     splits_reward = False
 
-    def declare_for(self, slots: int) -> Declaration:
+    def sized(self, slots: int) -> Self:
+        return type(self)(slots)
+
+    def declare(self, weight_limit: float) -> Declaration:
         assumes = "that a page's expected reward is a sum over its slots' items"
-        return _certifiable("slate_pseudo_inverse", assumes, 1.0 - slots)
+        return _certifiable("slate_pseudo_inverse", assumes, 1.0 - self.slots)
 
     def slot_weights(self, target: Any, logger: Any) -> Any:
         return target / logger
@@ -164,7 +181,7 @@ class PositionBased(BySlot):
         _checks.require("examination", given, (given > 0) & (given < np.inf), "must be positive and finite")
         object.__setattr__(self, "examination", tuple(given.tolist()))
 
-    def declare_for(self, slots: int) -> Declaration:
+    def declare(self, weight_limit: float) -> Declaration:
         rates = ", ".join(f"{rate:.3g}" for rate in self.examination)
         assumes = f"that an item earns in the slots in the proportions {rates}, whatever the others hold"
         return _certifiable("position_based", assumes, 1 - self._relative.mean())
@@ -180,7 +197,7 @@ class PositionBased(BySlot):
         return w @ self._relative / self._relative.sum()
 
     def slot_terms(self, slots: Slots) -> Any:
-        # A constant in the reward is not examined as the rest is, and only this sum of weights has a known mean.
+        # The mapping's shift is not examined as a reward is, so it gets weights whose mean is known.
         return slots.w * (slots.reward - slots.zero) + slots.zero * (1 + self._relative[None] * (slots.w - 1))
 
     @property

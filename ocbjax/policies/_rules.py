@@ -128,7 +128,7 @@ class InSpace(RulePolicy, register=False):
     def slot_probs(
         self, context: Any, action: Any, *, eligible: Any = None, action_features: Any = None
     ) -> Array:
-        """The probability of each choice, given the earlier ones: for slates, the propensities [n, L] to log."""
+        """Each choice's probability, given the earlier ones: for slates, the propensities [n, L] to log."""
         return jnp.exp(self._of_actions(_choice_log_probs, context, action, eligible, action_features))
 
 

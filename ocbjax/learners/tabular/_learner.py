@@ -1,6 +1,8 @@
 """Try a few models and objectives on training rows, and fit the best on all of them."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,13 +15,21 @@ from ocbjax._encoding import Encoding
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
+from ocbjax.learners.tabular._ranking import Unrolling, ranker
 from ocbjax.learners.tabular._sampling import sample_of
 from ocbjax.learners.tabular._selection import choose
 from ocbjax.learners.tabular._sharing import is_short
 from ocbjax.learners.tabular._shrunk import Shrunk, most_features, slopes_of
 from ocbjax.logs import Logs
 from ocbjax.models import default_models, pruned, reads_pairs
-from ocbjax.objectives import ControlVariate, Imitation, RewardRegression, WeightedLikelihood, needs_of
+from ocbjax.objectives import (
+    BySlot,
+    ControlVariate,
+    Imitation,
+    RewardRegression,
+    WeightedLikelihood,
+    needs_of,
+)
 from ocbjax.policies import ScoringPolicy, policy_in
 from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
@@ -45,6 +55,10 @@ class Tabular:
     lbfgs: bool = False
     steps: int | None = None
     learning_rate: float | None = None
+    # For slates: what the certificate will assume, and the share of all rows that these are.
+    by_slot: BySlot | None = None
+    train_fraction: float = 0.5
+    regresses: bool = False  # whether the scores must be the logits of rewards
 
     def __call__(self, logs: Logs | LogStream, key: Array) -> ScoringPolicy:
         if self.lbfgs and isinstance(logs, LogStream):
@@ -55,25 +69,42 @@ class Tabular:
         _checks.scorable(sample.space.n_scores, "give Holdout(embeddings=...)")
         encoding = Encoding.fit(sample, standardise=self.standardise, actions=reads_pairs(self.model))
         sample = encoding.applied(sample)
-        runtime = self.runtime if whole else Runtime(self.runtime.progress)
+        steps: list[Callable[[Logs], Logs]] = [encoding.applied]
+        if sample.space.slots and not self.objectives:
+            steps.append(
+                unrolling := Unrolling.fit(sample, with_feature=not isinstance(self.model, nnx.Module))
+            )
+            learner = dataclasses.replace(self, regresses=True)
+            model, _ = learner._fit(unrolling(sample), None if whole else _prepared(logs, steps, mesh), seed)
+            certified = Census.of(logs, mesh).groups * (1 / self.train_fraction - 1)
+            model, greedy = ranker(model, sample, unrolling, certified, self.by_slot, seed), False
+            model.temperature = float(_devices.gathered(model.temperature, mesh)[0])
+        else:
+            model, greedy = self._fit(sample, None if whole else _prepared(logs, steps, mesh), seed)
+        encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
+        return policy_in(sample.space, model, greedy=greedy, explore=self.explore, **encoders)
+
+    def _fit(self, sample: Logs, parts: Logs | LogStream | None, seed: int) -> tuple[Any, bool]:
+        """A model of encoded logs, and whether to play it greedily."""
+        mesh, runtime = self.runtime.mesh, self.runtime if parts is None else Runtime(self.runtime.progress)
         schedule = self._schedule(len(sample), sample, seed, runtime)
         share = (
-            whole and not self.objectives and sample.action_features is None and is_short(schedule, sample)
+            parts is None
+            and not self.objectives
+            and sample.action_features is None
+            and is_short(schedule, sample)
         )
         shrunk = self._may_shrink(sample)
         candidates = self._candidates(sample, seed, alike=share, shrunk=shrunk)
         fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
         choice = choose(candidates, fitter, mesh, shrunk=shrunk)
-        parts = None if whole else _prepared(logs, encoding, mesh)
         if choice.candidate is None:
             model = _shrunk_model(sample, parts, seed, mesh)
         elif parts is None:
             model = fitter.fit(choice.candidate, choice.steps)
         else:
             model = self._fit_parts(fitter, choice.candidate, choice.steps, parts)
-        model = pruned(model) if self.model is None else model
-        encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
-        return policy_in(sample.space, model, greedy=choice.greedy, explore=self.explore, **encoders)
+        return pruned(model) if self.model is None else model, choice.greedy
 
     def _fit_parts(self, fitter: Fitter, candidate: Candidate, steps: int, logs: Logs | LogStream) -> Any:
         mesh, rows = self.runtime.mesh, Census.of(logs, self.runtime.mesh).rows
@@ -121,19 +152,21 @@ class Tabular:
             alike=alike,
             action_features=logs.action_features,
         )
+        pairs = [
+            (model, each) for model in models for each in self.objectives or (safest, RewardRegression())
+        ]
+
+        def spared(model: Any, objective: Loss) -> bool:
+            if objective is safest:  # a network of pairs is slow unless it scores the logged action alone
+                slow = model is not models[0] and logs.action_features is not None and not compound
+                return self.regresses or slow
+            # `Shrunk` takes the place of the linear model's regression, unless that leaves no rival.
+            return shrunk and model is models[0] and not (self.regresses and len(models) == 1)
+
         return (blurred_candidates(logs, seed) if may_blur else []) + [
             Candidate(model, objective, imitate)
-            for model in models
-            for objective in self.objectives or (safest, RewardRegression())
-            # `Shrunk` takes the place of the linear model's regression.
-            if not (shrunk and model is models[0] and objective == RewardRegression())
-            # A network of pairs is slow unless it scores the logged action alone.
-            if not (
-                objective is safest
-                and model is not models[0]
-                and logs.action_features is not None
-                and not compound
-            )
+            for model, objective in pairs
+            if not spared(model, objective)
             for imitate in self._starts(objective)
         ]
 
@@ -159,9 +192,15 @@ def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh:
     return jax.device_put(_devices.gathered(fit.model(sample), mesh)[0])
 
 
-def _prepared(logs: Logs | LogStream, encoding: Encoding, mesh: Mesh | None) -> Logs | LogStream:
-    """Logs in parts, encoded as their sample is."""
+def _prepared(
+    logs: Logs | LogStream, steps: list[Callable[[Logs], Logs]], mesh: Mesh | None
+) -> Logs | LogStream:
+    """Logs in parts, after the steps that their sample took. Only the first keeps their rows."""
+
+    def prepared(chunk: Logs, _: int = 0) -> Logs:
+        return functools.reduce(lambda logs, step: step(logs), steps, chunk) if len(chunk) else chunk
+
     if isinstance(logs, LogStream):
-        return logs._map(lambda chunk, _: encoding.applied(chunk), same_rows=True)
+        return logs._map(prepared, same_rows=len(steps) == 1)
     with _devices.failing_together(mesh):
-        return encoding.applied(logs)
+        return prepared(logs)
