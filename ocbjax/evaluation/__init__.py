@@ -1,7 +1,7 @@
 """What logs say about a fixed policy. `certify`, `evaluate` and `select` are one fold over their chunks."""
 
 from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
-from ocbjax.evaluation._certify import certified, certify, claims_of, column_notes, informed, rival_upper
+from ocbjax.evaluation._certify import certified, certify, claims_of, column_notes, rival_upper
 from ocbjax.evaluation._claims import Claims, Per, Pilot
 from ocbjax.evaluation._evaluate import evaluate
 from ocbjax.evaluation._inputs import Baseline, Inputs
@@ -37,7 +37,6 @@ __all__ = [
     "evaluate",
     "fit_reward_model",
     "importance_weights",
-    "informed",
     "refuted_propensities",
     "rival_upper",
     "select",

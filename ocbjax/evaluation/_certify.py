@@ -113,17 +113,6 @@ def certified(claims: Claims, delta: float) -> Certificate:
     return certificate_from(claims, evidence, delta)
 
 
-def informed(claims: Claims, others: Logs | LogStream, inputs: Inputs) -> Claims:
-    """With the terms' variances on other rows. One look would stake all it has before a rare, huge term."""
-    trial = dataclasses.replace(claims, logs=others, inputs=inputs, anytime=True)
-    fold(others, [evidence := evidence_for(trial)], claims.group_limit, claims.mesh)
-    scale = (
-        evidence.counts.groups if claims.per == "group" else evidence.counts.rows**2 / evidence.counts.groups
-    )
-    variances = {wager: scale * evidence.states[wager].standard_error ** 2 for wager in evidence.bounds}
-    return dataclasses.replace(claims, variances=variances)
-
-
 def evidence_for(claims: Claims, label: str = "") -> Evidence:
     return claims.evidence(lambda chunk: {"reward": chunk.on_logs.logs.reward[chunk.kept]}, label)
 

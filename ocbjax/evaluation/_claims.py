@@ -48,7 +48,6 @@ class Claims:
     Attributes:
         anytime: bet so that the bounds hold at every look, or else for one.
         pilot: for one look. By default a few of the logs' own groups.
-        variances: for one look, those to expect of a group's terms.
     """
 
     contrasts: tuple[Contrast, ...]
@@ -61,7 +60,6 @@ class Claims:
     per: Per = "row"
     seed: int = 0
     pilot: Pilot | None = None
-    variances: Mapping[Wager, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _checks.one_of("per", self.per, ("row", "group"))
@@ -173,7 +171,7 @@ class Claims:
 
     def _bound(self, wager: Wager) -> Bound:
         if not self.anytime:
-            return Hedged(self.seed, self.variances.get(wager, 0.0))
+            return Hedged(self.seed)
         drifts = self.allows_learning and wager.contrast.minus == "logger"
         return Drifting(wager.floor) if drifts else Betting()
 

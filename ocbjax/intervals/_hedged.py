@@ -30,13 +30,12 @@ class Hedged:
 
         1 + min(phi(Phi^-1(u)) / (u sqrt((n - t + 1) v_t)), 0.99 / (M m)) (S_t - m n_t),
 
-    where v_t is the variance of the earlier groups, or `least_variance`. The bound is the largest m at which
-    u reaches 1 / 1.05. The stakes use only earlier groups, so Ville's inequality holds at any n. It fails if
-    the bound is run again on more terms, or if their mean drifts.
+    where v_t is the variance of the earlier groups. The bound is the largest m at which u reaches 1 / 1.05.
+    The stakes use only earlier groups, so Ville's inequality holds at any n. It fails if the bound is run
+    again on more terms, or if their mean drifts.
     """
 
     seed: int = 0
-    least_variance: float = 0.0
 
     name, finite_sample, needs_floor, needs_ceiling = "hedged", True, True, False
 
@@ -82,8 +81,7 @@ class Hedged:
             )
             errors = np.where(count[:-1] > 0, sums - sizes * total[:-1] / np.maximum(rows[:-1], 1), 0)
             squares = np.cumsum(np.r_[seen[3], errors**2])
-            variance = np.maximum(squares[:-1] / count[1:], self.least_variance)
-            yield np.column_stack([sums, sizes, ((n - count[:-1]) * variance) ** -0.5])
+            yield np.column_stack([sums, sizes, ((n - count[:-1]) * squares[:-1] / count[1:]) ** -0.5])
             seen = np.array([count[-1], total[-1], rows[-1], squares[-1]])
 
     def _rng(self, *stream: int) -> np.random.Generator:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ocbjax import _checks
 from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
-from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified, informed
+from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified
 from ocbjax.learners._protocol import Learner, marked
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
@@ -107,7 +107,8 @@ class Holdout:
             inputs=dataclasses.replace(inputs, target=policy),
             # The training groups set the limit, so the bound need not pay for choosing it.
             group_limit=self.group_limit or seen.largest_group or None,
-            anytime=audit.like.time is not None,  # one look needs a logger that stood still
+            # One look needs a logger that stood still, and is erratic with a slate's rare, huge weights.
+            anytime=audit.like.time is not None or audit.like.space.slots > 0,
         )
         if claims.controlled:
             fitted = {"target": policy, "reward_model": OfTheseLogs(control_model(training, seed, mesh))}
@@ -115,8 +116,6 @@ class Holdout:
                 training, dataclasses.replace(of_training, **fitted), _PILOT_GROUPS / seen.groups, seed, mesh
             )
             claims = dataclasses.replace(claims, inputs=dataclasses.replace(inputs, **fitted), pilot=pilot)
-        elif audit.like.space.slots and not claims.anytime:
-            claims = informed(claims, training, dataclasses.replace(of_training, target=policy))
         certificate = certified(claims, delta)
         notes = certificate.notes + action_notes(audit.like, seen.played) + _cut_notes(claims, seen.rows)
         notes += () if self.embeddings is None else baseline_notes(training)
