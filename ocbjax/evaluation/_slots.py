@@ -71,8 +71,8 @@ def _conditionals(on_logs: TargetOnLogs, name: str, *, independent: bool) -> Ter
         )
     elif np.ndim(target) != 2:
         raise ValueError(
-            f"{name} needs the target's probability of each logged item, given the slots above: pass a policy "
-            f"with slot_probs, or an array [n, {logs.space.slots}]"
+            f"{name} needs the target's probability of each logged item, given the slots above: pass a "
+            f"policy with slot_probs, or an array [n, {logs.space.slots}]"
         )
     target = _checks.probabilities("the target's slot_probs", target, ndim=2, sum_to_1=False)
     return np.where(logs.action < 0, 1, target.astype(np.float64))

@@ -54,7 +54,8 @@ class Holdout:
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
         train_fraction: the share of groups to train on. By default 0.65 for 2,000 or fewer, 0.62 from
-            10,000 to 200,000, and 0.8 from two million. With `time` they are the earliest.
+            10,000 to 200,000, and 0.8 from two million; for slates, four fifths of that. With `time` they
+            are the earliest.
         group_limit: certify each group's first so many rows; by default as many as the largest
             training group has.
         imitate: start from the model's `Imitation` of the logger. By default every objective does but
@@ -92,7 +93,7 @@ class Holdout:
         mesh, seed, audit = runtime.mesh, claims.seed, claims.audit
         if self.group_limit is not None and audit.like.group is None:
             raise ValueError("group_limit needs logs with a group")
-        fraction = self.train_fraction or default_fraction(audit.groups)
+        fraction = self.train_fraction or default_fraction(audit.groups, audit.like.space.slots)
         (training, of_training), (held_out, inputs) = split(claims, fraction)
         policy = self._learner(runtime, fraction, claims.inputs.by_slot)(training, jax.random.key(seed))
         if not isinstance(policy, Policy):

@@ -13,6 +13,7 @@ from ocbjax.logs import Logs
 from ocbjax.streams import LogStream, in_parts, lots
 
 _GROUPS, _FRACTIONS = (2000, 10_000, 200_000, 2_000_000), (0.65, 0.62, 0.62, 0.8)
+_OF_SLATES = 0.8  # a row teaches several slots, and certifies one rare slate
 _VALIDATION_SHARE = 0.2
 _FEWEST_UNITS_TO_VALIDATE = 20
 _TIMES_OF_A_PART = 1024
@@ -21,9 +22,10 @@ Sides = tuple[NDArray[np.bool_], NDArray[np.bool_]]
 Part = tuple[Any, Inputs]  # logs or a stream, with the rows of any arrays that go with them
 
 
-def default_fraction(groups: int) -> float:
+def default_fraction(groups: int, slots: int = 0) -> float:
     """The share of groups to train on. Unless they are very many, the bound needs them as much."""
-    return float(np.interp(np.log10(groups), np.log10(_GROUPS), _FRACTIONS))
+    share = float(np.interp(np.log10(groups), np.log10(_GROUPS), _FRACTIONS))
+    return _OF_SLATES * share if slots else share
 
 
 def split(claims: Claims, fraction: float) -> list[Part]:

@@ -20,6 +20,7 @@ from support import case
 import ocbjax as ocb
 from ocbjax import models, policies, retrieval
 from ocbjax._columns import Column, Schema, TableEncoder, cells
+from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax._scaling import Standardiser, Whitener
@@ -165,6 +166,15 @@ def blob(matrix_normal):
     return models.BLOB(blo(), posterior.embeddings(basis), posterior, basis, "newton")
 
 
+def pairs(hidden=0):
+    return random(lambda: models.Pairs(2, 2, hidden=hidden))
+
+
+def action_encoder():
+    features = {"action_features": [[1, "a"], [2, "a"], [4, "a"]], "action_columns": ["price", "kind"]}
+    return ActionEncoder.fit(ocb.Logs(action=[0], reward=[0], propensity=[0.5], **features))
+
+
 CASES = {
     "softmax": lambda: policies.Softmax(linear(), explore=0.05, encoder=scaler())._certified(CERTIFICATE),
     "greedy": lambda: policies.Greedy(mlp(), explore=0.1),
@@ -185,6 +195,12 @@ CASES = {
     ),
     "exact_index": lambda: policies.TwoTower(
         tower(hidden=(2,)), retrieval.ExactIndex.build(normal(9, 2)), encoder=Whitener.fit(normal(50, 2))
+    ),
+    "pairs": lambda: policies.Softmax(pairs(hidden=3), encoder=scaler(), action_encoder=action_encoder()),
+    "slates": lambda: policies.InSpace(
+        models.Ranker(models.WithKnown(pairs(), linear(), action_encoder().table), 0, 0.5),
+        action_encoder=action_encoder(),
+        space=ocb.spaces.Slates(3, 2),
     ),
     "full_certificate": lambda: policies.Greedy(linear())._certified(FULL_CERTIFICATE),
     "block_index": lambda: shortlist(block_index())._certified(CERTIFICATE),
@@ -229,6 +245,8 @@ def outputs(name, saved):
     if isinstance(saved, policies.Shortlist):
         ids = saved.recommend(given, 2)
         return np.column_stack([ids, saved.log_prob(given, ids[:, 0])])
+    if isinstance(saved, policies.InSpace):
+        return saved.slot_probs(given, [[2, 0]] * len(given))
     return saved(given) if isinstance(saved, RewardModel) else saved.probs(given)
 
 
@@ -305,7 +323,7 @@ def test_a_file_of_format_1_keeps_its_names_and_knows_its_logs():
 
 def test_every_built_in_has_a_kind_and_every_kind_a_file():
     public = {getattr(module, name) for module in (policies, models, retrieval) for name in module.__all__}
-    hooks = {policies.Policy, policies.InSpace, retrieval.Index, retrieval.HostIndex, retrieval.build}
+    hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex, retrieval.build}
     assert public - hooks <= {kind.source for kind in KINDS.values()}
     paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
     assert sorted(path.stem for path in paths) == sorted(CASES)

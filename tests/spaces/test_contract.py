@@ -12,7 +12,7 @@ from scipy import special
 
 import ocbjax as ocb
 from ocbjax.policies import InSpace
-from ocbjax.spaces import ActionSpace, Labels, OneOf
+from ocbjax.spaces import ActionSpace, Labels, OneOf, Slates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Pairs(ActionSpace):
         return jnp.stack([scores, jnp.where(taken, -jnp.inf, scores)], axis=1)
 
 
-SPACES = [OneOf(4), Labels(3), Pairs(4)]
+SPACES = [OneOf(4), Labels(3), Pairs(4), Slates(4, 3)]
 
 pytestmark = pytest.mark.parametrize("space", SPACES, ids=repr)
 KEY = jax.random.key(0)
@@ -52,7 +52,9 @@ def is_valid(space, action):
 
 
 def all_actions(space):
-    cells = itertools.product(range(-1, space.shape[-1] + 1), repeat=math.prod(space.shape[:-1]))
+    cells = itertools.product(
+        range(0 if space.slots else -1, space.shape[-1] + 1), repeat=math.prod(space.shape[:-1])
+    )
     return np.array([a for cell in cells if is_valid(space, a := np.reshape(cell, space.shape[:-1]))])
 
 
