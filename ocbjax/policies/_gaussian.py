@@ -126,11 +126,11 @@ def _log_probs(
     rows = scores.reshape(-1, scores.shape[-1]), deviation.reshape(-1, deviation.shape[-1])
     batch_size = max(1, _CELLS_AT_ONCE // scores.shape[-1])
     probs = jax.lax.map(lambda row: kind._quadrature(*row), rows, batch_size=batch_size).reshape(scores.shape)
+    eligible = jnp.ones(probs.shape, bool) if eligible is None else eligible
+    probs *= eligible
     total = probs.sum(axis=-1, keepdims=True)
     probs = jnp.where(jnp.abs(total - 1) < 1e-3, probs / total, jnp.nan)  # never hide a failed quadrature
-    probs = (1 - explore) * probs + explore * (
-        1 / scores.shape[-1] if eligible is None else eligible / eligible.sum(-1, keepdims=True)
-    )
+    probs = (1 - explore) * probs + explore * eligible / eligible.sum(axis=-1, keepdims=True)
     return jnp.where(probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs)))  # with a finite gradient
 
 

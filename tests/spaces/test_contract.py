@@ -142,7 +142,7 @@ def test_logs_of_it_are_learned_from_evaluated_and_certified(space):
         context, played = rng.normal(size=(rows, 2)), rng.integers(len(actions), size=rows)
         reward, uniform = (
             rng.random(rows) < rates(context)[np.arange(rows), played],
-            np.full(rows, 1 / len(actions)),
+            np.tile([1 / 4, 1 / 3, 1 / 2], (rows, 1)) if space.slots else np.full(rows, 1 / len(actions)),
         )
         return ocb.Logs(
             context=context, action=actions[played], reward=reward, propensity=uniform, space=space

@@ -5,6 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -18,6 +19,7 @@ from ocbjax.training import Loss, Runtime, Schedule
 _CHECKS = 5
 _KL_DISCOUNTS = (0.05, 0.3)  # until the first and the second check
 _MOST_VALIDATION_SCORES = 2**20
+_NEVER = -1e6  # an ineligible action's score; -inf would spoil the scale's gradient
 
 
 class Setting(NamedTuple):
@@ -40,7 +42,8 @@ class NegativeBound:
     kind: type[GaussianPolicy]
 
     def __call__(self, model: Gaussian, batch: Batch, key: Array, setting: Setting) -> Any:
-        probs = self.kind._rough(key, batch.scores(model), model.deviation(batch.context))
+        scores = jnp.maximum(batch.scores(model), _NEVER)
+        probs = self.kind._rough(key, scores, model.deviation(batch.context))
         kls = [setting.kl_weight * kl for kl in divergences(model.mean[...], model.scale, setting)]
         return -self.bound(
             probs, batch, kls=kls, delta=setting.delta / setting.choices, sizes=setting.sizes
