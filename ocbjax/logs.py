@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks
 from ocbjax._candidates import Candidates
 from ocbjax._chunks import in_chunks, rows_at_once
-from ocbjax._columns import cells
+from ocbjax._columns import Sparse, cells
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Shared, Source
@@ -86,6 +86,8 @@ class Logs:
     _slot_log_propensity: NDArray[np.float64] | None
     _categorical: tuple[str, ...]  # the columns, of either kind, whose numbers are names
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
+    _sparse: Sparse | None = None  # for logs in which an absent feature is 0
+    _apprentice: bool = False  # whether rewards may say only that the action agreed with another policy's
 
     def __init__(
         self,

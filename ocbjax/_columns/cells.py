@@ -135,5 +135,9 @@ def _cell(value: Any) -> float:
         return TRUTH[text.lower()]
     if re.fullmatch(NUMBER, text) and abs(float(text)) <= LARGEST:
         return float(text)
+    return text_code(text)
+
+
+def text_code(text: str) -> float:
     digest = hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
     return TEXT * (1 + int(digest[:HASH_DIGITS], 16) / 16**HASH_DIGITS)

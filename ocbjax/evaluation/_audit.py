@@ -23,6 +23,11 @@ WIDEST_TABLE = 1024  # beyond so many actions, a table of them costs much and ti
 
 _FIRST_ROWS = 64
 _FEW_PLAYS = 20
+_APPRENTICE = (
+    "These look like logs of apprentice mode, so the bounds are void. There _label_cost says only whether "
+    "the action agrees with the baseline that users saw. Keep only the events of online mode or, if "
+    "_label_cost is what the logged action earned, remove _original_label_cost."
+)
 _EVENLY = Rounding(assumption="equal propensities for all that was eligible")
 
 
@@ -36,8 +41,8 @@ def refuted_propensities(sign: str, *, cause: str = "") -> str:
 class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
-    # Of rows, groups and rewards in [0, 1]. Then counts of the parts that differ from `logging_probs`, that
-    # differ from a uniform logger, whose slots share items, and that have empty slots.
+    # Of rows, groups and rewards in [0, 1]; then of the parts that differ from `logging_probs`, that differ
+    # from a uniform logger, whose slots share items, that have empty slots, and that are an apprentice's.
     sums: Terms
     largest_group: int
     plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities
@@ -58,10 +63,9 @@ class _Tally(NamedTuple):
         )
         differ = [not np.allclose(known, logged, 0, 1e-5) for known in (stated, uniform)]
         overlap = logs.eligible is None or logs.eligible.ndim < 3 or logs.eligible.sum(axis=1).max() > 1
+        signs = *differ, overlap, (logs.action < 0).any(), logs._apprentice
         return cls(
-            np.array(
-                [len(logs), len(sizes), logs._unit_reward().sum(), *differ, overlap, (logs.action < 0).any()]
-            ),
+            np.array([len(logs), len(sizes), logs._unit_reward().sum(), *signs]),
             int(sizes.max()),
             _plays(logs, first),
             Digits.of(logs),
@@ -115,7 +119,7 @@ class Audit:
             tallies = [functools.reduce(_Tally.merged, tallies, _Tally.of(chunk, rng_of(0, 3, number, mesh)))]
         assert like is not None
         tally = functools.reduce(_Tally.merged, _devices.gathered(tallies[0], mesh))
-        rows, groups, rewards, differ, uneven, overlap, short = tally.sums
+        rows, groups, rewards, differ, uneven, overlap, short, apprentice = tally.sums
         evenly = (like.eligible is not None or like.space.slots > 0) and not uneven
         rounding = _EVENLY if evenly else Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
@@ -123,7 +127,7 @@ class Audit:
         refuted = _uniform_faults(tally.surprises, rounding, like) or _play_faults(
             tally.plays, rounding, known
         )
-        faults = tally.repeats.faults(rounding, like.space.slots) + refuted
+        faults = (_APPRENTICE,) if apprentice else tally.repeats.faults(rounding, like.space.slots) + refuted
         odds = evenly or (stated and rounding.exact)
         sizes = int(rows), int(groups), int(tally.largest_group)
         return cls(

@@ -14,6 +14,7 @@ from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._inputs import Inputs
+from ocbjax.evaluation._matching import as_trained_on
 from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._slots import slot_weights
 from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
@@ -114,7 +115,8 @@ class Evidence:
         """Note a whole chunk, whichever of its rows are counted: discrete logs are recognised only whole."""
         for role, policy in self.inputs.policies.items():
             if getattr(policy, "_trained_on", None):
-                self._seen[role] += Fingerprint.of_all([logs], mesh, columns=getattr(policy, "columns", None))
+                seen = as_trained_on(logs, getattr(policy, "_schema", None))
+                self._seen[role] += Fingerprint.of_all([seen], mesh, columns=getattr(policy, "columns", None))
 
     def add(
         self, logs: Logs, rows: NDArray[np.bool_] | None, group_limit: int | None, mesh: Mesh | None

@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._candidates import Candidates, reads_features
-from ocbjax._columns import Schema, cells, schema_of
+from ocbjax._columns import Picker, Schema, SparseColumns, cells, schema_of
 from ocbjax.logs import Logs
 from ocbjax.objectives import RewardModel
 from ocbjax.policies import Certifiable, Policy, action_columns_of
+
+
+def _as_they_are(given: NDArray[Any]) -> NDArray[Any]:
+    return given
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,9 +23,9 @@ class Matched:
     """A policy that takes the columns and the action ids of some logs."""
 
     policy: Any
-    columns: list[int] | slice  # the place among the logs' columns of each of the policy's
-    ids: NDArray[np.intp] | None  # the policy's id for each action of the logs, or -1; None if they agree
-    action_columns: list[int] | slice | None = None  # as `columns`, if it knows actions by their features
+    columns: Picker = _as_they_are
+    ids: NDArray[np.intp] | None = None  # its id for each action of the logs, or -1; None if they agree
+    action_columns: Picker | None = None  # if it knows actions by their features
 
     def log_prob(self, context: Any, action: Any, **candidates: Any) -> Any:
         if self.ids is None:
@@ -52,13 +56,13 @@ class Matched:
             eligible = eligible[..., known[np.argsort(self.ids[known])]]
             # A row that offers nothing that it knows has a logged action that it does not know.
             eligible = eligible | ~eligible.any(axis=-1, keepdims=True)
-        features = None if self.action_columns is None else features[..., self.action_columns]
-        return method(context[:, self.columns], *more, **Candidates(eligible, features).keywords_for(method))
+        features = None if self.action_columns is None else self.action_columns(features)
+        return method(self.columns(context), *more, **Candidates(eligible, features).keywords_for(method))
 
     def _n_scores(self, row: NDArray[Any]) -> int:
         if self.action_columns is not None:
             return 0
-        return self.policy._n_scores(row[:, self.columns]) if self.ids is None else len(self.ids)
+        return self.policy._n_scores(self.columns(row)) if self.ids is None else len(self.ids)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,14 +114,16 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
                 np.nan_to_num(logs._candidates.action_features), logs.action_columns, "a policy of your own"
             )
         return _widened(logs, target), target
-    schema = getattr(target, "_schema", None)
+    schema, encoder = (
+        _in_todays_names(getattr(target, "_schema", None), logs),
+        getattr(target, "action_encoder", None),
+    )
+    logs = _with_features(logs, encoder)
     columns = _column_places(schema, logs, "a policy that was not learned from a table")
     if logs.eligible is not None and not Candidates(logs.eligible).keywords_for(target.log_prob):
         raise ValueError(f"a {type(target).__name__} policy cannot keep to the logs' eligible actions")
     if logs.action_features is not None and reads_features(target._model):
-        return logs, Matched(
-            target, columns, None, _feature_places(getattr(target, "action_encoder", None), logs)
-        )
+        return logs, Matched(target, columns, None, _feature_places(encoder, logs))
     if schema is None:
         return _widened(logs, target), Matched(
             target, columns, None
@@ -126,7 +132,7 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
         raise ValueError("the policy knows actions by name, but these logs' candidates have only features")
     if _by_position(schema, logs):
         return logs, Matched(target, columns, None)
-    width = target._n_scores(logs.context[:1, columns])
+    width = target._n_scores(columns(logs.context[:1]))
     if schema.action_names is None and logs.action_names is None:
         logs = _with_actions(logs, width)
         ids = np.arange(logs.space.n_scores)
@@ -151,21 +157,22 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[[Any, Any, Any], Any
     """
     fitted, own_rows = isinstance(model, RewardModel), isinstance(model, OfTheseLogs)
     schema, encoder = (schema_of(model._encoder), model._action_encoder) if fitted else (None, None)
+    schema, logs = _in_todays_names(schema, logs), _with_features(logs, encoder)
     columns = (
-        slice(None)
+        _as_they_are
         if own_rows
         else _column_places(schema, logs, "a reward model that was not fitted on a table")
     )
     pairs = logs.action_features is not None and (encoder is not None if fitted else reads_features(model))
-    places = _feature_places(encoder, logs) if pairs and not own_rows else slice(None)
+    places = _feature_places(encoder, logs) if pairs and not own_rows else _as_they_are
 
     def at(rows: Any) -> Any:
-        features = logs._candidates.take(rows).action_features[..., places] if pairs else None
-        return predict(logs.context[rows][:, columns], features, rows)
+        features = places(logs._candidates.take(rows).action_features) if pairs else None
+        return predict(columns(logs.context[rows]), features, rows)
 
     if pairs or schema is None or _by_position(schema, logs):
         return at
-    own = schema.action_names or _numerals(model(logs.context[:1, columns]).shape[1])
+    own = schema.action_names or _numerals(model(columns(logs.context[:1])).shape[1])
     ids = _ids(_action_names(logs), own)
     if (ids < 0).all():
         raise ValueError(f"the reward model knows {cells.listed(own, 5)}, but the logs hold none of those")
@@ -177,23 +184,55 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[[Any, Any, Any], Any
     return matched
 
 
-def _column_places(schema: Schema | None, logs: Logs, reader: str) -> list[int] | slice:
+def _column_places(schema: Schema | None, logs: Logs, reader: str) -> Picker:
     if schema is None or schema.names is None:
         cells.require_numbers(logs.context, logs.columns, reader)
-        return slice(None)
-    if logs.columns in (None, schema.names):
-        return slice(None)
-    return cells.positions(schema.names, logs.columns or (), "the logs' context")
+        return _as_they_are
+    return _picker(schema, logs.columns, logs._sparse and logs._sparse.context, "the logs' context")
 
 
-def _feature_places(encoder: Any, logs: Logs) -> list[int] | slice:
-    if (names := action_columns_of(encoder)) is None:
+def _feature_places(encoder: Any, logs: Logs) -> Picker:
+    if action_columns_of(encoder) is None:
         cells.require_numbers(
             logs.action_features, logs.action_columns, "a model that was not fitted on a table"
         )
-    if names is None or logs.action_columns in (None, names):
-        return slice(None)
-    return cells.positions(names, logs.action_columns or (), "the logs' action features")
+        return _as_they_are
+    sparse = logs._sparse and logs._sparse.actions
+    return _picker(encoder.schema, logs.action_columns, sparse, "the logs' action features")
+
+
+def _picker(
+    schema: Schema, found: tuple[str, ...] | None, sparse: SparseColumns | None, where: str
+) -> Picker:
+    if found is None or (found == schema.names and not (sparse and sparse.former_codes)):
+        return _as_they_are
+    if sparse:
+        return sparse.picker(schema.columns or (), found, where)
+    places = cells.positions(schema.names or (), found, where)
+    return lambda given: given[..., places]
+
+
+def _in_todays_names(schema: Schema | None, logs: Logs) -> Schema | None:
+    return logs._sparse.renamed(schema, logs.action_names) if schema and logs._sparse else schema
+
+
+def _with_features(logs: Logs, encoder: Any) -> Logs:
+    """A file whose actions happen to be fixed names them, but a model may know actions by their features."""
+    make = logs._sparse and logs._sparse.fixed_features
+    if not (make and logs.action_features is None and action_columns_of(encoder)):
+        return logs
+    features, columns = make()
+    features = np.pad(features, ((0, logs.space.n_scores - len(features)), (0, 0)))
+    return logs._replace(action_features=features, action_columns=columns)
+
+
+def as_trained_on(logs: Logs, schema: Schema | None) -> Logs:
+    """Sparse logs with the cells and names that a model would have seen, to tell whether it saw them."""
+    if not (logs._sparse and schema and schema.names and logs.columns is not None):
+        return logs
+    if schema.action_names == logs._sparse.former_actions and logs._sparse.fixed_features:
+        logs = logs._replace(action_names=schema.action_names)
+    return logs._replace(context=_column_places(schema, logs, "")(logs.context), columns=schema.names)
 
 
 def _by_position(schema: Schema, logs: Logs) -> bool:

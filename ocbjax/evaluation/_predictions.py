@@ -13,7 +13,7 @@ from ocbjax._columns import schema_of
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.evaluation._fold import Chunk
 from ocbjax.evaluation._inputs import by_labels
-from ocbjax.evaluation._matching import match_rewards
+from ocbjax.evaluation._matching import as_trained_on, match_rewards
 from ocbjax.evaluation._targets import Places
 from ocbjax.intervals import Terms
 from ocbjax.logs import Logs
@@ -80,6 +80,7 @@ def check_reward_model(
     if not isinstance(reward_model, RewardModel):
         return
     schema = schema_of(reward_model._encoder)
+    chunks = (as_trained_on(chunk, schema) for chunk in chunks)
     given = Fingerprint.of_all(chunks, mesh, columns=schema.names if schema else None)
     if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
         raise ValueError(

@@ -54,9 +54,7 @@ class TargetOnLogs:
             kind = "labels" if logs.n_labels else "actions"
             raise ValueError(f"the target has {n_scores} {kind} but the logs have {logs.space}")
         if ranks:
-            target = Ranked(
-                target if isinstance(target, Matched) else Matched(target, slice(None), None), logs.space
-            )
+            target = Ranked(target if isinstance(target, Matched) else Matched(target), logs.space)
         # Logs of about one size then share their programs.
         enough = max(_FEWEST_PADDED, 2 ** (len(logs) - 1).bit_length())
         if logs.action_features is not None and logs.action_features.ndim == 3:
