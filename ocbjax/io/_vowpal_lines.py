@@ -1,53 +1,59 @@
 """The syntax of one line of Vowpal Wabbit's text format."""
 
+import functools
 import re
 from typing import NamedTuple
 
-from ocbjax.io._vowpal_decisions import Features, finite
+from ocbjax._columns import cells
+from ocbjax.io._vowpal_events import Features, finite, require_utf8
 
 # VW separates words by spaces and tabs only, whereas str.split would also cut at a no-break space.
 _WORD = re.compile(r"[^ \t]+")
 _LOOKS_NUMERIC = re.compile(r"[-+]?(\.?[0-9]|(nan|inf|infinity)$)|$", re.IGNORECASE)
-
-
-class Label(NamedTuple):
-    action: str
-    cost: float
-    probability: float
+_LABEL = re.compile(r"\d+(:[-+.\deE]+){1,2}(,\d+:[-+.\deE]+)*")
+_ROLES = ("shared", "action", "slot")
 
 
 class Line(NamedTuple):
-    """`listed` holds the actions that the label names as available, without a cost."""
-
-    shared: bool
-    label: Label | None
-    listed: tuple[str, ...]
+    kind: str  # "ccb", "slates" or ""
+    role: str  # one of `_ROLES`
+    label: tuple[str, ...]  # the words after those two
+    tag: str
     features: Features
 
 
 def parse_line(text: str) -> Line:
-    head, bar, body = text.partition("|")
-    if not bar:
-        raise ValueError(f"expected a label, | and features, got {text[:60]!r}")
-    words = _WORD.findall(head)
-    if words and (words[-1].startswith("'") or head.endswith(words[-1])):
+    require_utf8(text)
+    head, bar, body = text.rstrip("\n").partition("|")
+    return Line(*_head(head, bar), _features(body))
+
+
+@functools.lru_cache(1024)
+def _head(head: str, bar: str) -> tuple[str, str, tuple[str, ...], str]:
+    words, tag = _WORD.findall(head), ""
+    touches = bool(words) and head.endswith(words[-1])
+    if words and (words[-1].startswith("'") or (touches and bar)):
         tag = words.pop()
-        if not words and (tag == "shared" or re.fullmatch(r"\d+:[-+.\deE]+:[-+.\deE]+", tag)):
+        lost = _LABEL.fullmatch(tag) and not any(word.count(":") > 1 for word in words)
+        if (tag == "shared" and not words) or (lost and (tag.count(":") > 1 or "slates" in words)):
             raise ValueError(f"{tag!r} touches the |, which makes it a tag: put a space between them")
-    if words == ["shared"]:
-        return Line(True, None, (), _features(body))
-    labels = [_label(word) for word in words if ":" in word]
-    if len(labels) > 1:
-        raise ValueError(f"only one action can have a cost, got {head.strip()!r}")
-    listed = tuple(word for word in words if ":" not in word)
-    return Line(False, labels[0] if labels else None, listed, _features(body))
-
-
-def _label(word: str) -> Label:
-    parts = word.split(":")
-    if len(parts) != 3:
-        raise ValueError(f"a label must be action:cost:probability, got {word!r}")
-    return Label(parts[0], finite("the cost", parts[1]), finite("the probability", parts[2]))
+    kind, role = "", "action"
+    if words and words[0] in ("ccb", "slates"):
+        kind, role, *words = [*words, ""] if len(words) == 1 else words
+        if role not in _ROLES:
+            raise ValueError(
+                f"{kind} must be followed by shared, action or slot, and a space, got {head!r:.60}"
+            )
+    elif words and words[0] == "shared":
+        role = words.pop(0)
+    elif words and "shared" in words[0].lower():  # or it would pass for one more action
+        raise ValueError(f"a shared line must start with exactly `shared`, got {words[0]!r:.60}")
+    if words and role == "shared" and kind != "slates":
+        raise ValueError(f"a shared line has no label, got {head.strip()!r:.60}")
+    # With no features, only a space shows that the label is whole and was not cut short.
+    if not bar and words and (touches or not re.fullmatch(r"[-+.:,\deE]+", "".join(words))):
+        raise ValueError(f"expected a label, | and features, got {head[:60]!r}")
+    return kind, role, tuple(words), tag.removeprefix("'")
 
 
 def _features(body: str) -> Features:
@@ -67,5 +73,7 @@ def _features(body: str) -> Features:
                 number = finite(f"feature {name!r}", value)
             elif colon:
                 name = f"{name}={value}"
-            features[name] = features.get(name, 0.0) + scale * number
-    return dict(features)
+            total = features[name] = features.get(name, 0.0) + scale * number
+            if abs(total) > cells.LARGEST:
+                raise ValueError(f"feature {name!r} must be finite (in float32), got {total}")
+    return features  # pyright: ignore[reportReturnType]

@@ -1,5 +1,6 @@
 import gzip
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -64,6 +65,95 @@ def test_a_list_of_all_actions_is_no_restriction(read):
     assert read("1:-1:0.5 2 3 | x\n1 2:0:0.5 3 | x\n1:0:0.5 | x").n_actions == 3
 
 
+def test_a_list_of_some_actions_makes_the_rest_ineligible(read):
+    logs = read("1:-1:0.5 3 | x\n2:0:0.25 | x\n2:7 4:-1:0.5 1:3:0 | x")
+    assert (logs.action.tolist(), logs.reward.tolist()) == ([0, 1, 3], [1, 0, 1])
+    assert logs.eligible.astype(int).tolist() == [[1, 0, 1, 0], [1, 1, 1, 1], [1, 1, 0, 1]]
+    assert (logs.action_names, logs.action_features) == (("1", "2", "3", "4"), None)
+
+
+def test_actions_that_vary_keep_their_places_and_their_features(read):
+    logs = read(ADF + "\n|item juice price:3\n|item tea\n0:0:0.2 |item tea price:1\n\n0:-1:1 |item juice")
+    assert logs.action_names is None
+    assert logs.action_columns == ("item^coffee", "item^juice", "item^price", "item^tea")
+    tea, coffee, none = [0, 0, 0, 1], [1, 0, 2, 0], [0] * 4
+    assert logs.action_features.tolist() == [
+        [tea, coffee, none],
+        [coffee, tea, none],
+        [tea, coffee, none],
+        [[0, 1, 3, 0], tea, [0, 0, 1, 1]],
+        [[0, 1, 0, 0], none, none],
+    ]
+    assert (logs.action.tolist(), logs.eligible.sum(axis=1).tolist()) == ([1, 0, 0, 2, 0], [2, 2, 2, 3, 1])
+
+
+def test_action_features_picks_features_and_describes_fixed_actions_too(read):
+    logs = read(ADF, action_features=["item^price", "item^new"])
+    assert (logs.action_features.tolist(), logs.action.tolist()) == ([[0, 0], [2, 0]], [1, 1, 0])
+    assert (logs.action_columns, logs.action_names) == (("item^price", "item^new"), None)
+
+
+def test_a_zero_is_no_feature_of_an_action(read):
+    logs = read("0:-1:0.5 |i size:0\n|i size:1 sale:0\n\n|i size\n0:0:0.5 |i x:1 x:-1")
+    assert (logs.action_names, logs.action.tolist()) == (("(no features)", "i^size"), [0, 0])
+
+
+def test_tags_tell_actions_apart_only_where_features_do_not(read):
+    logs = read("0:0:0.5 red|i ad\n'blue |i ad\n\n0:0:0.5 blue|i ad\nred|i ad")
+    assert (logs.action_names, logs.action.tolist()) == (("_tag=red i^ad", "_tag=blue i^ad"), [0, 1])
+    assert read("0:0:0.5 1| a\n2| b\n\n0:0:0.5 3| b\n4| a").action_names == ("a", "b")
+    # As a feature, the tag of the labelled line would give the logged action away.
+    logs = read("0:0:0.5 event1|\n|\n\n|\n0:0:0.5 event2|")
+    assert (logs.action.tolist(), logs.action_features) == ([0, 1], None)
+
+
+@pytest.mark.parametrize("shared", ["shared", "shared ", "shared |", "shared 'tag"])
+def test_a_line_needs_no_features(read, shared):
+    logs = read(f"shared | x:3\n0:-1:0.5 \n| b\n\n{shared}\n| b\n0:0:0.5 |")
+    assert (logs.action.tolist(), logs.context.tolist()) == ([0, 0], [[3], [0]])
+
+
+@pytest.mark.parametrize(
+    ("clean", "text", "line"),
+    [
+        (CB, "| x\n" + CB + "1 2 | new", 1),
+        (CB, CB + "\n| x\n'tag | y", 5),
+        (ADF, "|item juice\n\n" + ADF + "\nshared | new\n|item tea\n|item cake", 1),
+    ],
+)
+def test_events_with_no_label_are_counted_and_change_nothing(read, clean, text, line):
+    with pytest.warns(UserWarning, match=f"events with no label: 2, the first on line {line}\\."):
+        assert contents(read(text)) == contents(read(clean))
+
+
+@pytest.mark.parametrize("damage", [b"1:0 | new", b"1:0:7 | new", b"| x:1,5", b"text", b"1:0:1 | caf\xc3"])
+def test_a_malformed_line_can_be_skipped_with_its_whole_event(read, damage):
+    event = b"shared | new\n|item cake\n0:0:1 |item tea\n" + damage + b"\n\n"
+    for clean, bad, line in ((CB, damage + b"\n", 1), (ADF, event, 4)):
+        text = bad + clean.encode() + b"\n" + bad
+        with pytest.warns(UserWarning, match=f"malformed events: 2, the first on line {line} "):
+            assert contents(read(text, skip_malformed=True)) == contents(read(clean))
+        with pytest.raises(ValueError, match=f"line {line}: .*skip_malformed=True"):
+            read(text)
+
+
+def test_a_reward_outside_the_range_is_never_skipped(read):
+    with pytest.raises(ValueError, match=r"line 4: a cost of -2\.0 .* outside reward_range"):
+        read(CB + "1:-2:0.5 | x", skip_malformed=True)
+
+
+def test_a_probability_that_rounding_lifts_above_1_is_1(read):
+    assert read("1:0:1.0000001 | x").propensity.tolist() == [1]
+
+
+def test_too_many_features_of_actions_are_refused_before_the_end_of_the_file(read, monkeypatch):
+    monkeypatch.setattr(_checks, "MOST_CELLS", 200)
+    text = "".join(f"0:0:0.5 |id a{row} |item x:{row}\n|item y\n\n" for row in range(50))
+    with pytest.raises(ValueError, match=r"line 28: .* 20 x 12 numbers, .*`action_features`"):
+        read(text)
+    assert read(text, action_features=["item^"]).action_features.shape == (50, 2, 2)
+
+
 @pytest.mark.parametrize("text", [CB, ADF], ids=["cb", "adf"])
 def test_other_spellings_of_a_file_give_the_same_logs(read, text):
     clean = contents(read(text))
@@ -99,14 +189,15 @@ def test_context_picks_features_and_lines_a_later_file_up(read):
         ("1:0:0.5 |a:1e30 x:1e30", {}, "line 1: feature 'a^x' must be finite"),
         ("1:0:0.5| x", {}, "line 1: '1:0:0.5' touches the |"),
         ("action,reward", {}, "line 1: expected a label, | and features, got 'action,reward'"),
-        ("1:0:0.5 | x\n| x\n2:0:0.5 | x", {}, "line 2: there is no action:cost:probability label"),
         ("1:0:0.5 2:0:0.5 | x", {}, "only one action can have a cost"),
-        ("1:0:0.5 3 | x", {}, "line 1: only the actions [1, 3] are listed; action sets that vary"),
-        ("3:0:0.5 | x\n1:0:0.5 2 | x", {}, "line 2: only 2 of 3 actions are listed; action sets that vary"),
-        (ADF + "|item juice", {}, "line 9: this event has 3 actions but the first has 2; action sets that"),
-        (ADF + "\n0:0:1 |item tea\n|item juice", {}, "line 12: this event has the action 'item^juice'"),
-        (ADF + "\n0:0:1 |item tea\n|item tea", {}, "some of its actions have the same features"),
-        (ADF + "\n|item tea\n|item coffee price:2", {}, "line 12: this event has no action:cost:probability"),
+        ("1 2:0:0.5| x", {}, "line 1: '2:0:0.5' touches the |"),
+        ("1:0:0.5 | x\n2:0:0.2", {}, "line 2: expected a label, | and features, got '2:0:0.2'"),
+        ("1:0:0.5 4 | x", {"n_actions": 3}, "line 1: the action is 4 but n_actions=3"),
+        (ADF + "\n\ufeff" + ADF, {}, "line 12: a shared line must start with exactly `shared`"),
+        ("shared 0:0:1 | x\n0:0:1 | a", {}, "line 1: a shared line has no label"),
+        ("| x\n| y", {}, "holds no decisions; left out the events with no label: 2"),
+        (CB, {"action_features": "all"}, "numbers its actions, which have no features"),
+        (ADF, {"action_features": ["price"]}, "holds none of the features 'price'"),
         (ADF.replace("\n\n", "\n"), {}, "line 4: `shared` is not its event's first line"),
         (ADF + "0:0:1 |item tea", {}, "line 11: this is a second label"),
         (ADF, {"n_actions": 3}, "lists 2 actions but n_actions=3"),
@@ -193,7 +284,8 @@ def test_any_adf_file_is_read_back_whatever_the_order_of_its_actions(read, rows,
 def test_a_damaged_file_is_read_whole_or_refused_by_name(read, text, start, length, damage):
     text = text[:start] + damage + text[start + length :]
     try:
-        outcome = len(read(text))
+        with warnings.catch_warnings(action="ignore"):
+            outcome = len(read(text))
     except ValueError as error:
         outcome = "refused" if "logs.vw" in str(error) else str(error)
     labelled = [line for line in text.split("\n") if re.search(r"(^| )[^' ]*:\S* ", line.split("|")[0])]
