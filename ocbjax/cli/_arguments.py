@@ -196,6 +196,12 @@ def _logs(parser: argparse.ArgumentParser) -> Any:
         default="table",
         help="for Vowpal Wabbit's text, its DSJSON, or the Open Bandit Dataset (default: table)",
     )
+    add(
+        "--skip-malformed",
+        action="store_true",
+        default=None,
+        help="with vw or dsjson, leave out the events that cannot be read, and count them",
+    )
     add("--stream", action="store_true", help="read a Parquet file in chunks, if it is too large for memory")
     return group
 

@@ -22,6 +22,7 @@ _LOGS_OPTIONS = (
     "time",
     "reward_range",
     "exact_propensities",
+    "skip_malformed",
 )
 _NAME_OPTIONS = ("action_names", "n_actions", "categorical")
 _READERS = {"table": io.read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}

@@ -16,6 +16,7 @@ _OPTIONS = {
     'per="group"': "--per group",
     'per="row"': "--per row",
     "exact_propensities=True": "--exact-propensities",
+    "skip_malformed=True": "--skip-malformed",
 }
 _PHRASES = _OPTIONS | {
     "Holdout(embeddings=...)": "Holdout(embeddings=...) in Python",

@@ -189,6 +189,26 @@ def test_a_policy_from_vowpal_wabbit_logs_reads_a_later_file_with_other_features
     assert run("evaluate later.vw --format vw --policy vw --json").json["value"] == pytest.approx(0.975)
 
 
+def test_malformed_vowpal_wabbit_events_are_skipped_on_request_and_actions_may_vary():
+    rng = np.random.default_rng(0)
+    with open("varying.vw", "w") as file:
+        for count in rng.integers(2, 4, 900).tolist():
+            sizes, played = rng.permutation(count).tolist(), rng.integers(count)
+            label = f"0:{-int(sizes[played] == 0)}:{1 / count} "
+            file.writelines(
+                f"{label * int(at == played)}|i size:{size} old\n" for at, size in enumerate(sizes)
+            )
+            file.write("\n")
+        file.write("0:-1:half |i size:1\n")
+    with open("pair.vw", "w") as file:
+        file.write("shared | new\n|i size:2 new\n0:-1:0.5 |i size:0\n\n0:0:0.5 |i size:2 new\n|i size:0\n")
+    assert "give --skip-malformed" in run("learn varying.vw --format vw --out varying").err
+    done = run("learn varying.vw --format vw --out varying --skip-malformed --json")
+    assert done.json["deploy"]
+    assert "left out the malformed events: 1" in done.err
+    assert run("evaluate pair.vw --format vw --policy varying --json").json["value"] == pytest.approx(0.975)
+
+
 def stop_learning(monkeypatch, error):
     """Returns a list that gains the arguments of each call of `learn`."""
     calls = []
