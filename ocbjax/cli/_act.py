@@ -4,22 +4,42 @@ import argparse
 import hashlib
 import secrets
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from ocbjax import spaces
+from ocbjax._candidates import Candidates
 from ocbjax._columns import Column, cells
-from ocbjax.cli._inputs import FILE_OPTIONS, Served, column_names, given, policy_of
+from ocbjax.cli._inputs import (
+    FILE_OPTIONS,
+    column_names,
+    columns_read,
+    feature_names,
+    given,
+    policy_of,
+)
 from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._out_path import require_writable
-from ocbjax.io import Drawn, columns_of, read_rows, replacing, write_delimited, write_parquet
+from ocbjax.io import Added, Drawn, Rows, columns_of, read_rows, replacing, write_delimited, write_parquet
 from ocbjax.policies import Shortlist
 
 _CELLS_AT_ONCE = 2**21
+
+
+class _Draws(NamedTuple):
+    """One action is a slate with one slot."""
+
+    action: NDArray[np.int32]  # [n, slots]; -1 for an empty one
+    propensity: NDArray[np.float64]  # [n, slots]
+    probs: NDArray[np.float64] | None  # [n, candidates], if one of a request's candidates is drawn
+    names: Sequence[str] | None
+    slates: bool
 
 
 def run(options: argparse.Namespace) -> None:
@@ -27,11 +47,16 @@ def run(options: argparse.Namespace) -> None:
     policy, reading = policy_of(options), given(options, FILE_OPTIONS)
     names = column_names(policy, options)
     columns = list(map(Column, names)) if policy.columns is None else columns_of(policy)
-    rows = read_rows(options.source, columns, **reading)
-    _require_new_columns(rows.header, options)
+    wanted = names + feature_names(policy, options)
+    long_form = None if options.request is None else (policy, options.request, options.action)
+    rows = read_rows(options.source, columns, long_form, **reading)
+    slates = isinstance(getattr(policy, "space", None), getattr(spaces, "Slates", ()))
+    mark = ["position"] if slates else ["chosen"] if long_form else []
+    _require_new_columns(rows.header, [*mark, *([] if long_form else ["action"]), "propensity"], options)
     seed = secrets.randbits(48) if options.seed is None else options.seed
-    action, propensity = _draw(policy, rows.context, seed)
-    drawn = Drawn((options.action, options.propensity), action, policy.action_names, propensity)
+    draws = _draw(policy, rows, seed, slates=slates)
+    drawn = (_marked if long_form else _named)(rows, draws, options)
+    count = len(rows.context)
     decimal = options.decimal or "."
     if options.out is None:
         write_delimited(sys.stdout, rows, drawn, decimal=decimal, tabs=False)
@@ -39,19 +64,19 @@ def run(options: argparse.Namespace) -> None:
     else:
         with replacing(options.out) as draft:
             if suffix == ".parquet":
-                write_parquet(draft, options.source, reading, names, drawn)
+                write_parquet(draft, options.source, reading, wanted, rows, drawn)
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     write_delimited(file, rows, drawn, decimal=decimal, tabs=suffix == ".tsv")
-    tell(f"drew {counted(len(action), 'action')} with --seed {seed}")
+    tell(f"drew {counted(count, 'slate' if slates else 'action')} with --seed {seed}")
     if policy.certificate is not None and not policy.certificate.deploy:
         tell(f"warning: this policy was not certified to beat {policy.certificate.baseline}.")
-    if len(action) and propensity.min() == 1 and not policy.explore:
+    if count and draws.propensity.min() == 1 and not policy.explore:
         tell(
             "warning: every propensity is 1, so these rows cannot teach another policy. Use learn --explore."
         )
     if options.json:
-        show_json({"rows": len(action), "seed": seed, "context": names})
+        show_json({"rows": count, "seed": seed} | columns_read(policy, names))
 
 
 def _checked_suffix(options: argparse.Namespace) -> str:
@@ -66,33 +91,84 @@ def _checked_suffix(options: argparse.Namespace) -> str:
     return suffix
 
 
-def _require_new_columns(header: list[str], options: argparse.Namespace) -> None:
+def _require_new_columns(header: list[str], roles: list[str], options: argparse.Namespace) -> None:
     """Replacing an old action would pair the new one with a reward that it never earned."""
-    if len({"", cells.key(options.action), cells.key(options.propensity)}) < 3:
-        raise ValueError("--action and --propensity must be two different names")
-    for role in ("action", "propensity"):
+    if len({"", *(cells.key(getattr(options, role)) for role in roles)}) <= len(roles):
+        number = "two" if len(roles) == 2 else "three"
+        raise ValueError(f"{' and '.join(f'--{role}' for role in roles)} must be {number} different names")
+    for role in roles:
         if cells.key(name := getattr(options, role)) in map(cells.key, header):
+            lines = ". If its lines are a request's candidates, give --request" * (role == "action")
             raise ValueError(
                 f"{options.source} already has a column {name!r}: drop it, or name the new one with --{role}"
+                + lines
             )
 
 
-def _draw(policy: Served, context: NDArray[Any], seed: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
     """Actions, and the probabilities that `evaluate` will compute for them."""
-    action, log_prob = np.zeros(len(context), np.int32), np.zeros(len(context))
+    context, offers = rows.context, rows.offers
+    shape = len(context), policy.space.size if slates else 1
+    probs = np.zeros(offers.eligible.shape) if offers and not slates else None
+    draws = _Draws(np.zeros(shape, np.int32), np.zeros(shape), probs, policy.action_names, slates)
     if not len(context):
-        return action, log_prob
+        return draws
+    candidates = Candidates(offers.eligible, offers.action_features) if offers else Candidates()
     # Other contexts get other draws, even from a script that passes one seed every day.
-    batch = int.from_bytes(hashlib.sha256(context.tobytes()).digest())
-    words = np.random.SeedSequence([seed, batch]).generate_state(2)
+    batch = hashlib.sha256(context.tobytes())
+    if offers:
+        batch.update("\n".join([*offers.request, *offers.action[offers.eligible]]).encode())
+    words = np.random.SeedSequence([seed, int.from_bytes(batch.digest())]).generate_state(2)
     key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-    width = policy.size if isinstance(policy, Shortlist) else policy.probs(context[:1]).shape[-1]
-    step = max(_CELLS_AT_ONCE // max(width, context.shape[1], 128), 1)
+    if offers:
+        width = max(part[0].size for part in candidates if part is not None)
+    else:
+        width = policy.size if isinstance(policy, Shortlist) else policy._n_scores(context[:1])
+    step = max(_CELLS_AT_ONCE // max(width * shape[1], context.shape[1], 128), 1)
     for number, start in enumerate(range(0, len(context), step)):
-        rows = slice(start, start + step)
-        action[rows] = policy.sample(jax.random.fold_in(key, number), context[rows])
-        log_prob[rows] = policy.log_prob(context[rows], action[rows])
-    if not np.isfinite(log_prob).all():
-        row = np.argmin(np.isfinite(log_prob)) + 1
-        raise ValueError(f"the policy's scores overflow on data row {row}, whose context is too extreme")
-    return action, np.exp(np.minimum(log_prob, 0))
+        some = slice(start, start + step)
+        given = candidates.take(some).keywords_for(policy.sample)
+        action = np.asarray(policy.sample(jax.random.fold_in(key, number), context[some], **given))
+        draws.action[some] = action.reshape(-1, shape[1])
+        if slates:
+            draws.propensity[some] = policy.slot_probs(context[some], action, **given)
+        else:
+            log_prob = np.asarray(policy.log_prob(context[some], action, **given), np.float64)
+            draws.propensity[some, 0] = np.exp(np.minimum(log_prob, 0))
+        if probs is not None:
+            probs[some] = policy.probs(context[some], **given)
+    if not (valid := (draws.propensity > 0).all(axis=1)).all():
+        row = np.argmin(valid)
+        where = f"request {offers.request[row]!r}" if offers else f"data row {row + 1}"
+        raise ValueError(f"the policy's scores overflow on {where}, whose context is too extreme")
+    return draws
+
+
+def _named(rows: Rows, draws: _Draws, options: argparse.Namespace) -> Drawn:
+    """A line for each row's action, or for each slot of its slate."""
+    row, slot = np.nonzero(draws.action >= 0)
+    added = [
+        Added(options.action, draws.action[row, slot], draws.names),
+        Added(options.propensity, draws.propensity[row, slot]),
+    ]
+    if draws.slates:
+        numbered = [] if "request" in map(cells.key, rows.header) else [Added("request", row + 1)]
+        added = [*numbered, Added(options.position, slot + 1), *added]
+    return Drawn(row, added)
+
+
+def _marked(rows: Rows, draws: _Draws, options: argparse.Namespace) -> Drawn:
+    """Every candidate's line, as the next logs need them all."""
+    assert rows.offers is not None
+    line, count, blank = rows.offers.line, len(rows.cells), -1 if draws.slates else 0
+    mark, propensity = np.full(count, blank), np.full(count, float(blank))
+    if draws.probs is not None:
+        propensity[line[line >= 0]] = draws.probs[line >= 0]
+    row, slot = np.nonzero(draws.action >= 0)
+    played = line[row, draws.action[row, slot]]
+    mark[played], propensity[played] = slot + 1, draws.propensity[row, slot]
+    added = [
+        Added(options.position if draws.slates else options.chosen, mark),
+        Added(options.propensity, propensity),
+    ]
+    return Drawn(np.arange(count), added)

@@ -14,7 +14,8 @@ a round of improvement:
   ocbjax evaluate next.csv --policy policy.safetensors"""
 _LEARN = """\
 Logs have a row for each decision: its context, the action, its reward, and the propensity,
-the probability with which that action was chosen. The policy is saved whatever the verdict.
+the probability with which that action was chosen. With --request they have a line for each
+candidate, or for each slot of a slate. The policy is saved whatever the verdict.
 
 examples:
   ocbjax learn logs.csv --context age,city --out policy.safetensors
@@ -22,6 +23,10 @@ examples:
       --reward-range 0 200 --group user --out policy.safetensors --json
   ocbjax learn logs.csv --context age,city --time shown_at \\
       --baseline today.safetensors --out policy.safetensors
+  ocbjax learn lines.csv --request id --action article --context age \\
+      --action-features topic,hours_old --out policy.safetensors
+  ocbjax learn pages.csv --request id --action item --position slot --reward-per slot \\
+      --context age --assume cascade --out policy.safetensors
   ocbjax learn clicks.vw.gz --format vw --out policy.safetensors"""
 _EVALUATE = """\
 The logs must be fresh: on the rows that trained the policy, the interval is void.
@@ -32,11 +37,13 @@ examples:
   ocbjax evaluate next.parquet --policy policy.safetensors --group user --stream --json"""
 _ACT = """\
 The output has the input's columns, then the action and its propensity.
+With --request the input has a line for each candidate, and the output marks what was drawn.
 With a reward column added, it is the next logs.
 
 examples:
   ocbjax act visitors.csv --policy policy.safetensors > next.csv
-  ocbjax act visitors.parquet --policy policy.safetensors --out next.parquet"""
+  ocbjax act visitors.parquet --policy policy.safetensors --out next.parquet
+  ocbjax act lines.csv --policy policy.safetensors --request id --action article"""
 _TABLE = "a CSV, TSV, JSON Lines or Parquet file, compressed or not"
 
 
@@ -96,11 +103,18 @@ def _learn(parser: argparse.ArgumentParser) -> None:
         "(default: row)",
     )
     logs = _logs(parser)
+    _lines(parser).add_argument(
+        "--action-features",
+        metavar="COLUMNS",
+        type=_context,
+        help="the columns that describe a candidate, or all. If --context is all too, those that vary "
+        "within a request. The policy then ranks candidates that it has never seen",
+    )
     logs.add_argument(
         "--categorical",
         metavar="COLUMNS",
         type=_names,
-        help="context columns, or the action column, whose numbers are names, as postcodes are",
+        help="columns of the context, the features or the action whose numbers are names, as postcodes are",
     )
     logs.add_argument(
         "--action-names",
@@ -115,7 +129,11 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="LOGS", help=_TABLE)
     _policy(parser)
     _verdict(parser)
+    parser.add_argument(
+        "--estimator", metavar="NAME", help="any that ocbjax.evaluate knows by name (default: ips)"
+    )
     _logs(parser)
+    _lines(parser)
     _file(parser)
 
 
@@ -124,8 +142,15 @@ def _act(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="CONTEXTS", help=_TABLE)
     _policy(parser)
     add("--out", metavar="FILE", help="a .csv, .tsv or .parquet file to write (default: CSV on stdout)")
-    add("--action", metavar="COLUMN", default="action", help="the name of the new column (default: action)")
-    add("--propensity", metavar="COLUMN", default="propensity", help="likewise (default: propensity)")
+    add("--request", metavar="COLUMN", help="the request of each line, if there is a line for each candidate")
+    add(
+        "--action",
+        metavar="COLUMN",
+        default="action",
+        help="the name of the new column; with --request, the candidates' column (default: action)",
+    )
+    for role, case in (("propensity", ""), ("chosen", ", with --request"), ("position", ", for slates")):
+        add(f"--{role}", metavar="COLUMN", default=role, help=f"a new column's name{case} (default: {role})")
     add(
         "--seed",
         metavar="N",
@@ -197,6 +222,22 @@ def _logs(parser: argparse.ArgumentParser) -> Any:
         help="for Vowpal Wabbit's text, its DSJSON, or the Open Bandit Dataset (default: table)",
     )
     add("--stream", action="store_true", help="read a Parquet file in chunks, if it is too large for memory")
+    return group
+
+
+def _lines(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("a line for each candidate or slot")
+    add = group.add_argument
+    add("--request", metavar="COLUMN", help="the request of each line; --action is then its candidate")
+    add("--chosen", metavar="COLUMN", help="1 or true on the line that was played (default: chosen)")
+    add("--position", metavar="COLUMN", help="for slates: each line's slot, or empty if it was not shown")
+    add("--reward-per", choices=("slot", "page"), help="for slates: what one reward is of")
+    add(
+        "--assume",
+        choices=("cascade",),
+        help="for slates: your word that a slot's reward does not depend on the slots below it, for "
+        "tighter bounds (default: nothing is assumed)",
+    )
     return group
 
 

@@ -37,6 +37,10 @@ class Rival:
         except ValueError as error:
             raise ValueError(f"--baseline: {error}. For an action, give name:NAME or id:ID") from None
 
+    def needs_names(self, policy: Served | None) -> bool:
+        """Whether the logs must keep each action's name, even if they have its features."""
+        return bool(self.readings) and (policy is None or bool(policy.action_names))
+
     def on(self, logs: Logs | LogStream, policy: Served | None) -> Any:
         """The library's `baseline`, given the result of `policy()`."""
         if not self.readings:
@@ -45,11 +49,13 @@ class Rival:
         names, key = like.action_names, cells.action_key(self.text)
         found: dict[str, Any] = {"file": policy}
         found["name"] = next((name for name in names or () if cells.action_key(name) == key), None)
-        if key.isdecimal() and int(key) < like.n_actions:
+        by_place = names is None and like.action_features is not None
+        if key.isdecimal() and int(key) < like.n_actions and not by_place:
             found["id"] = names[int(key)] if names else int(key)
         found = {reading: found[reading] for reading in self.readings if found.get(reading) is not None}
         if not found:
             actions = cells.listed(names, 5) if names else f"ids from 0 to {like.n_actions - 1}"
+            actions = "they have only features" if by_place else actions
             raise ValueError(f"--baseline {self.text!r} is no file, and none of the logs' actions: {actions}")
         if len(rivals := set(found.values())) > 1:
             ways = " or ".join(repr(f"{reading}:{self.text}") for reading in found)

@@ -5,12 +5,24 @@ import dataclasses
 import warnings
 from typing import Any
 
+import numpy as np
+
 from ocbjax._columns import cells
 from ocbjax._display import confidence
 from ocbjax.cli._baseline import Rival, beyond
-from ocbjax.cli._inputs import Served, column_names, describe, logs_of, policy_of
+from ocbjax.cli._inputs import (
+    Served,
+    column_names,
+    columns_read,
+    describe,
+    feature_names,
+    given,
+    logs_of,
+    policy_of,
+)
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.evaluation import Report, evaluate
+from ocbjax.io import features_of
 
 
 def run(options: argparse.Namespace) -> None:
@@ -20,36 +32,46 @@ def run(options: argparse.Namespace) -> None:
     saved = rival.policy()
     # A policy with names picks its own columns, so the baseline's can be read beside them.
     read = columns + (beyond(saved.columns, columns) if saved and policy.columns is not None else [])
-    logs = logs_of(options, context=read, **_kinds([policy, saved], read, options))
+    logs = logs_of(options, context=read, **_kinds(policy, saved, rival, read, options))
     baseline = rival.on(logs, saved)
     rival.require_columns(saved, read, "compare with it in Python, since --policy knows no names")
-    tell(f"evaluating on {describe(logs)}")
+    tell(f"evaluating on {describe(logs, options)}")
     with warnings.catch_warnings(record=True) as caught:
-        report = evaluate(logs, policy, delta=options.delta, baseline=baseline)
+        report = evaluate(logs, policy, baseline=baseline, **given(options, ("delta", "estimator", "assume")))
     for warning in caught:
         tell(f"warning: {warning.message}")
     faults = tuple(map(note_in_flags, report.faults))
     verdict = faults[0] if faults else _verdict(report)
     notes = tuple(map(note_in_flags, report.notes))
+    reads = columns_read(policy, columns)
     if options.json:
         conclusion = {"void": bool(faults), "verdict": verdict}
-        show_json(
-            conclusion | dataclasses.asdict(report) | {"notes": notes, "faults": faults, "context": columns}
-        )
+        show_json(conclusion | dataclasses.asdict(report) | {"notes": notes, "faults": faults} | reads)
     else:
         rest = dataclasses.replace(report, notes=tuple(note for note in notes if note != verdict))
-        show(f"{verdict}\n{rest}\nThe policy reads {', '.join(columns) or 'no context'}.")
+        names = ", ".join(name for names in reads.values() for name in names)
+        show(f"{verdict}\n{rest}\nThe policy reads {names or 'no context'}.")
 
 
-def _kinds(policies: list[Served | None], read: list[str], options: argparse.Namespace) -> dict[str, Any]:
-    """Numbers that were names in training are names in this table too."""
-    schemas = [policy._schema for policy in policies if policy and policy._schema]
-    if options.format != "table" or not schemas:
+def _kinds(
+    policy: Served, saved: Served | None, rival: Rival, read: list[str], options: argparse.Namespace
+) -> dict[str, Any]:
+    """The features that either policy reads. Numbers that were names in training are names here too."""
+    if options.format != "table":
         return {}
+    action, features = options.action or "action", feature_names(policy, options)
+    features += beyond(feature_names(saved, options), features)
+    schemas = [each._schema for each in (policy, saved) if each and each._schema]
     columns = [column for schema in schemas for column in schema.columns or ()]
+    columns += [column for each in (policy, saved) for column in features_of(each, long_form=True)]
     categories = {cells.key(column.name) for column in columns if column.kind == "category"}
-    named = [options.action or "action"] if any(schema.action_names for schema in schemas) else []
-    return {"categorical": [name for name in read if cells.key(name) in categories] + named}
+    named = [name for name in read + beyond(features, [*read, action]) if cells.key(name) in categories]
+    if any(schema.action_names for schema in schemas) or (features and rival.needs_names(saved)):
+        named.append(action)
+    kinds: dict[str, Any] = {"categorical": named, "action_features": features}
+    if options.request is not None and policy._schema is None and options.n_actions is None and not features:
+        kinds["n_actions"] = policy._n_scores(np.zeros((1, len(read))))  # it has no names to match
+    return kinds
 
 
 def _verdict(report: Report) -> str:

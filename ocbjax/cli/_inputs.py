@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from ocbjax import io
@@ -23,6 +24,7 @@ _LOGS_OPTIONS = (
     "reward_range",
     "exact_propensities",
 )
+_LINE_OPTIONS = ("request", "chosen", "position", "reward_per", "action_features")
 _NAME_OPTIONS = ("action_names", "n_actions", "categorical")
 _READERS = {"table": io.read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
 
@@ -36,7 +38,7 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
     if options.stream and options.format != "table":
         raise ValueError(f"--stream does not go with --format {options.format}")
     reader: Any = io.stream_logs if options.stream else _READERS[options.format]
-    keywords = given(options, _LOGS_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
+    keywords = given(options, _LOGS_OPTIONS + _LINE_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
     for keyword in keywords:
         if keyword not in inspect.signature(reader).parameters:
             other = "--stream" if options.stream else f"--format {options.format}"
@@ -67,11 +69,22 @@ def policy_of(options: argparse.Namespace) -> Served:
     return policy
 
 
+def feature_names(policy: Served | None, options: argparse.Namespace) -> list[str]:
+    """The columns that it needs of every candidate in a table."""
+    return [column.name for column in io.features_of(policy, long_form=options.request is not None)]
+
+
 def column_names(policy: Served, options: argparse.Namespace) -> list[str]:
     return list(options.context if policy.columns is None else policy.columns)
 
 
-def describe(logs: Logs | LogStream) -> str:
+def columns_read(policy: Any, context: Sequence[str]) -> dict[str, Sequence[str]]:
+    """For --json."""
+    features = getattr(policy, "action_columns", None)
+    return {"context": context} | ({"action_features": features} if features else {})
+
+
+def describe(logs: Logs | LogStream, options: argparse.Namespace) -> str:
     if isinstance(logs, LogStream):
         return counted(len(logs._chunks), "chunk") + " of rows"
-    return counted(len(logs), "row")
+    return counted(len(logs), "row" if options.request is None else "request")

@@ -4,8 +4,8 @@ import argparse
 import dataclasses
 
 from ocbjax._columns import cells
-from ocbjax.cli._baseline import Rival
-from ocbjax.cli._inputs import describe, given, logs_of
+from ocbjax.cli._baseline import Rival, beyond
+from ocbjax.cli._inputs import columns_read, describe, feature_names, given, logs_of
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import save
@@ -14,7 +14,7 @@ from ocbjax.logs import Logs
 from ocbjax.streams import first_row
 
 _EXPLORE = 0.05
-_LEARN_OPTIONS = ("delta", "seed", "checkpoint", "per")
+_LEARN_OPTIONS = ("delta", "seed", "checkpoint", "per", "assume")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -25,14 +25,23 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--per group needs --group, the column of each row's user")
     rival = Rival.of(options.baseline)
     require_writable(options.out, options.source, *rival.files)
-    saved, logs = rival.policy(), logs_of(options)
+    saved = rival.policy()
+    if options.action_features and rival.needs_names(saved):
+        action = beyond([options.action or "action"], options.categorical)
+        options.categorical = [*(options.categorical or ()), *action]
+    logs = logs_of(options)
     baseline = rival.on(logs, saved)
     if saved is not None:
         advice = "add that to --context, or compare the two policies with ocbjax evaluate on fresh logs"
         rival.require_columns(saved, first_row(logs).columns, advice)
+        if options.format == "table" and (
+            lacking := beyond(feature_names(saved, options), first_row(logs).action_columns)
+        ):
+            listed = cells.listed(lacking, 5)
+            raise ValueError(f"--baseline {rival.text} also reads {listed}: add that to --action-features")
     if options.format in ("vw", "dsjson") and isinstance(logs, Logs):
         _require_features(logs, options)
-    tell(f"learning from {describe(logs)}")
+    tell(f"learning from {describe(logs, options)}")
     result = learn(logs, method=method, baseline=baseline, **given(options, _LEARN_OPTIONS))
     save(options.out, result.policy)
     tell(
@@ -51,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
     )
     if options.json:
         conclusion = {"deploy": bool(certificate.deploy), "verdict": certificate.verdict}
-        show_json(conclusion | dataclasses.asdict(certificate) | {"context": columns})
+        show_json(conclusion | dataclasses.asdict(certificate) | columns_read(result.policy, columns))
     else:
         show("\n".join((note_in_flags(str(dataclasses.replace(certificate, notes=()))), *certificate.notes)))
 

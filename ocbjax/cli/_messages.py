@@ -15,6 +15,7 @@ _OPTIONS = {
     "baseline=": "--baseline",
     'per="group"': "--per group",
     'per="row"': "--per row",
+    'assume="cascade"': "--assume cascade",
     "exact_propensities=True": "--exact-propensities",
 }
 _PHRASES = _OPTIONS | {
@@ -22,10 +23,12 @@ _PHRASES = _OPTIONS | {
     "Holdout": "--method holdout",
     "PacBayes": "--method pac-bayes",
     "stream_logs": "--stream",
+    "use read_candidates": "name the column of the requests in --request",
     "use read_logs": "leave out --stream",
 }
 _KEYWORDS = (
     "action_names|categorical|checkpoint|context|decimal|encoding|missing|n_actions|reward_range|skip_rows"
+    "|request|chosen|position|reward_per|action_features|assume|estimator"
 )
 _MENTION = (
     rf'(?P<given>{_KEYWORDS})=(?P<value>"[^"]*"|\d+)'

@@ -1,6 +1,13 @@
 """Tables of contexts, and the formats of other tools. DuckDB is loaded only when a table is read."""
 
-from ocbjax.io._contexts import columns_of as columns_of, read_contexts, read_rows as read_rows
+from ocbjax.io._contexts import (
+    Rows as Rows,
+    columns_of as columns_of,
+    features_of as features_of,
+    read_candidates,
+    read_contexts,
+    read_rows as read_rows,
+)
 from ocbjax.io._dsjson import read_dsjson
 from ocbjax.io._logs import read_logs as read_logs
 from ocbjax.io._obp import from_obp, read_obd
@@ -9,9 +16,10 @@ from ocbjax.io._saving import load as load, save as save
 from ocbjax.io._stream import stream_logs as stream_logs
 from ocbjax.io._vowpal import read_vw
 from ocbjax.io._write_drawn import (
+    Added as Added,
     Drawn as Drawn,
     write_delimited as write_delimited,
     write_parquet as write_parquet,
 )
 
-__all__ = ["from_obp", "read_contexts", "read_dsjson", "read_obd", "read_vw"]
+__all__ = ["from_obp", "read_candidates", "read_contexts", "read_dsjson", "read_obd", "read_vw"]

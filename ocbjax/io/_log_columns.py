@@ -23,8 +23,21 @@ class Places(NamedTuple):
     propensity: int
     group: list[int]  # one or none
     time: list[int]  # likewise
+    request: list[int]  # likewise
+    mark: list[int]  # likewise: `chosen` or `position`
     context: list[int]
+    features: list[int]
     categorical: set[int]
+
+    def cells(self, loaded: Loaded, place: int) -> NDArray[np.float64]:
+        """A column of the context or of the action features, checked."""
+        values = loaded.array(f"x{place}")
+        loaded.require(place, ~np.isinf(values), "must hold plain, finite numbers or text", _STRAY)
+        text = cells.is_text(values)
+        # One slip would otherwise turn a column of numbers into categories.
+        if place not in self.categorical and 2 * text.sum() <= (~np.isnan(values)).sum():
+            loaded.require(place, ~text, "holds mostly numbers", _STRAY)
+        return values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +50,11 @@ class Roles:
     context: Sequence[str] | None
     group: str | None
     time: str | None
+    request: str | None
+    chosen: str | None
+    position: str | None
+    reward_per: str | None
+    action_features: Sequence[str] | None
     exact_propensities: bool
     reward_range: tuple[float, float]
     categorical: Sequence[str]
@@ -44,95 +62,88 @@ class Roles:
     time_examples: Sequence[str] = ()  # from the rest of the file, if the table is one chunk of it
 
     def __post_init__(self) -> None:
+        for option in ("context", "action_features"):
+            if not (isinstance(given := getattr(self, option), str) and given == "all"):
+                object.__setattr__(self, option, names_in(option, () if given is None else given))
+        self._require_one_form()
+        if self.request is not None and self.chosen is None and self.position is None:
+            object.__setattr__(self, "chosen", "chosen")
         for role, name in self._named.items():
             if not isinstance(name, str):
                 raise ValueError(f"{role} must be the name of a column, got {name!r}")
         if len({*map(cells.key, self._named.values())}) < len(self._named):
             raise ValueError(f"{', '.join(self._named)} must be different columns")
-        if not (isinstance(self.context, str) and self.context == "all"):
-            object.__setattr__(
-                self, "context", names_in("context", () if self.context is None else self.context)
-            )
         object.__setattr__(self, "categorical", names_in("categorical", self.categorical))
         object.__setattr__(self, "reward_range", _checked_range(self.reward_range))
 
     @property
     def wanted(self) -> list[str]:
-        return [*self._named.values(), *(() if self.context == "all" else self.context or ())]
-
-    def places(self, table: Table) -> Places:
-        action, reward, propensity, *others = table.places(list(self._named.values()))
-        group, time = (table.places([] if name is None else [name]) for name in (self.group, self.time))
-        context = self._context_places(table, (action, reward, propensity), others)
-        categorical = self._categorical_places(table, [action, *context])
-        return Places(action, reward, propensity, group, time, context, categorical)
-
-    def read(self, table: Table) -> Logs:
-        action, reward, propensity, group, time, context, categorical = self.places(table)
-        columns = {
-            f"x{i}": table.cell(place, categorical=place in categorical) for i, place in enumerate(context)
-        }
-        columns |= {"action": action_text(action), "reward": table.cell(reward), "p": table.cell(propensity)}
-        columns |= {"moment": time_cell(table, time[0])} if time else {}
-        loaded = table.load(columns | ({"unit": group_key(table, group[0])} if group else {}))
-        if not loaded.rows:
-            raise ValueError(f"{table.label} has no rows of data")
-        low, high = self.reward_range
-        rewards, propensities = _numbers(loaded, reward, "reward"), _numbers(loaded, propensity, "p")
-        if table.types[reward] == "FLOAT":  # a float32 0.1 is not above a limit of 0.1
-            rewards = rewards.astype(np.float32)
-        loaded.require(
-            reward, (rewards >= low) & (rewards <= high), f"must be within reward_range ({low:g}, {high:g})"
-        )
-        loaded.require(propensity, (propensities > 0) & (propensities <= 1), "must be in (0, 1]")
-        ids, actions = self._action_ids(loaded, action, action in categorical)
-        logs = Logs(
-            action=ids,
-            reward=rewards,
-            propensity=propensities,
-            n_actions=actions.count,
-            action_names=actions.names,
-            reward_range=self.reward_range,
-            group=_groups(loaded, group[0]) if group else None,
-            time=read_times(loaded, time[0], "moment", self.time_examples) if time else None,
-            exact_propensities=self.exact_propensities,
-        )
-        # Past the constructor, which would copy the largest array and check it again.
-        return logs._replace(
-            context=_context(loaded, context, categorical),
-            columns=tuple(table.names[place].strip() for place in context),
-            _categorical=tuple(table.names[place].strip() for place in context if place in categorical),
-            _actions_inferred=actions.inferred,
-        )
+        return [*self._named.values(), *_listed(self.context), *_listed(self.action_features)]
 
     @property
-    def _named(self) -> dict[str, str]:
-        named = {"action": self.action, "reward": self.reward, "propensity": self.propensity}
-        optional = {"group": self.group, "time": self.time}
-        return named | {role: name for role, name in optional.items() if name is not None}
+    def by_name(self) -> bool:
+        """Whether each action has an id of its own. If not, a request's candidates fill the first places."""
+        named = cells.key(self.action) in map(cells.key, self.categorical)
+        return named or self.actions is not None or not self.action_features
 
-    def _context_places(self, table: Table, outcomes: Sequence[int], others: Sequence[int]) -> list[int]:
-        if self.context == "all":
-            taken = {*outcomes, *others}
-            return table.places(
-                [name for i, name in enumerate(table.names) if name.strip() and i not in taken]
-            )
-        places = table.places(self.context or ())
-        for place in set(places) & set(outcomes):
-            raise ValueError(
-                f"context must be known before the action, so it cannot hold {table.names[place]!r}"
-            )
-        return places
+    def places(self, table: Table) -> Places:
+        named = dict(zip(self._named, table.places(list(self._named.values())), strict=True))
 
-    def _categorical_places(self, table: Table, allowed: Sequence[int]) -> set[int]:
-        places = set(table.places(self.categorical))
-        for place in places.difference(allowed):
+        def of(*roles: str) -> list[int]:
+            return [named[role] for role in roles if role in named]
+
+        outcomes = of("reward", "propensity", "chosen", "position")
+        context = self._inputs(table, "context", outcomes + of("action"))
+        features = self._inputs(table, "action_features", outcomes)
+        categorical = set(table.places(self.categorical))
+        for place in categorical.difference(of("action"), context, features):
             raise ValueError(
                 f"categorical has {table.names[place]!r}, which is neither the action nor in context"
+                + " or `action_features`" * (self.request is not None)
             )
-        return places
+        categorical.update(set(of("action")) & set(features))
+        others = of("group"), of("time"), of("request"), of("chosen", "position")
+        return Places(
+            named["action"], named["reward"], named["propensity"], *others, context, features, categorical
+        )
 
-    def _action_ids(self, loaded: Loaded, place: int, categorical: bool) -> tuple[NDArray[np.int64], Actions]:
+    def read(self, table: Table) -> Logs:
+        """A table with a row for each decision."""
+        places = self.places(table)
+        loaded = self.load(table, places, {"action": action_text(places.action)})
+        rewards, propensities = self.outcomes(loaded, places)
+        ids, actions = self.action_ids(loaded, places.action, places.action in places.categorical)
+        return self.logs(loaded, places, actions, action=ids, reward=rewards, propensity=propensities)
+
+    def load(self, table: Table, places: Places, more: dict[str, str]) -> Loaded:
+        columns = {
+            f"x{place}": table.cell(place, categorical=place in places.categorical)
+            for place in places.context + places.features
+        }
+        columns |= {"reward": table.cell(places.reward), "p": table.cell(places.propensity)}
+        columns |= {"moment": time_cell(table, places.time[0])} if places.time else {}
+        columns |= {"unit": group_key(table, places.group[0])} if places.group else {}
+        if not (loaded := table.load(columns | more)).rows:
+            raise ValueError(f"{table.label} has no rows of data")
+        return loaded
+
+    def outcomes(
+        self, loaded: Loaded, places: Places, rewarded: Any = True, played: Any = True
+    ) -> tuple[NDArray[np.floating], NDArray[np.float64]]:
+        """Every row's reward and propensity, checked in the `rewarded` and the `played` rows."""
+        reward, propensity, (low, high) = places.reward, places.propensity, self.reward_range
+        rewards, shares = loaded.array("reward"), loaded.array("p")
+        unrewarded, unplayed = np.logical_not(rewarded), np.logical_not(played)
+        loaded.require(reward, unrewarded | (np.abs(rewards) <= cells.LARGEST), "must be a number")
+        loaded.require(propensity, unplayed | (np.abs(shares) <= cells.LARGEST), "must be a number")
+        if loaded.table.types[reward] == "FLOAT":  # a float32 0.1 is not above a limit of 0.1
+            rewards = rewards.astype(np.float32)
+        within = (rewards >= low) & (rewards <= high)
+        loaded.require(reward, unrewarded | within, f"must be within reward_range ({low:g}, {high:g})")
+        loaded.require(propensity, unplayed | ((shares > 0) & (shares <= 1)), "must be in (0, 1]")
+        return rewards, shares
+
+    def action_ids(self, loaded: Loaded, place: int, categorical: bool) -> tuple[NDArray[np.int64], Actions]:
         texts, which = loaded.distinct("action")
         actions = self.actions or Actions.infer(
             dict(zip(texts, np.bincount(which).tolist(), strict=True)), categorical=categorical
@@ -140,6 +151,73 @@ class Roles:
         ids = actions.ids(texts)[which]
         loaded.require(place, ids >= 0, *actions.rule)
         return ids, actions
+
+    def logs(self, loaded: Loaded, places: Places, actions: Actions, **fields: Any) -> Logs:
+        """With these fields, and the context, group and time of each loaded row."""
+        group, time, table = places.group, places.time, loaded.table
+        logs = Logs(
+            n_actions=actions.count,
+            action_names=actions.names,
+            reward_range=self.reward_range,
+            group=_groups(loaded, group[0]) if group else None,
+            time=read_times(loaded, time[0], "moment", self.time_examples) if time else None,
+            exact_propensities=self.exact_propensities,
+            **fields,
+        )
+        # Past the constructor, which would copy the largest array and check it again.
+        return logs._replace(
+            context=loaded.matrix(places.context, places.cells),
+            columns=names_at(table, places.context),
+            _categorical=names_at(
+                table, [place for place in places.context + places.features if place in places.categorical]
+            ),
+            _actions_inferred=actions.inferred,
+        )
+
+    @property
+    def _named(self) -> dict[str, str]:
+        named = {"action": self.action, "reward": self.reward, "propensity": self.propensity}
+        optional = {role: getattr(self, role) for role in ("group", "time", "request", "chosen", "position")}
+        return named | {role: name for role, name in optional.items() if name is not None}
+
+    def _require_one_form(self) -> None:
+        for option in ("chosen", "position", "action_features"):
+            if self.request is None and getattr(self, option):
+                raise ValueError(
+                    f"`{option}` is for a table with several lines for each request: name the column of "
+                    "their ids in `request`"
+                )
+        if self.chosen is not None and self.position is not None:
+            raise ValueError("give `chosen`, for one action a request, or `position`, for slates; not both")
+        if self.position is None and self.reward_per is not None:
+            raise ValueError("`reward_per` is for slates: name the column of their slots in `position`")
+        if self.position is not None and self.reward_per not in ("slot", "page"):
+            raise ValueError(
+                'slates need reward_per="slot", if each slot has its own reward, or reward_per="page", if '
+                "the column holds one for them all"
+            )
+
+    def _inputs(self, table: Table, option: str, outcomes: Sequence[int]) -> list[int]:
+        """The places of `context` or of `action_features`."""
+        if (given := getattr(self, option)) == "all":
+            taken = set(table.places(self.wanted))
+            return table.places(
+                [name for i, name in enumerate(table.names) if name.strip() and i not in taken]
+            )
+        places = table.places(given)
+        for place in set(places) & set(outcomes):
+            raise ValueError(
+                f"{option} must be known before the action, so it cannot hold {table.names[place]!r}"
+            )
+        return places
+
+
+def names_at(table: Table, places: Sequence[int]) -> tuple[str, ...]:
+    return tuple(table.names[place].strip() for place in places)
+
+
+def _listed(columns: Sequence[str] | None) -> Sequence[str]:
+    return () if columns == "all" else columns or ()
 
 
 def action_text(place: int) -> str:
@@ -167,20 +245,3 @@ def _groups(loaded: Loaded, place: int) -> NDArray[Any]:
         return loaded.array("unit::BIGINT")
     texts, which = loaded.distinct("unit")
     return np.array(texts)[which]
-
-
-def _numbers(loaded: Loaded, place: int, name: str) -> NDArray[np.float64]:
-    values = loaded.array(name)
-    loaded.require(place, np.abs(values) <= cells.LARGEST, "must be a number")
-    return values
-
-
-def _context(loaded: Loaded, places: Sequence[int], categorical: set[int]) -> NDArray[np.float64]:
-    context = loaded.matrix(len(places))
-    for place, values in zip(places, context.T, strict=True):
-        loaded.require(place, ~np.isinf(values), "must hold plain, finite numbers or text", _STRAY)
-        text = cells.is_text(values)
-        # One slip would otherwise turn a column of numbers into categories.
-        if place not in categorical and 2 * text.sum() <= (~np.isnan(values)).sum():
-            loaded.require(place, ~text, "holds mostly numbers", _STRAY)
-    return context

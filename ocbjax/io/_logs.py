@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ocbjax.io._action_ids import Actions
 from ocbjax.io._log_columns import Roles
+from ocbjax.io._long_form import LongForm
 from ocbjax.io._open_table import open_table
 from ocbjax.io._table import Options
 from ocbjax.logs import Logs
@@ -19,6 +20,11 @@ def read_logs(
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
     time: str | None = None,
+    request: str | None = None,
+    chosen: str | None = None,
+    position: str | None = None,
+    reward_per: Literal["slot", "page"] | None = None,
+    action_features: Sequence[str] | Literal["all"] | None = None,
     exact_propensities: bool = False,
     reward_range: tuple[float, float] = (0, 1),
     action_names: Sequence[str | int] | None = None,
@@ -29,7 +35,9 @@ def read_logs(
     decimal: str = ".",
     skip_rows: int | None = None,
 ) -> Logs:
-    """Read logs, one decision to a row. Column names match regardless of case and surrounding spaces.
+    """Read logs with a row for each decision or, given `request`, a line for each candidate or slot.
+
+    Column names match regardless of case and surrounding spaces.
 
     Args:
         path: a CSV, TSV or JSON Lines file, plain or ending in .gz, .bz2, .xz or .zst; a Parquet file;
@@ -37,12 +45,21 @@ def read_logs(
         action: a column of names, or of ids from 0.
         reward, propensity, group: the columns that `Logs` describes.
         time: a column of numbers, of dates or of ISO 8601 text, such as 2024-03-31T14:05:00+02:00.
+        request: the column of each line's request. A request's lines may come in any order, and make one
+            row of the logs. `action` is then the candidate's name, and only those listed are `eligible`.
+            A propensity on every line that sums to 1 in each request gives `logging_probs`.
+        chosen: with `request`, the column that is 1 or true on the line played. By default "chosen".
+        position: in its place, for slates: the column of each line's slot, empty for a candidate that was
+            not shown. A slot's propensity is its item's probability given the slots above it.
+        reward_per: with `position`, whether each "slot" has a reward, or the whole "page" has one.
+        action_features: with `request`, the columns that describe a candidate, or "all" as for `context`.
+            If both are "all", the columns that vary within a request are the features.
         exact_propensities, reward_range: as in `Logs`.
         context: columns of numbers or text, in which values may be missing; or "all", for every named
             column with no other part. A column recorded after the action voids any certificate.
         action_names: every action's name, in the order of their ids. By default those found, sorted.
         n_actions: in its place, the number of ids. By default one more than the largest found.
-        categorical: context columns, or the action column, whose numbers are names, as postcodes are.
+        categorical: columns whose numbers are names, as postcodes are: the action's, context or features.
         missing: more ways to write a missing value, besides an empty cell, NA, N/A, NaN, null and None.
         encoding: of a text file, by Python's name for it. By default UTF-8.
         decimal: "." or ",".
@@ -61,6 +78,11 @@ def read_logs(
         context=context,
         group=group,
         time=time,
+        request=request,
+        chosen=chosen,
+        position=position,
+        reward_per=reward_per,
+        action_features=action_features,
         exact_propensities=exact_propensities,
         reward_range=reward_range,
         categorical=categorical,
@@ -68,4 +90,4 @@ def read_logs(
     )
     options = Options(encoding=encoding, decimal=decimal, skip_rows=skip_rows, missing=missing)
     with open_table(path, options, roles.wanted) as table:
-        return roles.read(table)
+        return roles.read(table) if request is None else LongForm.read(table, roles).logs()

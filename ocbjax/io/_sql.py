@@ -70,6 +70,11 @@ def tidy(value: str) -> str:
     return f"nfc_normalize(trim(replace({value}::VARCHAR, chr(160), ' '), {literal(cells.SPACES)}))"
 
 
+def action_key(value: str) -> str:
+    """As `cells.action_key`, and empty for NULL."""
+    return rf"coalesce(regexp_replace({tidy(value)}, '^(-?[0-9]+)\.0+$', '\1'), '')"
+
+
 def number_cell(value: str, *, missing: Sequence[str]) -> str:
     """The cell of a numeric type; infinity if it is too large."""
     number = f"{value}::DOUBLE"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -122,38 +122,62 @@ class Table:
 
 @dataclasses.dataclass(frozen=True)
 class Loaded:
-    """The columns that `Table.load` kept, less the blank rows."""
+    """The columns that `Table.load` kept, less the blank rows.
+
+    Attributes:
+        name: of DuckDB's table.
+        origin: its column of each row's place in `table.query`.
+    """
 
     table: Table
     rows: int
+    name: str = "loaded"
+    origin: str = "rowid"
 
     def array(self, expression: str) -> NDArray[Any]:
-        found = self.table.db.execute(f"SELECT {expression} AS value FROM loaded WHERE NOT blank")
+        found = self.table.db.execute(f"SELECT {expression} AS value FROM {self.name} WHERE NOT blank")
         return np.asarray(found.fetchnumpy()["value"])
+
+    def ranks(self, name: str) -> NDArray[np.int64]:
+        """The place of each row's text among the distinct ones. Shorter ones come first, as numbers do."""
+        db = self.table.db
+        db.execute(
+            f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {name} AS text FROM {self.name} "
+            "WHERE NOT blank ORDER BY length(text), text"
+        )
+        found = db.execute(
+            f"SELECT seen.rowid AS place FROM {self.name} JOIN seen ON {name} = text WHERE NOT blank "
+            f"ORDER BY {self.name}.rowid"
+        )
+        return np.asarray(found.fetchnumpy()["place"])
 
     def distinct(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
         """A text column's distinct values, and the place among them of each row's."""
+        places = self.ranks(name)
+        return [text for (text,) in self.table.db.execute("SELECT text FROM seen").fetchall()], places
+
+    def take(self, rows: NDArray[np.intp]) -> "Loaded":
+        """Some rows, in that order. They replace any that were taken before."""
         db = self.table.db
+        db.register("wanted", {"origin": self.array("rowid")[rows], "turn": np.arange(len(rows))})
         db.execute(
-            f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {name} AS text FROM loaded WHERE NOT blank"
+            "CREATE OR REPLACE TABLE taken AS SELECT loaded.*, origin FROM loaded "
+            "JOIN wanted ON loaded.rowid = origin ORDER BY turn"
         )
-        places = db.execute(
-            f"SELECT seen.rowid AS place FROM loaded JOIN seen ON {name} = text WHERE NOT blank "
-            "ORDER BY loaded.rowid"
-        ).fetchnumpy()["place"]
-        return [text for (text,) in db.execute("SELECT text FROM seen").fetchall()], np.asarray(places)
+        return Loaded(self.table, len(rows), "taken", "origin")
 
     def require(self, place: int, valid: NDArray[np.bool_], rule: str, advice: str = "") -> None:
         if not valid.all():
             self.refuse(place, int(np.argmin(valid)), rule, advice)
 
     def refuse(self, place: int, row: int, rule: str, advice: str = "") -> NoReturn:
-        self.table.refuse(place, int(self.array("rowid")[row]), rule, advice)
+        self.table.refuse(place, int(self.array(self.origin)[row]), rule, advice)
 
-    def matrix(self, width: int) -> NDArray[np.float64]:
-        """The columns x0, x1, ..."""
-        _checks.fits(f"the context of {self.table.label}", self.rows, width, "read Parquet with stream_logs")
-        context = np.empty((self.rows, width))
-        for number in range(width):
-            context[:, number] = self.array(f"x{number}")
+    def matrix(self, places: Sequence[int], column: Callable[["Loaded", int], Any]) -> NDArray[np.float64]:
+        """The `column` at each place."""
+        advice = "read Parquet with stream_logs"
+        _checks.fits(f"the context of {self.table.label}", self.rows, len(places), advice)
+        context = np.empty((self.rows, len(places)))
+        for number, place in enumerate(places):
+            context[:, number] = column(self, place)
         return context

@@ -6,12 +6,12 @@ import json
 import os
 import re
 import shlex
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cli.running import run
 
 import ocbjax as ocb
 from ocbjax import cli
@@ -19,31 +19,6 @@ from ocbjax.cli import _act, _learn
 
 OFFERS = ["=cmd()", "[bold]tea[/]", "juice, large"]
 CONTEXT = "age,city"
-
-
-class Run(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out, parse_constant=pytest.fail)
-
-    @property
-    def rows(self):
-        assert self.status == 0, self.err
-        return list(csv.DictReader(io.StringIO(self.out)))
-
-
-def run(line):
-    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-        try:
-            status = cli.main(shlex.split(line))
-        except SystemExit as stop:
-            status = stop.code
-    return Run(status, out.getvalue(), err.getvalue())
 
 
 def visitors(seed, rows=600):
