@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax import spaces
 from ocbjax._candidates import Candidates
 from ocbjax._columns import Column, cells
 from ocbjax.cli._inputs import (
@@ -23,6 +22,7 @@ from ocbjax.cli._inputs import (
     feature_names,
     given,
     policy_of,
+    slots_of,
 )
 from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._out_path import require_writable
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
     wanted = names + feature_names(policy, options)
     long_form = None if options.request is None else (policy, options.request, options.action)
     rows = read_rows(options.source, columns, long_form, **reading)
-    slates = isinstance(getattr(policy, "space", None), getattr(spaces, "Slates", ()))
+    slates = bool(slots_of(policy))
     mark = ["position"] if slates else ["chosen"] if long_form else []
     _require_new_columns(rows.header, [*mark, *([] if long_form else ["action"]), "propensity"], options)
     seed = secrets.randbits(48) if options.seed is None else options.seed
@@ -108,7 +108,7 @@ def _require_new_columns(header: list[str], roles: list[str], options: argparse.
 def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
     """Actions, and the probabilities that `evaluate` will compute for them."""
     context, offers = rows.context, rows.offers
-    shape = len(context), policy.space.size if slates else 1
+    shape = len(context), slots_of(policy) or 1
     probs = np.zeros(offers.eligible.shape) if offers and not slates else None
     draws = _Draws(np.zeros(shape, np.int32), np.zeros(shape), probs, policy.action_names, slates)
     if not len(context):

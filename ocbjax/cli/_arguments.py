@@ -234,9 +234,9 @@ def _lines(parser: argparse.ArgumentParser) -> Any:
     add("--reward-per", choices=("slot", "page"), help="for slates: what one reward is of")
     add(
         "--assume",
-        choices=("cascade",),
-        help="for slates: your word that a slot's reward does not depend on the slots below it, for "
-        "tighter bounds (default: nothing is assumed)",
+        choices=("cascade", "independent"),
+        help="for slates: your word that a slot's reward depends on no slot below it (cascade), or on no "
+        "other slot, for tighter bounds (default: nothing is assumed)",
     )
     return group
 

@@ -50,11 +50,11 @@ class Rival:
         found: dict[str, Any] = {"file": policy}
         found["name"] = next((name for name in names or () if cells.action_key(name) == key), None)
         by_place = names is None and like.action_features is not None
-        if key.isdecimal() and int(key) < like.n_actions and not by_place:
+        if key.isdecimal() and int(key) < like.space.n_scores and not by_place:
             found["id"] = names[int(key)] if names else int(key)
         found = {reading: found[reading] for reading in self.readings if found.get(reading) is not None}
         if not found:
-            actions = cells.listed(names, 5) if names else f"ids from 0 to {like.n_actions - 1}"
+            actions = cells.listed(names, 5) if names else f"ids from 0 to {like.space.n_scores - 1}"
             actions = "they have only features" if by_place else actions
             raise ValueError(f"--baseline {self.text!r} is no file, and none of the logs' actions: {actions}")
         if len(rivals := set(found.values())) > 1:

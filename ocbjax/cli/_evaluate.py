@@ -16,28 +16,36 @@ from ocbjax.cli._inputs import (
     columns_read,
     describe,
     feature_names,
-    given,
     logs_of,
     policy_of,
+    slots_of,
 )
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
-from ocbjax.evaluation import Report, evaluate
+from ocbjax.evaluation import Report, assumed, evaluate
 from ocbjax.io import features_of
+from ocbjax.streams import first_row
 
 
 def run(options: argparse.Namespace) -> None:
-    policy = policy_of(options)
+    if options.assume and options.estimator:
+        raise ValueError("--assume chooses the estimator, so it does not go with --estimator")
+    estimator, policy = assumed(options.assume) or options.estimator or "ips", policy_of(options)
+    if (slots := slots_of(policy)) and options.format == "table" and options.position is None:
+        raise ValueError(f"{options.policy} draws slates: give --request, --position and --reward-per")
     columns = column_names(policy, options)
     rival = Rival.of(options.baseline)
     saved = rival.policy()
     # A policy with names picks its own columns, so the baseline's can be read beside them.
     read = columns + (beyond(saved.columns, columns) if saved and policy.columns is not None else [])
     logs = logs_of(options, context=read, **_kinds(policy, saved, rival, read, options))
+    if (logged := first_row(logs).space).slots != slots:
+        drawn = f"slates of {slots}" if slots else "one action"
+        raise ValueError(f"{options.policy} draws {drawn}, but the logs have {logged}")
     baseline = rival.on(logs, saved)
     rival.require_columns(saved, read, "compare with it in Python, since --policy knows no names")
     tell(f"evaluating on {describe(logs, options)}")
     with warnings.catch_warnings(record=True) as caught:
-        report = evaluate(logs, policy, baseline=baseline, **given(options, ("delta", "estimator", "assume")))
+        report = evaluate(logs, policy, estimator=estimator, delta=options.delta, baseline=baseline)
     for warning in caught:
         tell(f"warning: {warning.message}")
     faults = tuple(map(note_in_flags, report.faults))

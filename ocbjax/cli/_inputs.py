@@ -8,7 +8,7 @@ from typing import Any
 from ocbjax import io
 from ocbjax.cli._messages import counted, flag
 from ocbjax.logs import Logs
-from ocbjax.policies import Factorised, GreedyFactorised, ScoringPolicy, Shortlist
+from ocbjax.policies import Factorised, GreedyFactorised, InSpace, ScoringPolicy, Shortlist
 from ocbjax.streams import LogStream
 
 Served = ScoringPolicy | Shortlist
@@ -76,6 +76,11 @@ def feature_names(policy: Served | None, options: argparse.Namespace) -> list[st
 
 def column_names(policy: Served, options: argparse.Namespace) -> list[str]:
     return list(options.context if policy.columns is None else policy.columns)
+
+
+def slots_of(policy: Served) -> int:
+    """0 unless it draws slates."""
+    return policy.space.slots if isinstance(policy, InSpace) else 0
 
 
 def columns_read(policy: Any, context: Sequence[str]) -> dict[str, Sequence[str]]:

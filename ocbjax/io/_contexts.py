@@ -156,7 +156,7 @@ def _offers(
         known = f"It knows {cells.listed(names, 5) if names else f'ids from 0 to {width - 1}'}"
         valid = requests.total(column >= 0)[requests.row] > 0
         requests.require(action, valid, "must name a candidate that the policy knows", known)
-    requests.require_room(width, len(features), "pass fewer requests at a time")
+    requests.require_room(width, max(len(features), 1), "pass fewer requests at a time")
     rows = requests.rows(context, "The policy reads it as context")
     line = requests.spread(column, width, np.arange(loaded.rows), -1)
     return Offers(

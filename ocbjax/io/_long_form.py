@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax import spaces
 from ocbjax.io._action_ids import Actions
 from ocbjax.io._log_columns import Places, Roles, names_at
 from ocbjax.io._requests import Requests, id_columns
 from ocbjax.io._table import Table
 from ocbjax.logs import Logs
+from ocbjax.spaces import Slates
 
 _SUMMED = 9e-4  # what `Logs` allows of `logging_probs`, less a margin
 _ROUNDED = 0.00501  # the most that one probability with two decimals adds to the error of a sum
@@ -100,23 +100,30 @@ class LongForm:
         if roles.context == roles.action_features == "all":
             constant = [place for place in places.context if place not in layout.varying]
             places = places._replace(context=constant, features=sorted(layout.varying))
-        column, actions = self._columns(layout, len(places.features))
+        # If every line was shown and yet a last slot had a choice, the lines are not all the candidates.
+        listed = roles.position is None or layout.unplayed or not layout.open_ended
+        if places.features and not listed:
+            raise ValueError(
+                f"{loaded.table.label} lists only what was shown, but `action_features` needs a line for "
+                f"every candidate, with {roles.position!r} empty if it was not shown"
+            )
+        short = layout.fewest_played < size
+        depth = max(len(places.features), size if short else int(listed))
+        column, actions = self._columns(layout, depth, has_features=bool(places.features))
         slot = np.where(self._played, np.searchsorted(sorted(layout.positions), self.mark), -1)
         action = requests.spread(slot, size, column, -1)
-        eligible = requests.spread(column, actions.count, True)
+        eligible = requests.spread(column, actions.count, True) if listed else None
+        if short:
+            offered = np.ones((1, 1, actions.count), bool) if eligible is None else eligible[:, None]
+            eligible = offered & (action >= 0)[..., None]
         if roles.position is None:
-            fields = self._one_action(layout, column, actions.count) | {
-                "action": action[:, 0],
-                "eligible": eligible,
-            }
+            fields = self._one_action(layout, column, actions.count) | {"action": action[:, 0]}
         else:
-            space = spaces.Slates(n_items=actions.count, size=size)
-            fields = self._slates(slot, size) | {"action": action, "space": space}
-            fields["eligible"] = self._eligible_by_slot(layout, places, eligible, action)
+            fields = self._slates(slot, size) | {"action": action, "space": Slates(actions.count, size)}
         for name, optional in (("unit", places.group), ("moment", places.time)):
             for place in optional:
                 requests.require(place, requests.constant(name), "must have one value")
-        logs = roles.logs(requests.rows(places.context), places, actions, **fields)
+        logs = roles.logs(requests.rows(places.context), places, actions, eligible=eligible, **fields)
         if not places.features:
             return logs
         return logs._replace(
@@ -128,18 +135,15 @@ class LongForm:
     def _played(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.mark)
 
-    def _columns(self, layout: Layout, n_features: int) -> tuple[NDArray[np.integer], Actions]:
-        """Each line's action id, once it is sure that the arrays will fit."""
-        roles, requests, size = self.roles, self.requests, len(layout.positions)
-        depth = max(n_features, size if layout.fewest_played < size else 1)
-        advice = "read Parquet in smaller chunks with stream_logs"
-        if n_features and not roles.by_name:
-            requests.require_room(width := max(layout.most_lines, size), depth, advice)
-            return requests.packed(), Actions(width, None, inferred=False)
-        if not n_features:
-            advice = f"describe them in `action_features`, or {advice}"
+    def _columns(self, layout: Layout, depth: int, *, has_features: bool) -> tuple[NDArray[Any], Actions]:
+        """Each line's action id, once it is sure that `depth` numbers for each action will fit."""
+        roles, requests, advice = self.roles, self.requests, "read Parquet in small chunks with stream_logs"
+        if has_features and not roles.by_name:
+            requests.require_room(layout.most_lines, depth, advice)
+            return requests.packed(), Actions(layout.most_lines, None, inferred=False)
+        width = roles.actions.count if roles.actions else int(requests.item.max()) + 1
         requests.require_room(
-            roles.actions.count if roles.actions else int(requests.item.max()) + 1, depth, advice
+            width, depth, "describe them in `action_features`, or " * (not has_features) + advice
         )
         return roles.action_ids(requests.loaded, self.places.action, categorical=True)
 
@@ -174,20 +178,6 @@ class LongForm:
             reward = requests.spread(slot, size, rewards)
             requests.require(place, played | _empty(rewards), "must be empty or 0 for what was not shown")
         return {"reward": reward, "propensity": requests.spread(slot, size, shares, 1)}
-
-    def _eligible_by_slot(
-        self, layout: Layout, places: Places, listed: NDArray[np.bool_], action: NDArray[np.integer]
-    ) -> NDArray[np.bool_] | None:
-        """If every line was shown and yet a last slot had a choice, the lines are not all the candidates."""
-        only_slots = layout.open_ended and not layout.unplayed
-        if only_slots and places.features:
-            raise ValueError(
-                f"{self.requests.loaded.table.label} lists only what was shown, but `action_features` needs "
-                f"a line for every candidate, with {self.roles.position!r} empty if it was not shown"
-            )
-        if layout.fewest_played < len(layout.positions):
-            return (listed | only_slots)[:, None] & (action >= 0)[..., None]
-        return None if only_slots else listed
 
 
 def _empty(values: NDArray[np.floating]) -> NDArray[np.bool_]:

@@ -92,7 +92,7 @@ class Requests:
     def require_room(self, width: int, depth: int, advice: str) -> None:
         """For an array with `depth` numbers for each of `width` candidates."""
         name = f"the candidates of {self.loaded.table.label}, padded to {width:,} a request,"
-        _checks.fits(name, len(self), width * max(depth, 1), advice)
+        _checks.fits(name, len(self), width * depth, advice)
 
     def spread(self, column: NDArray[np.integer], width: int, values: Any, fill: Any = 0) -> NDArray[Any]:
         """[n, width]: each line's value in its `column`, unless that is -1."""
