@@ -4,6 +4,8 @@ import dataclasses
 import os
 from typing import Any, Self
 
+import numpy as np
+
 from ocbjax._columns import cells
 from ocbjax.cli._inputs import Served, served
 from ocbjax.logs import Logs
@@ -60,7 +62,15 @@ class Rival:
         if len(rivals := set(found.values())) > 1:
             ways = " or ".join(repr(f"{reading}:{self.text}") for reading in found)
             raise ValueError(f"--baseline {self.text!r} has more than one meaning: give {ways}")
-        return rivals.pop()
+        rival = rivals.pop()
+        if rival is not policy and isinstance(logs, Logs) and logs.eligible is not None:
+            id_ = names.index(rival) if names else rival
+            if lacking := np.count_nonzero(~logs._candidates.offered[:, id_]):
+                raise ValueError(
+                    f"--baseline {self.text!r} cannot be played for everyone: {lacking:,} of the "
+                    f"{len(logs):,} requests do not have it among their candidates"
+                )
+        return rival
 
     def require_columns(self, policy: Served | None, read: Any, advice: str) -> None:
         """`read` are the columns of the logs' context."""

@@ -71,8 +71,9 @@ def tidy(value: str) -> str:
 
 
 def action_key(value: str) -> str:
-    """As `cells.action_key`, and empty for NULL."""
-    return rf"coalesce(regexp_replace({tidy(value)}, '^(-?[0-9]+)\.0+$', '\1'), '')"
+    """As `cells.action_key`, and empty for NULL. Plain ids skip the tidying, which is slow."""
+    text, key = f"{value}::VARCHAR", rf"regexp_replace({tidy(value)}, '^(-?[0-9]+)\.0+$', '\1')"
+    return _first([(f"regexp_full_match({text}, '[0-9A-Za-z_-]*')", text)], f"coalesce({key}, '')")
 
 
 def number_cell(value: str, *, missing: Sequence[str]) -> str:

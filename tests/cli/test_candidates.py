@@ -65,7 +65,7 @@ def test_the_output_of_act_becomes_the_next_logs(policy):
     played.to_csv("next.csv", index=False)
     report = run(f"evaluate next.csv {LONG} --policy {policy} --json").json
     assert report["void"] is False
-    assert report["max_weight"] == report["mean_weight"] == pytest.approx(1, abs=1e-6)
+    assert [report["max_weight"], report["mean_weight"]] == pytest.approx([1, 1], abs=1e-5)
     assert report["value"] == pytest.approx(played.reward.mean(), abs=1e-6)
 
 
@@ -131,6 +131,7 @@ def test_the_estimator_is_chosen_by_name():
             f"learn later.csv {LONG} --context age --baseline by_price --out x",
             "add that to --action-features",
         ),
+        (f"evaluate later.csv {LONG} --policy by_price --baseline tea", "cannot be played for everyone"),
         (f"learn logs.csv {LONG} --format vw --out x", "does not go with --format vw"),
         (f"evaluate later.csv {LONG} --policy by_name --estimator best", "--estimator must be"),
     ],

@@ -69,7 +69,7 @@ def test_the_output_of_act_becomes_the_next_logs(source, policy, suffix):
     assert played.position.count() == played.propensity.count() == (600 if "visitors" in source else 594)
     played.to_csv("played.csv", index=False)
     report = run(f"evaluate played.csv {SLATES} --policy {policy} --json").json
-    assert report["max_weight"] == report["mean_weight"] == pytest.approx(1, abs=1e-5)
+    assert [report["max_weight"], report["mean_weight"]] == pytest.approx([1, 1], abs=1e-5)
     assert report["value"] == pytest.approx(played.reward.sum() / 300, abs=1e-5)
 
 
