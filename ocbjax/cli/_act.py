@@ -27,7 +27,7 @@ from ocbjax.cli._inputs import (
 from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import Added, Drawn, Rows, columns_of, read_rows, replacing, write_delimited, write_parquet
-from ocbjax.policies import Shortlist
+from ocbjax.policies import InSpace, Shortlist
 
 _CELLS_AT_ONCE = 2**21
 
@@ -130,7 +130,7 @@ def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
         given = candidates.take(some).keywords_for(policy.sample)
         action = np.asarray(policy.sample(jax.random.fold_in(key, number), context[some], **given))
         draws.action[some] = action.reshape(-1, shape[1])
-        if slates:
+        if slates and isinstance(policy, InSpace):
             draws.propensity[some] = policy.slot_probs(context[some], action, **given)
         else:
             log_prob = np.asarray(policy.log_prob(context[some], action, **given), np.float64)

@@ -139,11 +139,11 @@ class Loaded:
         return np.asarray(found.fetchnumpy()["value"])
 
     def ranks(self, name: str) -> NDArray[np.int64]:
-        """The place of each row's text among the distinct ones. Shorter ones come first, as numbers do."""
+        """The place of each row's text among the distinct ones, sorted as the names of actions are."""
         db = self.table.db
         db.execute(
             f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {name} AS text FROM {self.name} "
-            "WHERE NOT blank ORDER BY length(text), text"
+            "WHERE NOT blank ORDER BY if(regexp_full_match(text, '[0-9]+'), length(text), NULL), text"
         )
         found = db.execute(
             f"SELECT seen.rowid AS place FROM {self.name} JOIN seen ON {name} = text WHERE NOT blank "

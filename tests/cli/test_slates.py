@@ -50,7 +50,9 @@ def learned(tmp_path_factory):
 def test_a_certificate_states_only_what_was_assumed(learned):
     plain, cascade = (result.json for result in learned)
     assert plain["deploy"] is cascade["deploy"] is True
-    assert len(" ".join(cascade["assumptions"])) > len(" ".join(plain["assumptions"]))
+    assert set(cascade["assumptions"]) - set(plain["assumptions"]) == {
+        ocb.objectives.Cascade().declare(np.inf).assumes
+    }
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

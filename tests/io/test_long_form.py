@@ -37,7 +37,7 @@ def lines(seed=0, requests=60):
         chosen = rng.choice(len(names), p=price / price.sum())
         rows += [
             {
-                "request": f"r{request}",
+                "request": f"r{request:03}",
                 "user": request // 3,
                 "at": 100 + request,
                 "age": age,
@@ -197,7 +197,7 @@ def test_a_streams_chunks_hold_whole_requests_at_one_width(tmp_path, options, gr
 
 def test_a_stream_refuses_a_request_that_comes_back(tmp_path):
     lines().iloc[[0, 2, 1, 3]].to_parquet(tmp_path / "lines.parquet")
-    with pytest.raises(ValueError, match="keep each request's rows together, but data row 3 is 'r0'"):
+    with pytest.raises(ValueError, match="keep each request's rows together, but data row 3 is 'r000'"):
         ocb.stream_logs(tmp_path / "lines.parquet", request="request")
 
 
