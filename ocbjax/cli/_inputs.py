@@ -2,12 +2,13 @@
 
 import argparse
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from ocbjax import io
 from ocbjax.cli._messages import counted, flag
 from ocbjax.logs import Logs
-from ocbjax.policies import Factorised, GreedyFactorised, ScoringPolicy, Shortlist
+from ocbjax.policies import Factorised, GreedyFactorised, InSpace, ScoringPolicy, Shortlist
 from ocbjax.streams import LogStream
 
 Served = ScoringPolicy | Shortlist
@@ -24,6 +25,7 @@ _LOGS_OPTIONS = (
     "exact_propensities",
     "skip_malformed",
 )
+_LINE_OPTIONS = ("request", "chosen", "position", "reward_per", "action_features")
 _NAME_OPTIONS = ("action_names", "n_actions", "categorical")
 _READERS = {"table": io.read_logs, "vw": io.read_vw, "dsjson": io.read_dsjson, "obd": io.read_obd}
 
@@ -37,7 +39,7 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
     if options.stream and options.format != "table":
         raise ValueError(f"--stream does not go with --format {options.format}")
     reader: Any = io.stream_logs if options.stream else _READERS[options.format]
-    keywords = given(options, _LOGS_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
+    keywords = given(options, _LOGS_OPTIONS + _LINE_OPTIONS + _NAME_OPTIONS + FILE_OPTIONS)
     for keyword in keywords:
         if keyword not in inspect.signature(reader).parameters:
             other = "--stream" if options.stream else f"--format {options.format}"
@@ -68,11 +70,27 @@ def policy_of(options: argparse.Namespace) -> Served:
     return policy
 
 
+def feature_names(policy: Served | None, options: argparse.Namespace) -> list[str]:
+    """The columns that it needs of every candidate in a table."""
+    return [column.name for column in io.features_of(policy, long_form=options.request is not None)]
+
+
 def column_names(policy: Served, options: argparse.Namespace) -> list[str]:
     return list(options.context if policy.columns is None else policy.columns)
 
 
-def describe(logs: Logs | LogStream) -> str:
+def slots_of(policy: Served) -> int:
+    """0 unless it draws slates."""
+    return policy.space.slots if isinstance(policy, InSpace) else 0
+
+
+def columns_read(policy: Any, context: Sequence[str]) -> dict[str, Sequence[str]]:
+    """For --json."""
+    features = getattr(policy, "action_columns", None)
+    return {"context": context} | ({"action_features": features} if features else {})
+
+
+def describe(logs: Logs | LogStream, options: argparse.Namespace) -> str:
     if isinstance(logs, LogStream):
         return counted(len(logs._chunks), "chunk") + " of rows"
-    return counted(len(logs), "row")
+    return counted(len(logs), "row" if options.request is None else "request")

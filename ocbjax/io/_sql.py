@@ -70,6 +70,12 @@ def tidy(value: str) -> str:
     return f"nfc_normalize(trim(replace({value}::VARCHAR, chr(160), ' '), {literal(cells.SPACES)}))"
 
 
+def action_key(value: str) -> str:
+    """As `cells.action_key`, and empty for NULL. Plain ids skip the tidying, which is slow."""
+    text, key = f"{value}::VARCHAR", rf"regexp_replace({tidy(value)}, '^(-?[0-9]+)\.0+$', '\1')"
+    return _first([(f"regexp_full_match({text}, '[0-9A-Za-z_-]*')", text)], f"coalesce({key}, '')")
+
+
 def number_cell(value: str, *, missing: Sequence[str]) -> str:
     """The cell of a numeric type; infinity if it is too large."""
     number = f"{value}::DOUBLE"
