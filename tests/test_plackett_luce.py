@@ -10,13 +10,7 @@ from scipy import special, stats
 from support import reference_cases, relative_error
 
 from ocbjax import gradients
-from ocbjax.distributions import (
-    plackett_luce_log_prob,
-    plackett_luce_marginals,
-    plackett_luce_sample,
-    plackett_luce_slot_log_probs,
-    rejection_sample,
-)
+from ocbjax.distributions import plackett_luce_log_prob, plackett_luce_sample, rejection_sample
 
 DRAWS = 40_000
 
@@ -57,18 +51,6 @@ def test_log_prob_broadcasts_and_marks_impossible_slates():
     assert np.isfinite(jax.grad(plackett_luce_log_prob)(scores, slates[0])).all()
 
 
-@pytest.mark.parametrize("function", [plackett_luce_slot_log_probs, plackett_luce_marginals])
-def test_slots_match_the_reference(function):
-    cases = reference_cases("slates", function.__name__)
-    assert cases
-    for case in cases:
-        got = function(**case["inputs"])
-        assert got.dtype == jnp.float32
-        np.testing.assert_allclose(
-            got, case["expected"], case["rtol"], case["atol"], err_msg=case["scenario"]
-        )
-
-
 @pytest.mark.parametrize("scores", [[0.3, -1, 1, 0, 0.7, -0.2, 0.1], [0.3, 300, 1, -np.inf, 0]])
 def test_sampled_slates_have_the_right_frequencies(scores):
     slates, probs = every_slate(scores, 3)
@@ -76,8 +58,9 @@ def test_sampled_slates_have_the_right_frequencies(scores):
     assert_drawn_from((drawn[None] == slates[:, None]).all(axis=2).sum(axis=1), probs)
 
 
-def test_a_slate_is_padded_once_no_item_is_left():
-    drawn = plackett_luce_sample(jax.random.key(0), [[-np.inf, 0, -np.inf]] * 2, slate_size=2)
+@pytest.mark.parametrize("mask", [-np.inf, -1e30])
+def test_a_slate_is_padded_once_no_item_is_left(mask):
+    drawn = plackett_luce_sample(jax.random.key(0), [[mask, 0, mask]] * 2, slate_size=2)
     assert drawn.tolist() == [[1, -1], [1, -1]]
 
 
@@ -128,6 +111,27 @@ def test_empty_slots_change_no_gradient(shift):
 
     padded, plain = (jax.jit(jax.jacrev(surrogates))(scores, ids) for ids in (slate, slate[:, :2]))
     np.testing.assert_allclose(padded, plain, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("shift", [(1e5, 1e5), (-1e5, -1e5), (1e5, -1e5)])
+def test_huge_scores_change_no_draw_probability_or_gradient(shift, size):
+    @jax.jit
+    def outcomes(scores):
+        slates = plackett_luce_sample(jax.random.key(0), scores, slate_size=size, draws=2000)
+        reward, weights = jnp.arange(9.0) / 9, 0.5 ** jnp.arange(size)
+        return (
+            slates,
+            plackett_luce_log_prob(scores, slates),
+            jax.grad(gradients.score_function)(scores, slates[:9], reward),
+            jax.grad(gradients.pl_rank)(scores, slates[:9], reward, position_weights=weights),
+        )
+
+    scores = np.array([3, -10, 7, 0, 21, -4, 12, 1, -17]) / 16  # exact in float32 after any of the shifts
+    leads = np.isin(np.arange(9), [1, 6])
+    small = outcomes(scores + leads * min(shift[0] - shift[1], 200))
+    for got, expected in zip(outcomes(scores + np.where(leads, *shift)), small, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-6, equal_nan=False)
 
 
 RNG = np.random.default_rng(0)

@@ -59,16 +59,18 @@ def plackett_luce_slot_log_probs(scores: ArrayLike, slate: ArrayLike) -> Array:
     >>> jnp.exp(plackett_luce_slot_log_probs(jnp.zeros(2), jnp.array([1, 0, -1]))).tolist()
     [0.5, 1.0, 1.0]
     """
+    return _slot_log_probs(jnp.asarray(scores) * 1.0, jnp.asarray(slate).astype(int))
 
+
+@jax.jit
+def _slot_log_probs(scores: Array, slate: Array) -> Array:
     def of_one(scores: Array, slate: Array) -> Array:
-        log_probs, left = log_probs_and_normalisers(scores, slate[None])
-        impossible = jnp.where(
-            slate < 0, left.top[0] > MASKED, _seen_before(slate) | (scores[slate] <= MASKED)
-        )
         in_range = (slate >= -1) & (slate < len(scores))
+        placed = jnp.where(in_range & ~_seen_before(slate), slate, -1)  # or the slots above would count it
+        log_probs, left = log_probs_and_normalisers(scores, placed[None])
+        impossible = jnp.where(slate < 0, left.top[0] > MASKED, (placed < 0) | (scores[placed] <= MASKED))
         return jnp.where(in_range, jnp.where(impossible, -jnp.inf, log_probs[0]), jnp.nan)
 
-    scores, slate = jnp.asarray(scores) * 1.0, jnp.asarray(slate).astype(int)
     rows = jnp.broadcast_shapes(scores.shape[:-1], slate.shape[:-1])
     scores, slate = (jnp.broadcast_to(array, (*rows, array.shape[-1])) for array in (scores, slate))
     return jnp.vectorize(of_one, signature="(k),(l)->(l)")(scores, slate)
