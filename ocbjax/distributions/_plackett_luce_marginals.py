@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ocbjax.distributions._plackett_luce import MASKED, log_probs_and_normalisers
 
-_NUMBERS_AT_ONCE = 2**18
+_NUMBERS_AT_ONCE = 2**16  # so that a block stays in a core's cache
 # After this many expected arrivals an item has come, but for a chance of 2e-22.
 _SURELY = 50.0
 
@@ -22,8 +22,8 @@ def plackett_luce_marginals(scores: ArrayLike, slate_size: int) -> Array:
     They give the weights of `estimators.slate_independent`. Let items arrive at independent exponential
     times, with rates exp(scores): an item takes slot l if exactly l - 1 others came before it. That is an
     integral over the item's time, which quadrature gives in O(K L^2) a node, with 50 to 110 nodes up to
-    L = 20. In float32 the error is about 1e-5 of the probability or 1e-9, whichever is more; in float64
-    it is under 1e-12.
+    L = 20. The error is under 1e-9 plus 1e-4 of the probability. Float64 takes twice the nodes, for an error
+    under 1e-17 plus 1e-11 of the probability.
 
     Rows run in blocks, so memory stays bounded, gradients included. For that, pass them as leading axes:
     `vmap` works on all its rows at once.
