@@ -1,7 +1,7 @@
 """What a row says of its actions beside the context: which are eligible, and their features."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ class Candidates(NamedTuple):
             features[rows] if np.ndim(features) == 3 else features,
         )
 
-    def keywords_for(self, method: Callable[..., Any]) -> dict[str, Any]:
+    def keywords_for(self, method: Any) -> dict[str, Any]:
         """Those that are there, and that it takes."""
         given = {name: part for name, part in self._asdict().items() if part is not None}
         own = _parameters(method) if given else []

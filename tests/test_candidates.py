@@ -16,7 +16,7 @@ TWO_ROWS = {"action": [0, 1], "reward": [0, 1], "propensity": [0.5, 0.5]}
 
 
 def world(rows, seed=0, *, width=5, per_row=True, uniform=False):
-    """The arguments of `Logs`, and the true rates. An action pays if its first feature has the context's sign."""
+    """The arguments of `Logs`, the true rates and the logger. An action pays if it has the context's sign."""
     rng = np.random.default_rng(seed)
     context, table = rng.normal(size=(rows, 2)), np.random.default_rng(9).normal(size=(width, 2))
     features = rng.normal(size=(rows, width, 2)) if per_row else table

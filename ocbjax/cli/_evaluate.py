@@ -66,7 +66,8 @@ def _kinds(
 ) -> dict[str, Any]:
     """The features that either policy reads. Numbers that were names in training are names here too."""
     if options.format != "table":
-        return {}
+        own = [name for each in (policy, saved) for name in getattr(each, "action_columns", None) or ()]
+        return {"action_features": list(dict.fromkeys(own))} if own else {}
     action, features = options.action or "action", feature_names(policy, options)
     features += beyond(feature_names(saved, options), features)
     schemas = [each._schema for each in (policy, saved) if each and each._schema]

@@ -103,31 +103,19 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
     if isinstance(target, Always):
         return logs, target
     if not isinstance(target, Certifiable):
-        if isinstance(target, Policy) and logs.columns:  # it may read a missing value, but not text's codes
-            cells.require_numbers(np.nan_to_num(logs.context), logs.columns, "a policy of your own")
-        if (
-            isinstance(target, Policy)
-            and logs.action_columns
-            and "action_features" in logs._candidates.keywords_for(target.log_prob)
-        ):
-            cells.require_numbers(
-                np.nan_to_num(logs._candidates.action_features), logs.action_columns, "a policy of your own"
-            )
+        if isinstance(target, Policy):
+            _require_no_text(logs, target)
         return _widened(logs, target), target
-    schema, encoder = (
-        _in_todays_names(getattr(target, "_schema", None), logs),
-        getattr(target, "action_encoder", None),
-    )
+    schema = _in_todays_names(getattr(target, "_schema", None), logs)
+    encoder, log_prob = getattr(target, "action_encoder", None), getattr(target, "log_prob", None)
     logs = _with_features(logs, encoder)
     columns = _column_places(schema, logs, "a policy that was not learned from a table")
-    if logs.eligible is not None and not Candidates(logs.eligible).keywords_for(target.log_prob):
+    if logs.eligible is not None and not Candidates(logs.eligible).keywords_for(log_prob):
         raise ValueError(f"a {type(target).__name__} policy cannot keep to the logs' eligible actions")
     if logs.action_features is not None and reads_features(target._model):
         return logs, Matched(target, columns, None, _feature_places(encoder, logs))
     if schema is None:
-        return _widened(logs, target), Matched(
-            target, columns, None
-        ) if logs.action_features is not None else target
+        return _widened(logs, target), target if logs.action_features is None else Matched(target)
     if schema.action_names and not logs.action_names and np.ndim(logs._candidates.action_features) == 3:
         raise ValueError("the policy knows actions by name, but these logs' candidates have only features")
     if _by_position(schema, logs):
@@ -182,6 +170,14 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[[Any, Any, Any], Any
         return np.where(ids >= 0, predicted[:, ids], predicted.mean(axis=1, keepdims=True))
 
     return matched
+
+
+def _require_no_text(logs: Logs, policy: Policy) -> None:
+    """A user's own policy may read a missing value, but not text's codes."""
+    features = logs._candidates.keywords_for(policy.log_prob).get("action_features")
+    for table, columns in (logs.context, logs.columns), (features, logs.action_columns):
+        if table is not None and columns:
+            cells.require_numbers(np.nan_to_num(table), columns, "a policy of your own")
 
 
 def _column_places(schema: Schema | None, logs: Logs, reader: str) -> Picker:

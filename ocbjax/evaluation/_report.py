@@ -68,7 +68,7 @@ class Report:
 
     @property
     def _remarks(self) -> tuple[str, ...]:
-        slots = self.slots and f"by slot: {', '.join(f'{value:.4g}' for value in self.slots)}"
+        slots = "by slot: " + ", ".join(f"{value:.4g}" for value in self.slots) if self.slots else None
         return tuple(filter(None, (slots, self.assumes and f"assuming {self.assumes}", *self.notes)))
 
     @property

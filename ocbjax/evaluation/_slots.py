@@ -63,12 +63,11 @@ def slot_weights(estimator: BySlot, on_logs: TargetOnLogs, audit: Audit) -> tupl
 
 def _conditionals(on_logs: TargetOnLogs, name: str, *, independent: bool) -> Terms:
     target, logs = on_logs.target, on_logs.logs
-    if independent and not isinstance(target, Ranked):
+    if independent and not isinstance(on_logs.target, Ranked):
         raise ValueError(f"{name} needs the target's marginals: pass a policies.InSpace")
     if hasattr(target, "slot_probs"):
-        target = on_logs.in_chunks(
-            lambda rows: np.asarray(ask(target.slot_probs, logs, rows, logs.action[rows]))
-        )
+        method = target.slot_probs
+        target = on_logs.in_chunks(lambda rows: np.asarray(ask(method, logs, rows, logs.action[rows])))
     elif np.ndim(target) != 2:
         raise ValueError(
             f"{name} needs the target's probability of each logged item, given the slots above: pass a "

@@ -40,19 +40,23 @@ class BySlot(abc.ABC):
     splits_reward: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def declare(self, weight_limit: float) -> Declaration: ...
+    def declare(self, weight_limit: float) -> Declaration:
+        """As in `Estimator`."""
 
     @abc.abstractmethod
-    def slot_weights(self, target: Any, logger: Any) -> Any: ...
+    def slot_weights(self, target: Any, logger: Any) -> Any:
+        """[n, L], from the two policies' probabilities."""
 
     def mean_weight(self, w: Any) -> Any:
         """[n], which averages 1 if the logger covers the target."""
         return w.mean(axis=1)
 
     def slot_terms(self, slots: Slots) -> Any:
+        """[n, L], whose means estimate each slot's mapped reward."""
         return slots.w * slots.reward
 
     def row_terms(self, rows: Rows) -> Any:
+        """The mean of `slot_terms`."""
         return self.slot_terms(rows.slots).mean(axis=1)
 
     def sized(self, slots: int) -> Self:
@@ -60,6 +64,7 @@ class BySlot(abc.ABC):
         return self
 
     def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
+        """The whole slate's, which only checks read."""
         return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
 
 

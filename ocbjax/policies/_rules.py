@@ -146,6 +146,8 @@ def policy_in(space: ActionSpace, model: Model, *, greedy: bool, **options: Any)
 def require_space(policy: Any, space: ActionSpace) -> None:
     """Policies of different spaces can give probabilities of one shape, so no shape reveals the mistake."""
     if isinstance(policy, Certifiable) and policy._space_of(space.n_scores) != space:
+        if space.slots and isinstance(policy, InSpace):
+            raise ValueError(f"a policy of {policy.space} does not fit {space}")
         fitting = _NAMED.get(Rule(type(space), greedy=False), InSpace).__name__
         raise ValueError(
             f"a {type(policy).__name__} policy does not fit {type(space).__name__} actions: use {fitting}"

@@ -65,7 +65,7 @@ class Slates(ActionSpace):
     def check_eligible(self, eligible: NDArray[np.bool_]) -> None:
         if eligible.ndim == 3 and eligible.shape[1] != self.size:
             raise ValueError(f"eligible has {eligible.shape[1]} slots, which does not fit {self}")
-        OneOf(self.n_items).check_eligible(eligible if eligible.ndim == 2 else eligible.any(axis=1))
+        OneOf(self.n_items).check_eligible(eligible if eligible.ndim == 2 else eligible.max(axis=1))
 
     def available(self, action: Any, eligible: Any = None) -> Any:
         """[n, size, n_items]: what each slot may take, given those above it. In NumPy if `action` is."""

@@ -85,7 +85,7 @@ def ranker(
     return Ranker(model, padding, float(_TEMPERATURES[np.argmax(value * (1 + _CAUTION * shown))]))
 
 
-def _values(logits: NDArray[Any], logs: Logs, unrolling: Unrolling, seed: int) -> NDArray[np.float64]:
+def _values(logits: NDArray[Any], logs: Logs, unrolling: Unrolling, seed: int) -> Any:
     """At each temperature, by the model."""
     logits, logs = logits[:_MOST_VALUED], logs._take(slice(_MOST_VALUED))
     slates = np.asarray(_draws(logs.space, jax.random.key(seed), logits, logs.eligible))
