@@ -30,6 +30,7 @@ from ocbjax.evaluation import Report, Selected, certify, evaluate, fit_reward_mo
 from ocbjax.events import Events
 from ocbjax.io import load, read_logs, save, stream_logs
 from ocbjax.learners import (
+    POTEC,
     Holdout,
     ItemTraining,
     Learned,
@@ -52,6 +53,7 @@ from ocbjax.training import Loss, Trained, train
 __version__ = importlib.metadata.version("ocbjax")
 
 __all__ = [
+    "POTEC",
     "Batch",
     "Certificate",
     "Events",

@@ -5,6 +5,7 @@ from ocbjax.evaluation._certify import certified, certify, claims_of, column_not
 from ocbjax.evaluation._claims import Claims, Per, Pilot
 from ocbjax.evaluation._evaluate import evaluate
 from ocbjax.evaluation._inputs import Baseline, Inputs
+from ocbjax.evaluation._marginals import logger_table
 from ocbjax.evaluation._matching import OfTheseLogs
 from ocbjax.evaluation._overlap import Overlap
 from ocbjax.evaluation._report import Report
@@ -37,6 +38,7 @@ __all__ = [
     "evaluate",
     "fit_reward_model",
     "importance_weights",
+    "logger_table",
     "refuted_propensities",
     "rival_upper",
     "select",

@@ -96,6 +96,7 @@ class Audit:
         knows_odds: whether that, or exact `logging_probs`, describe a logger of slates.
         separate, short: whether each item of a slate has its own slot, and whether some slots are empty.
         faults: why no bound on these logs can be trusted.
+        states_logger: as `knows_logger`, however many the actions.
     """
 
     like: Logs
@@ -110,6 +111,7 @@ class Audit:
     separate: bool
     short: bool
     faults: tuple[str, ...]
+    states_logger: bool
 
     @classmethod
     def of(cls, logs: Logs | LogStream, mesh: Mesh | None) -> Self:
@@ -123,16 +125,16 @@ class Audit:
         evenly = (like.eligible is not None or like.space.slots > 0) and not uneven
         rounding = _EVENLY if evenly else Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
-        known = fits_a_table(like) and (stated or evenly or rounding.uniform is not None)
+        states = stated or evenly or rounding.uniform is not None
+        known = fits_a_table(like) and states
         refuted = _uniform_faults(tally.surprises, rounding, like) or _play_faults(
             tally.plays, rounding, known
         )
         faults = (_APPRENTICE,) if apprentice else tally.repeats.faults(rounding, like.space.slots) + refuted
         odds = evenly or (stated and rounding.exact)
         sizes = int(rows), int(groups), int(tally.largest_group)
-        return cls(
-            like, *sizes, rewards / rows, rounding, known, evenly, odds, not overlap, bool(short), faults
-        )
+        traits = evenly, odds, not overlap, bool(short)
+        return cls(like, *sizes, rewards / rows, rounding, known, *traits, faults, states)
 
     def logger(self, logs: Logs, rows: NDArray[np.intp]) -> Terms:
         """Its probabilities [m, K] in some rows, without any actions that only a target has."""

@@ -15,19 +15,24 @@ from ocbjax.evaluation._claims import Claims
 from ocbjax.evaluation._fold import Chunk, Evidence, fold, labelled
 from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
+from ocbjax.evaluation._marginals import marginalised
 from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._slot_rows import slot_rows
 from ocbjax.evaluation._terms import Contrast
 from ocbjax.intervals import Betting, Bound, Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import Declaration, Estimator, Rows
+from ocbjax.objectives import Declaration, Rows, Vouched
 from ocbjax.streams import LogStream
 
 _PROBES = np.stack(np.meshgrid(*2 * [np.log(np.geomspace(1e-9, 1, 28))])).reshape(2, -1)
 _TERMS_AT_ONCE = 2**14
 _FALSE_ALARMS = 1e-3
 _ROUNDED_WEIGHTS, _ROUNDED_TERMS = 1e-5, 2e-3
+_WRONG_LIKELIHOOD = (
+    "The marginal weights average more than 1, so the interval is void: the likelihood, or the logger's "
+    "probabilities, are not those that made these rows."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Estimation:
     With a baseline, each side adds the baseline's other side, so that the two are compared row by row.
     """
 
-    estimator: Estimator
+    estimator: Vouched
     bound: Bound
     weight_limit: float
     logs: Logs | LogStream
@@ -60,7 +65,9 @@ class Estimation:
             raise ValueError("empirical_likelihood takes no baseline: it bounds one policy's value")
         slacks = [f"slack {number}" for number in range(self._policies if self._needs_cover else 0)]
         bounds = {"low": self.bound, "high": self.bound} | dict.fromkeys(slacks, Betting())
-        evidence = Evidence(self.inputs, self.audit, self._terms, bounds)
+        tests = dict.fromkeys((f"w {number}" for number in range(self._policies)), _WRONG_LIKELIHOOD)
+        options = {"tests": tests if self._tests_weights else {}, "reweighed": self._reweighed}
+        evidence = Evidence(self.inputs, self.audit, self._terms, bounds, **options)
         fold(self.logs, [evidence], self.group_limit, self.mesh)
         for slack, role in zip(slacks, ("target", "baseline"), strict=False):
             if self.weight_limit - evidence.lower(slack, _FALSE_ALARMS) < 1 - _ROUNDED_WEIGHTS:
@@ -99,6 +106,11 @@ class Estimation:
         return self._strict and self.declared.bias == "none"
 
     @property
+    def _tests_weights(self) -> bool:
+        """Whether its weights are marginal, and of a likelihood that is said to be the true one."""
+        return self.declared.marginal and self.declared.bias != "unknown"
+
+    @property
     def _mirrored(self) -> bool:
         """Whether 1 - terms serves for 1 - V. If not, the estimator is run on 1 - reward."""
         return not self._strict or (self._needs_cover and self.declared.ceiling < np.inf)
@@ -127,9 +139,15 @@ class Estimation:
                 "estimator=objectives.IPS(clip=...)"
             )
 
+    def _reweighed(self, chunk: Chunk) -> Chunk:
+        if not self.declared.marginal:
+            return chunk
+        return marginalised(chunk, self.estimator.likelihoods, self.audit, self.declared.name)
+
     def _terms(self, chunk: Chunk) -> dict[str, Terms]:
         if self.declared.uses_reward_model and chunk.reward_model is None and not chunk.slot_w:
-            chunk = chunk._replace(reward_model=fit_reward_model(chunk.on_logs.logs, mesh=self.mesh))
+            own = self.estimator.own_reward_model(logs := chunk.on_logs.logs)
+            chunk = chunk._replace(reward_model=own or fit_reward_model(logs, mesh=self.mesh))
         found = self._terms_of_one(chunk, 0)
         if chunk.baseline is None:
             return found
@@ -156,9 +174,10 @@ class Estimation:
         found = {
             **self._estimates(chunk, rows, terms),
             "changed": np.abs(rows.w - chunk.w) > 1e-8 + 1e-3 * chunk.w,
-        }
+        } | ({f"w {number}": chunk.least_w} if self._tests_weights else {})
         if self.bound is LIKELIHOOD:
-            if self.declared.uses_reward_model or self.declared.uses_tables or found["changed"].any():
+            true = not found["changed"].any() and self.declared.marginal == self._tests_weights
+            if self.declared.uses_reward_model or self.declared.uses_tables or not true:
                 raise ValueError(
                     "empirical_likelihood works from the true weights, with no reward model or terms of yours"
                 )

@@ -74,6 +74,7 @@ def evaluate(
             slots above.
         estimator: "ips", "snips", "control_variate", "direct", "doubly_robust" or
             "self_normalised_doubly_robust"; a record with options, such as `objectives.IPS(clip=10)`;
+            for many actions, `objectives.MIPS`, `objectives.OffCEM` or `objectives.PolicyConvolution`;
             or your own `objectives.Estimate` or `objectives.Estimator`. Slates take "ips" (or "slate_ips"),
             "snips", "control_variate", "slate_cascade", "slate_independent", "slate_pseudo_inverse",
             "slate_cascade_doubly_robust" and `objectives.PositionBased`.
@@ -90,6 +91,7 @@ def evaluate(
             it would earn under the target, given that item and the logged ones above.
         weight_limit: the most that target / logger can be, over every action in any context; not the
             largest weight seen. None exists if the target plays an action that the logger never does.
+            For an estimator with marginal weights, it need only limit those.
         delta: the probability that the interval misses.
         group_limit, mesh: as in `certify`. Streams and several processes take only the estimators whose
             terms each depend on one row, and fit no reward model.
@@ -113,7 +115,7 @@ def evaluate(
     record, limit, mesh = _estimator(estimator), weight_limit or np.inf, _devices.checked_mesh(mesh)
     declared = record.declare(limit)
     must_fit = declared.uses_reward_model and reward_model is None
-    if in_parts(logs, mesh) and (must_fit or not declared.rowwise):
+    if in_parts(logs, mesh) and (must_fit or declared.holds_rows or not declared.rowwise):
         raise ValueError(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
@@ -143,7 +145,7 @@ def evaluate(
     raise ValueError(f'{reason}. An asymptotic interval, such as "dro_kl", takes any estimator')
 
 
-def _estimations(record: Estimator, interval: Any, setting: tuple[Any, ...]) -> list[Estimation]:
+def _estimations(record: Vouched, interval: Any, setting: tuple[Any, ...]) -> list[Estimation]:
     """The first that holds is used."""
     found = [Estimation(record, bound, *setting) for bound in _bounds_to_try(interval)]
     if interval not in (None, "hedged"):
@@ -158,7 +160,7 @@ def _estimations(record: Estimator, interval: Any, setting: tuple[Any, ...]) -> 
     return found
 
 
-def _estimator(estimator: Any) -> Estimator:
+def _estimator(estimator: Any) -> Vouched:
     record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, type) or not isinstance(record, Estimator):
         raise ValueError(

@@ -92,7 +92,8 @@ class Evidence:
     """What the rows so far say about one target.
 
     `terms_of` gives each chunk's named terms. All are summed, and those named in `bounds` update one.
-    Those named in `tests` should average at most 1, or there is that fault.
+    Those named in `tests` should average at most 1, or there is that fault. The terms and the counts are of
+    each chunk once it is `reweighed`, and the test of the propensities is of its own weights.
     """
 
     inputs: Inputs
@@ -102,6 +103,7 @@ class Evidence:
     label: str = ""  # before its errors
     per_group: bool = False  # whether the means are of a group's sum, and not of a row
     tests: Mapping[Any, str] = dataclasses.field(default_factory=dict)
+    reweighed: Callable[[Chunk], Chunk] | None = None
 
     def __post_init__(self) -> None:
         self._kept = {**self.bounds, **dict.fromkeys(self.tests, Betting())}
@@ -132,9 +134,10 @@ class Evidence:
             chunk = weighed(inputs.target)
             with labelled("baseline"):
                 chunk = chunk._replace(baseline=None if inputs.baseline is None else weighed(inputs.baseline))
-            terms = self.terms_of(chunk)
+            counted = self.reweighed(chunk) if self.reweighed else chunk
+            terms = self.terms_of(counted)
         for counts, totals in _devices.gathered(
-            (chunk.counts, [each.sum() for each in terms.values()]), mesh
+            (counted.counts, [each.sum() for each in terms.values()]), mesh
         ):
             self._counts = [Counts.merged([*self._counts, counts])]
             self._totals = {

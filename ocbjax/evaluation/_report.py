@@ -18,7 +18,8 @@ class Report:
         finite_sample: whether that probability holds at this sample size, or only as it grows.
         rows: how many rows were used.
         group_limit: if set, the report speaks of each group's first so many rows.
-        effective_sample_size: (sum w)^2 / sum w^2, for the true importance weights w.
+        effective_sample_size: (sum w)^2 / sum w^2, for the true importance weights w; or for the marginal
+            ones, here and below, if the estimator uses those.
         mean_weight: near 1 if the logger covers the target and its propensities are right.
         max_weight: the largest weight seen.
         notes: in plain words, what weakens or narrows the result.

@@ -4,6 +4,7 @@ from ocbjax.models import _saved as _saved  # lists the models' kinds
 from ocbjax.models._blo import BLO, device_views as device_views
 from ocbjax.models._blob import BLOB
 from ocbjax.models._clicks import Basis as Basis, ClickPosterior as ClickPosterior, ClickPriors
+from ocbjax.models._clusters import ClusterFirst as ClusterFirst
 from ocbjax.models._defaults import (
     check_model as check_model,
     default_models as default_models,

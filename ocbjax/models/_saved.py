@@ -12,6 +12,7 @@ from ocbjax._kinds import KINDS, Kind, kind
 from ocbjax.models._blo import BLO
 from ocbjax.models._blob import BLOB, _log_wins
 from ocbjax.models._clicks import Basis, ClickPosterior, ClickPriors
+from ocbjax.models._clusters import ClusterFirst
 from ocbjax.models._encoder import SessionEncoder
 from ocbjax.models._pairs import Pairs, WithKnown
 from ocbjax.models._ranker import Ranker
@@ -93,6 +94,7 @@ KINDS |= {
     ),
     "with_known": kind(WithKnown, "pairs own table"),
     "ranker": kind(Ranker, "model padding temperature"),
+    "cluster_first": kind(ClusterFirst, "first second clusters table"),
     "gaussian": kind(Gaussian, "mean log_scale tilt", gaussian),
     "query_tower": kind(QueryTower, "kernel network", query_tower),
     # BLO and BLOB

@@ -25,8 +25,17 @@ from ocbjax.objectives._estimator import (
     Estimator,
     Rows,
     Vouched as Vouched,
+    log_marginals as log_marginals,
     of_eligible as of_eligible,
     predictions as predictions,
+)
+from ocbjax.objectives._marginal import (
+    MIPS,
+    OffCEM,
+    PolicyConvolution,
+    best_fit as best_fit,
+    checked_clusters as checked_clusters,
+    fit_in_two_steps as fit_in_two_steps,
 )
 from ocbjax.objectives._organic import (
     PSEUDO_VIEWS as PSEUDO_VIEWS,
@@ -57,6 +66,7 @@ __all__ = [
     "IPS",
     "KLCRM",
     "LGP",
+    "MIPS",
     "SNIPS",
     "AdaptiveKLCRM",
     "Cascade",
@@ -75,7 +85,9 @@ __all__ = [
     "Gradient",
     "Imitation",
     "NearLogger",
+    "OffCEM",
     "PLRank",
+    "PolicyConvolution",
     "PositionBased",
     "Reinforce",
     "RewardModel",

@@ -58,8 +58,11 @@ class Weighted(Estimate):
         w = self.weight(jnp.asarray(w)) if self.weight else w
         return w if self.clip is None else xp.minimum(w, self.clip)
 
+    def _log_probs(self, model: Model, batch: Batch) -> tuple[Array, Array]:
+        return _rows.log_prob(model, batch), batch.log_propensity
+
     def _rows_of(self, model: Model, batch: Batch, fixed: Any) -> Rows:
-        w = self.row_weights(_rows.log_prob(model, batch), batch.log_propensity)
+        w = self.row_weights(*self._log_probs(model, batch))
         predicted = _predictions(self, model, batch, fixed) if "reward_model" in self._needs else ()
         return Rows(w, _rows.in_unit_range(batch.reward, batch), *predicted)
 

@@ -63,6 +63,11 @@ class Declaration:
         caveat: a sentence for the report of an asymptotic interval.
         assumes: what `bias` takes for granted and no logs can prove, in a clause that follows "assuming".
             Every report prints it.
+        marginal: whether it weighs a row by its embedding, as in `weights.marginal`. It then has a method
+            `likelihoods(logs, logger)`, where `logger` maps some rows' places to its probabilities [m, K].
+            That returns a function from such places to their likelihoods [m, K], or [2, m, K] if the
+            target's and the logger's differ. All that is said of true weights is then of the marginal ones.
+        holds_rows: whether it holds an array with a row for each row of the logs, which no stream can follow.
     """
 
     name: str
@@ -76,6 +81,8 @@ class Declaration:
     doubt: str = "it declares no direction of its bias"
     caveat: str | None = None
     assumes: str | None = None
+    marginal: bool = False
+    holds_rows: bool = False
 
     def __post_init__(self) -> None:
         _checks.one_of("bias", self.bias, ("low", "none", "unknown"))
@@ -155,16 +162,22 @@ class Vouched:
 
         self._estimator, self.row_weights = estimator, estimator.row_weights
         self._by_terms = isinstance(estimator, Estimate) and age("terms") < age("row_terms")
-        self._declares = age("declare") <= min(map(age, ("terms", "row_terms", "row_weights")))
+        self._declares = age("declare") <= min(map(age, ("terms", "row_terms", "row_weights", "likelihoods")))
+        self.likelihoods: Any = getattr(estimator, "likelihoods", None)
+        self.own_reward_model: Any = getattr(estimator, "_own_reward_model", lambda logs: None)
 
     def declare(self, weight_limit: float) -> Declaration:
         declared = self._estimator.declare(weight_limit)
         tables = declared.uses_tables or self._by_terms
         if not self._declares:
-            declared = Declaration(
-                name=type(self._estimator).__name__, uses_reward_model=declared.uses_reward_model
-            )
-        return dataclasses.replace(declared, uses_tables=tables)
+            needs = {
+                name: getattr(declared, name) for name in ("uses_reward_model", "marginal", "holds_rows")
+            }
+            declared = Declaration(name=type(self._estimator).__name__, **needs)
+        if declared.marginal and self.likelihoods is None:
+            raise ValueError(f"{declared.name} is declared marginal, and so needs a method likelihoods")
+        marginal = declared.marginal and not self._by_terms  # which get the logs as they are
+        return dataclasses.replace(declared, uses_tables=tables, marginal=marginal)
 
     def row_terms(self, rows: Rows) -> Any:
         return (Estimate if self._by_terms else type(self._estimator)).row_terms(self._estimator, rows)  # pyright: ignore[reportArgumentType]
@@ -184,3 +197,15 @@ def predictions(table: Any, predicted: Any, action: Any) -> tuple[Any, Any]:
     logged = predicted.__array_namespace__().take_along_axis(predicted, action[..., None], axis=-1)
     logged, direct = (part.reshape(len(table), -1) for part in (logged, (table * predicted).sum(axis=-1)))
     return logged.mean(axis=1), direct.mean(axis=1)
+
+
+def log_marginals(probs: Any, logger: Any, likelihood: Any) -> tuple[Any, Any]:
+    """The logarithms [n] of the two sums of `weights.marginal`, in NumPy if the tables are."""
+    xp = probs.__array_namespace__()
+    sides, tiny = (
+        likelihood.reshape(-1, *probs.shape).astype(probs.dtype, copy=False),
+        xp.finfo(probs.dtype).tiny,
+    )
+    sides = sides / sides.max(axis=(0, 2), keepdims=True)
+    above, below = (xp.einsum("nk,nk->n", *pair) for pair in ((probs, sides[0]), (logger, sides[-1])))
+    return xp.where(above == 0, -xp.inf, xp.log(xp.maximum(above, tiny))), xp.log(xp.maximum(below, tiny))

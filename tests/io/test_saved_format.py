@@ -178,6 +178,14 @@ def action_encoder():
 CASES = {
     "softmax": lambda: policies.Softmax(linear(), explore=0.05, encoder=scaler())._certified(CERTIFICATE),
     "greedy": lambda: policies.Greedy(mlp(), explore=0.1),
+    "cluster_first": lambda: policies.Greedy(
+        models.ClusterFirst(
+            linear(),
+            (random(lambda: models.Pairs(2, 3, hidden=2)), linear(2, 5)),
+            jnp.array([0, 1, 2, 0, 1]),
+            jnp.asarray(normal(5, 3)),
+        )
+    ),
     "factorised": lambda: policies.Factorised(linear()),
     "greedy_factorised": lambda: policies.GreedyFactorised(linear(), explore=0.2),
     "lig": lambda: policies.LIG(

@@ -20,6 +20,12 @@ ESTIMATORS = [
     obj.DoublyRobust(clip=1.5),
     obj.DoublyRobust(self_normalised=True),
     obj.Direct(),
+    # With each action on its own. Those that share are enumerated in `evaluation/test_many_actions.py`.
+    obj.MIPS(clusters=["b", "c", "a"]),
+    obj.MIPS(clusters=[0, 1, 2], clip=1.5),
+    obj.OffCEM(clusters=[0, 1, 2]),
+    obj.PolicyConvolution(bandwidth=0.1, embeddings=np.eye(3)),
+    obj.PolicyConvolution(bandwidth=0.1, embeddings=np.eye(3), self_normalised=True),
 ]
 
 pytestmark = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: each.declare(4).name)
@@ -35,7 +41,8 @@ def exact_logs(logger):
         for _ in range(round(200 * logger[action] * (RATE[action] if reward else 1 - RATE[action])))
     ]
     action, reward = np.random.default_rng(0).permutation(outcomes).T
-    return ocb.Logs(action=action, reward=reward, propensity=np.array(logger)[action], n_actions=3)
+    stated = {"propensity": np.array(logger)[action], "logging_probs": np.tile(logger, (len(action), 1))}
+    return ocb.Logs(action=action, reward=reward, n_actions=3, **stated)
 
 
 def terms_on(estimator, logs, rows=slice(None)):
