@@ -70,7 +70,7 @@ def front_page(rows: int, width: int, rng: np.random.Generator) -> tuple[Offers,
 def bookmarks(folder: Path, rng: np.random.Generator) -> tuple[Offers, Offers]:
     """Delicious: a page, and 4 to 16 tags drawn by popularity. Logged and judged tags are different halves.
 
-    A quarter of the training pages describe each tag, by their mean in 16 principal directions and their number.
+    A quarter of the training pages describe each tag, by their number and their mean in 16 directions.
     """
     train, test = multilabel.load(folder, "delicious")
     spare, train = map(train.take, np.split(rng.permutation(len(train.labels)), [len(train.labels) // 4]))

@@ -68,11 +68,13 @@ def shoppers(rows: int, seed: int, cascade: bool) -> tuple[Users, Users]:
     return users.take(slice(50_000, None)), users.take(slice(50_000))
 
 
-def reports(folder: Path) -> tuple[Users, Users]:
+def reports(folder: Path, seed: int) -> tuple[Users, Users]:
     """TMC 2007: a report's true labels appeal, and the logger goes by how common the labels are."""
-    parts = multilabel.load(folder, "tmc2007-500")
-    logger = np.log(parts[0].labels.mean(axis=0)) / 2
-    return tuple(Users(x, labels * 1.0, np.broadcast_to(logger, labels.shape), False) for x, labels in parts)
+    context, labels = map(np.concatenate, zip(*multilabel.load(folder, "tmc2007-500"), strict=True))
+    order = np.random.default_rng(seed).permutation(len(labels))  # its own two parts differ in kind
+    logger = np.broadcast_to(np.log(labels.mean(axis=0)) / 2, labels.shape)
+    users = Users(context[order], labels[order] * 1.0, logger, False)
+    return users.take(slice(20_000)), users.take(slice(20_000, None))
 
 
 def learned(users: Users, later: Users, seed: int, assume: str | None) -> tuple[float, ...]:
@@ -91,7 +93,7 @@ def learning(options: argparse.Namespace) -> None:
     tasks = {
         "independent": lambda seed: shoppers(50_000, seed, False),
         "cascade": lambda seed: shoppers(50_000, seed, True),
-    } | ({"TMC 2007": lambda seed: reports(options.data)} if options.data else {})
+    } | ({"TMC 2007": lambda seed: reports(options.data, seed)} if options.data else {})
     columns = "logger", "value", "share of the gain (least)", "certified", "over the logger's value (least)"
     header("users", "assume", *columns, "true", "Deploy")
     for name, task in tasks.items():
