@@ -46,8 +46,10 @@ class Chunk(NamedTuple):
         logs, log_prob, unit = on_logs.logs, on_logs.log_prob(), on_logs.logs._units()
         on_logs.require_independent_rows(log_prob)
         w, kept = importance_weights(logs, log_prob), logs._places() < (group_limit or np.inf)
-        slot_w = slot_weights(inputs.by_slot, on_logs, audit) if inputs.by_slot else ()
-        used = inputs.by_slot.mean_weight(slot_w[0]) if inputs.by_slot and slot_w else w
+        slot_w, used = (), w
+        if inputs.by_slot:
+            slot_w = slot_weights(inputs.by_slot, on_logs, audit)
+            used = inputs.by_slot.mean_weight(slot_w[0])
         overlaps = Overlap.of(used, logs.log_propensity), Overlap.of(used[kept])
         largest = 0 if logs.group is None else int(np.bincount(unit).max())
         counts = Counts(*overlaps, int(unit.max()) + 1, largest, group_limit)

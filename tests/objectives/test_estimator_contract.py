@@ -66,7 +66,8 @@ LOGS = exact_logs([0.5, 0.3, 0.2])
 def test_it_is_listed_with_every_other(estimator):
     public = [getattr(obj, name) for name in obj.__all__]
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, obj.Estimate)}
-    assert kinds - {obj.Estimate, obj.ConvexSurrogate} == set(map(type, ESTIMATORS))  # that is only a loss
+    # The surrogate is only a loss, and slates are enumerated in `test_slates.py`.
+    assert kinds - {obj.Estimate, obj.ConvexSurrogate, obj.Cascade} == set(map(type, ESTIMATORS))
     assert isinstance(estimator, obj.Estimator)
 
 
