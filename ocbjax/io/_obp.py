@@ -11,6 +11,7 @@ from ocbjax import _checks
 from ocbjax._columns import cells
 from ocbjax.io._logs import read_logs
 from ocbjax.logs import Logs
+from ocbjax.spaces import Slates
 
 _OBD_CONTEXT = ("position", *(f"user_feature_{number}" for number in range(4)))
 
@@ -25,7 +26,8 @@ def from_obp(
 
     `pscore` is the probability of an action at its position, so a policy must know the position: if there
     are several, the context gains a 0/1 feature for each. `pi_b`, if present, gives `logging_probs`.
-    obp's `action_dist` becomes the target `action_dist[np.arange(n), :, position]`.
+    obp's `action_dist` becomes the target `action_dist[np.arange(n), :, position]`. Feedback with a
+    `slate_id` gives `spaces.Slates`, whose propensities come from `pscore_cascade`.
 
     >>> from_obp({"n_actions": 3, "action": [0, 2], "reward": [1, 0], "pscore": [0.5, 0.25]})
     Logs(rows=2, features=0, n_actions=3, reward_range=(0.0, 1.0), grouped=False)
@@ -34,13 +36,8 @@ def from_obp(
         raise ValueError(f"bandit_feedback must be a dictionary, got a {type(bandit_feedback).__name__}")
     given = {key: value for key, value in bandit_feedback.items() if value is not None}
     if "slate_id" in given:
-        raise ValueError(
-            "bandit_feedback holds slates, and logs have one action in each row: use estimators.slate_ips "
-            "and its kin on arrays [n, slots]"
-        )
-    for key in ("n_actions", "action", "reward", "pscore"):
-        if key not in given:
-            raise ValueError(f"bandit_feedback has no {key!r}; found {cells.listed(list(given)) or 'none'}")
+        return _slates(given, reward_range=reward_range, exact_propensities=exact_propensities)
+    _require_keys(given, "n_actions", "action", "reward", "pscore")
     rows = len(_checks.numeric("action", given["action"], ndim=1))
     pscore = _column(given, "pscore", rows, ndim=1)
     _checks.require("pscore", pscore, (pscore > 0) & (pscore <= 1), "must be in (0, 1]")
@@ -64,6 +61,32 @@ def from_obp(
         exact_propensities=exact_propensities,
         logging_probs=None if pi_b is None else pi_b[np.arange(rows), :, position],
     )
+
+
+def _slates(given: Mapping[str, Any], **options: Any) -> Logs:
+    _require_keys(given, "n_unique_action", "action", "reward", "position", "pscore_cascade")
+    rows, size = len(given["slate_id"]), int(np.max(given["position"])) + 1
+    names = "slate_id", "position", "action", "reward", "pscore_cascade"
+    slate, position, *columns = (_column(given, name, rows, ndim=1) for name in names)
+    place = np.arange(rows) % size
+    in_order = (position == place) & (slate == slate[np.arange(rows) - place]) & (rows % size == 0)
+    _checks.require("position", position, in_order, f"must run from 0 to {size - 1} in every slate")
+    _checks.require("pscore_cascade", columns[2], columns[2] > 0, "must be positive")
+    action, reward, so_far = (column.reshape(-1, size) for column in columns)
+    return Logs(
+        context=given.get("context"),
+        action=action,
+        reward=reward,
+        log_propensity=np.diff(np.log(so_far), prepend=0),
+        space=Slates(given["n_unique_action"], size),
+        **options,
+    )
+
+
+def _require_keys(given: Mapping[str, Any], *keys: str) -> None:
+    for key in keys:
+        if key not in given:
+            raise ValueError(f"bandit_feedback has no {key!r}; found {cells.listed(list(given)) or 'none'}")
 
 
 def _column(given: Mapping[str, Any], key: str, rows: int, *, ndim: int) -> NDArray[Any]:

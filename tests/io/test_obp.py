@@ -46,7 +46,7 @@ def test_synthetic_feedback_has_no_position():
         ({"position": [1, 3, 2]}, "position must be a whole number from 0 to 2, but row 1 is 3"),
         ({"position": [0, 1]}, "position has 2 rows but action has 3"),
         ({"position": [0, 1, 2**30], "pi_b": None}, "number the positions from 0"),
-        ({"slate_id": [0, 0, 1]}, "holds slates"),
+        ({"slate_id": [0, 0, 1]}, "no 'n_unique_action'"),
     ],
 )
 def test_bad_feedback_names_the_key(change, message):
@@ -93,3 +93,13 @@ def test_a_campaign_gives_the_estimates_of_its_columns(read, tmp_path):
         [np.mean(w * click), w @ click / w.sum(), w.mean(), w.max(), w.sum() ** 2 / (w @ w)],
         rtol=1e-9,
     )
+
+
+def test_slate_feedback_gives_each_slots_conditional_propensity():
+    slates = {"n_unique_action": 3, "slate_id": [0, 0, 1, 1], "position": [0, 1, 0, 1], "context": [[1], [2]]}
+    slates |= {"action": [2, 0, 1, 2], "reward": [1, 0, 0, 1], "pscore_cascade": [0.5, 0.125, 0.2, 0.1]}
+    logs = ocb.io.from_obp(slates)
+    assert (logs.action.tolist(), logs.reward.tolist()) == ([[2, 0], [1, 2]], [[1, 0], [0, 1]])
+    np.testing.assert_allclose(logs.propensity, [[0.5, 0.25], [0.2, 0.5]])
+    with pytest.raises(ValueError, match="in every slate, but row 1"):
+        ocb.io.from_obp(slates | {"slate_id": [0, 1, 1, 0]})
