@@ -31,16 +31,24 @@ class Candidates(NamedTuple):
             return self.eligible.shape[-1]
         return None if self.action_features is None else self.action_features.shape[-2]
 
-    def checked(self, rows: int, columns: Sequence[str] | None, beside: str = "context") -> Self:
+    def checked(
+        self,
+        rows: int,
+        columns: Sequence[str] | None,
+        names: Sequence[str] | None = None,
+        beside: str = "context",
+    ) -> Self:
         """A user's arrays, with 0 for the features of ineligible actions: a masked NaN spoils gradients."""
         eligible, features = self
-        eligible = None if eligible is None else _checked_mask(eligible)
+        eligible = (
+            None if eligible is None else _checked_mask(eligible)[..., _order(eligible, "columns", names)]
+        )
         if isinstance(eligible, np.ndarray):
             _checks.same_rows("eligible", len(eligible), beside, rows)
         if features is None:
             return type(self)(eligible)
         if not isinstance(features, Tracer):
-            features = _numbers(features, columns)
+            features = _numbers(features, columns)[..., _order(features, "index", names), :]
         if features.ndim == 3:
             _checks.same_rows("action_features", len(features), beside, rows)
         given = type(self)(eligible, features)
@@ -116,6 +124,16 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # a built-in function may have no signature
         return []
+
+
+def _order(frame: Any, axis: str, names: Sequence[str] | None) -> list[int] | slice:
+    """The place of each action in a data frame whose labels are their names."""
+    labels = getattr(
+        frame, "column_names" if axis == "columns" and hasattr(frame, "column_names") else axis, ()
+    )
+    found = [] if callable(labels) else [cells.action_key(str(label)) for label in labels]
+    wanted = list(map(cells.action_key, names or ())) if found else []
+    return list(map(found.index, wanted)) if found and sorted(found) == sorted(wanted) else slice(None)
 
 
 def _checked_mask(eligible: Any) -> Any:

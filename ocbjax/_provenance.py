@@ -52,19 +52,20 @@ class Fingerprint:
     n_features: int | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
-    def of(cls, logs: Logs, *, columns: Sequence[str] | None = None) -> Self:
+    def of(cls, logs: Logs, *, columns: Sequence[str] | None = None, actions: Any = None) -> Self:
         """One pass over the rows, in bounded memory. Groups and `logging_probs` play no part.
 
-        `columns` are a policy's: if the logs name them all, just those count, in that order.
+        `columns` are a policy's: if the logs name them all, just those count, in that order. So do
+        the features that its encoder of `actions` reads, if it was fitted on each row's own candidates.
         """
-        read = _places(columns, logs)
+        read, own = _places(columns, logs), actions is not None and getattr(actions, "table", 0) is None
         step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + logs.action[0].size + 1), 1)
         names, digest = _name_hashes(logs), 0
         samples: list[Sample] = [()] * len(_DROPPED_BITS)
         for start in range(0, len(logs), step):
             rows = slice(start, start + step)
             seen = logs.context[rows, read], logs.reward[rows], np.exp(logs.log_propensity[rows])
-            bits = _bits(*seen, *_candidate_sums(logs, rows))
+            bits = _bits(*seen, *_candidate_sums(logs, rows, actions.schema.names) if own else ())
             hashes = [_row_hashes((bits + (1 << dropped >> 1)) >> dropped) for dropped in _DROPPED_BITS]
             samples = [_extended(sample, more) for sample, more in zip(samples, hashes, strict=True)]
             action = logs.action[rows] if names is None else names[logs.action[rows]]
@@ -73,11 +74,9 @@ class Fingerprint:
         return cls(len(logs), digest % 2**64, tuple(samples), logs.context.shape[1])
 
     @classmethod
-    def of_all(
-        cls, chunks: Iterable[Logs], mesh: Mesh | None, *, columns: Sequence[str] | None = None
-    ) -> Self:
+    def of_all(cls, chunks: Iterable[Logs], mesh: Mesh | None, **read: Any) -> Self:
         """Of the chunks of every process."""
-        own = sum((cls.of(chunk, columns=columns) for chunk in chunks), cls())
+        own = sum((cls.of(chunk, **read) for chunk in chunks), cls())
         arrays = _devices.gathered(own.to_array(), mesh)
         return sum(map(cls.from_array, arrays), cls(n_features=own.n_features))
 
@@ -136,18 +135,22 @@ def offered_hashes(logs: Logs, rows: NDArray[np.intp]) -> Hashes | None:
     return row_hashes(np.concatenate([part[0] for part in sums])) if sums[0] else None
 
 
+def read_by(policy: Any) -> dict[str, Any]:
+    """The options of `Fingerprint.of` that leave out whatever a policy does not read."""
+    return {"columns": getattr(policy, "columns", None), "actions": getattr(policy, "action_encoder", None)}
+
+
 def reuse_warning(policy: Any, logs: Logs | Fingerprint) -> str | None:
     """What to tell someone who evaluates `policy` on `logs`, if rows of them trained it.
 
     `policy` may be any target: the logs are read only if it has a fingerprint. Discrete rows recur in
     fresh logs too, so logs made of them are recognised only whole. For logs in chunks, pass the sum of
-    each `Fingerprint.of(chunk, columns=policy.columns)`.
+    each `Fingerprint.of(chunk, **read_by(policy))`.
     """
     trained: Fingerprint | None = getattr(policy, "_trained_on", None)
     if trained is None:
         return None
-    columns = getattr(policy, "columns", None)
-    given = logs if isinstance(logs, Fingerprint) else Fingerprint.of(logs, columns=columns)
+    given = logs if isinstance(logs, Fingerprint) else Fingerprint.of(logs, **read_by(policy))
     if not trained.shares_rows(given):
         return None
     which = "are the logs" if trained.digest == given.digest else "logs share rows with those"
@@ -192,12 +195,16 @@ def _extended(sample: Sample, hashes: Hashes) -> Sample:
     return _merged(sample, more) if more else sample
 
 
-def _candidate_sums(logs: Logs, rows: Any) -> tuple[NDArray[np.float64], ...]:
+def _candidate_sums(
+    logs: Logs, rows: Any, names: Sequence[str] | None = None
+) -> tuple[NDArray[np.float64], ...]:
     """A column that tells rows apart by their own candidates' features, whatever their order and padding."""
     if logs.action_features is None or logs.action_features.ndim == 2:
         return ()
     features = logs.action_features[rows]
     if logs.action_columns:
+        wanted = set(map(key, names or logs.action_columns))
+        features = features[..., [key(name) in wanted for name in logs.action_columns]]
         features = np.nan_to_num(np.where(is_text(features), features / np.float64(TEXT), features))
     return (features.astype(np.float32).sum(axis=(1, 2), dtype=np.float64),)
 

@@ -120,7 +120,9 @@ class Logs:
             if action_features is None:
                 raise ValueError("action_columns name the columns of action_features, which is missing")
         action = _checks.numeric("action", action, ndim=(1, 2))
-        candidates = Candidates(eligible, action_features).checked(len(action), action_columns, "action")
+        candidates = Candidates(eligible, action_features).checked(
+            len(action), action_columns, action_names, "action"
+        )
         action, space = _checked_action(
             action, candidates.width if n_actions is None and space is None else n_actions, space
         )
@@ -322,7 +324,7 @@ class Logs:
             if isinstance(field, np.ndarray) and name != shared
         }
 
-    def _take(self, rows: NDArray[np.bool_] | slice) -> Self:
+    def _take(self, rows: NDArray[np.bool_ | np.intp] | slice) -> Self:
         return self._replace(**{name: field[rows] for name, field in self._arrays().items()})
 
     def _replace(self, **fields: Any) -> Self:
@@ -411,7 +413,8 @@ def _labels(action: NDArray[Any], n_actions: int | None) -> Labels:
         raise ValueError(f"action must be [n] ids or have a column for each label, got shape {action.shape}")
     if n_actions not in (None, n_labels, 2**n_labels):
         raise ValueError(
-            f"action has {n_labels} labels, which n_actions={n_actions} does not fit: leave it out"
+            f"action has {n_labels} labels, which n_actions={n_actions} does not fit: leave it out "
+            "or, for slates, give space=spaces.Slates(...)"
         )
     one_hot = len(action) >= _FEWEST_ROWS_TO_LOOK_ONE_HOT and (action.sum(axis=1) == 1).all()
     if one_hot and n_actions != 2**n_labels:

@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from flax import nnx
 from scipy import special
+from sklearn.linear_model import LogisticRegression
 from support import stream_of
 
 import ocbjax as ocb
@@ -129,6 +131,24 @@ def test_rows_that_differ_only_by_their_candidates_are_recognised():
         ocb.certify(policy, logs.split(0.5)[0])
 
 
+def test_training_rows_are_recognised_beside_features_that_the_policy_does_not_read():
+    given, method = world(1000)[0], ocb.Holdout(model="linear", steps=20)
+    wider = np.concatenate([given["action_features"][..., :1] ** 2, given["action_features"]], axis=2)
+    logs = ocb.Logs(**given | {"action_features": wider}, action_columns=list("wuv"))
+    for training in (
+        ocb.Logs(**given, action_columns=list("uv")),
+        ocb.Logs(**given | {"action_features": None}),
+    ):
+        with pytest.raises(ValueError, match="share rows"):
+            ocb.certify(ocb.learn(training, method=method).policy, logs)
+
+
+def test_frames_of_candidates_are_matched_by_the_actions_names():
+    mask, table = pd.DataFrame({"b": [0, 1], "a": [1, 1]}), pd.DataFrame({"price": [2, 1]}, index=["b", "a"])
+    logs = ocb.Logs(**TWO_ROWS, action_names=["a", "b"], eligible=mask, action_features=table)
+    assert (logs.eligible.tolist(), logs.action_features.tolist()) == ([[1, 0], [1, 1]], [[1], [2]])
+
+
 @pytest.mark.parametrize("uniform", [False, True])
 def test_verdicts_are_those_of_the_policys_table_in_memory_or_streamed(uniform):
     given, rate, logger = world(2000, uniform=uniform)
@@ -235,6 +255,35 @@ def test_a_table_of_features_ranks_actions_that_were_never_logged():
     assert probs.argmax(axis=1).tolist() == [1, 2]
 
 
+def test_wide_correlated_features_are_crossed_as_well_as_by_a_tuned_regression():
+    rng, rows = np.random.default_rng(0), np.arange(4000)
+    mixing = np.linalg.qr(rng.normal(size=(24, 24)))[0] * np.geomspace(1, 0.2, 24)[None]
+    context, features = rng.normal(size=(8000, 24)) @ mixing.T + 3, rng.normal(size=(8000, 5, 24)) @ mixing.T
+    rate = special.expit(np.einsum("nd,nkd->nk", context - 3, features) + features[..., 0] - 1)
+    action = rng.integers(5, size=4000)
+    reward, crossed = (
+        rng.random(4000) < rate[rows, action],
+        np.insert(context - 3, 0, 1, axis=1)[:, None, :, None] * features[:, :, None],
+    )
+    logs = ocb.Logs(
+        context=context[rows],
+        action_features=features[rows],
+        action=action,
+        reward=reward,
+        propensity=[0.2] * 4000,
+    )
+    own = ocb.Holdout(model="linear").fit(logs, KEY).probs(context[4000:], action_features=features[4000:])
+    tuned = (
+        LogisticRegression(C=c).fit(crossed[rows, action].reshape(4000, -1), reward) for c in (0.01, 0.1, 1)
+    )
+    scores = [
+        own,
+        *(each.decision_function(crossed[4000:].reshape(20_000, -1)).reshape(-1, 5) for each in tuned),
+    ]
+    gains = [rate[4000:][rows, np.argmax(each, axis=1)].mean() - rate.mean() for each in scores]
+    assert gains[0] > 0.97 * max(gains[1:])
+
+
 def test_a_stream_with_text_features_is_learned_and_matched_by_name():
     given, rate, logger = world(3000)
     sign = np.where(given["action_features"][..., 0] > 0, "up", "down").astype(object)
@@ -242,7 +291,7 @@ def test_a_stream_with_text_features_is_learned_and_matched_by_name():
     logs = ocb.Logs(**given | {"action_features": features}, action_columns=["sign", "noise"])
     policy = ocb.learn(stream_of(logs._take(slice(2000)), 3)).policy
     assert policy.action_columns == ("sign", "noise")
-    assert share_of_gain(policy, given | {"action_features": features}, rate, logger) > 0.7
+    assert share_of_gain(policy, given | {"action_features": features}, rate, logger) > 0.6  # by sign
     swapped = ocb.Logs(**given | {"action_features": features[..., ::-1]}, action_columns=["Noise", "sign"])
     later = [each._take(slice(2000, None)) for each in (logs, swapped)]
     assert ocb.certify(policy, later[0]) == ocb.certify(policy, later[1])

@@ -92,7 +92,9 @@ def test_an_empty_slot_counts_for_nothing_whatever_the_range():
     assert logs.reward.shape == logs.propensity.shape == (2, 2)
     target = conditionals(np.exp(SCORES), (0, 1)).prod(), special.softmax(SCORES)[2]
     assert ocb.evaluate(logs, policy_of(SCORES)).value == pytest.approx(np.dot(target, [12, 6]) / 2)
-    assert "empty" in str(ocb.certify(policy_of(SCORES), logs))
+    assert "would fill them" in ocb.certify(policy_of(SCORES), logs).verdict
+    closed = ocb.Logs(**ROWS, space=Slates(3, 2), eligible=[[[1] * 3] * 2, [[1] * 3, [0] * 3]])
+    assert "would fill them" not in ocb.certify(policy_of(SCORES), closed).verdict
 
 
 @pytest.mark.parametrize("reward_range", [(0, 1), (-2, 3)])
@@ -106,8 +108,8 @@ def test_an_estimator_is_unbiased_under_its_assumption_and_no_weaker_one(users, 
             assert (report.value == pytest.approx(true_slots(users).sum(), abs=1e-4)) == holds
             assert (report.assumes is None) == (kind == "any")
             assert sum(report.slots) == pytest.approx(report.value)
-            if holds and (kind != "position" or reward_range[0] == 0):
-                assert report.slots == pytest.approx(true_slots(users), abs=1e-4) or kind == "position"
+            if holds:
+                assert report.slots == pytest.approx(true_slots(users), abs=1e-4)
 
 
 def test_a_greedy_policy_is_estimated_by_its_one_ranking():
@@ -181,6 +183,26 @@ def test_the_pseudo_inverse_takes_a_pages_reward_if_each_slot_has_its_own_items(
         report = ocb.evaluate(logs, policy_of(scores), estimator="slate_pseudo_inverse", delta=0.2)
         misses += not 0.3 < report.lower < truth < report.upper
     assert misses <= 4
+    drawn = slates[rng.integers(4, size=5000)]
+    logs = separate_slots(drawn, rng.random(5000) < worth[drawn].sum(axis=1))
+    worse = np.sum(special.softmax(-scores.reshape(2, 2), axis=1) * worth.reshape(2, 2))
+    for baseline, rival in ((None, 0.6), (policy_of(-scores), worse)):
+        certificate = ocb.certify(policy_of(scores), logs, assume="additive", baseline=baseline)
+        assert truth - 0.1 < certificate.value < truth
+        assert truth - rival - 0.12 < certificate.improvement < truth - rival
+
+
+def test_a_forced_last_slot_is_no_sign_of_rounding():
+    rng = np.random.default_rng(0)
+    odds = rng.uniform(1, 2, (5000, 2))
+    slates, probs = np.argsort(-np.log(odds) - rng.gumbel(size=odds.shape)), odds / odds.sum(axis=1)[:, None]
+    propensity = np.column_stack([probs[np.arange(5000), slates[:, 0]], np.ones(5000)])
+    logs = ocb.Logs(
+        action=slates, reward=slates, propensity=propensity, logging_probs=probs, space=Slates(2, 2)
+    )
+    assert "rounded" not in str(ocb.certify(policy_of(SCORES[:2]), logs, assume="independent"))
+    with pytest.raises(ValueError, match="must be 1 in a last slot"):
+        ocb.certify(probs, logs)
 
 
 @pytest.mark.parametrize(

@@ -240,9 +240,10 @@ def _lines(parser: argparse.ArgumentParser) -> Any:
     add("--reward-per", choices=("slot", "page"), help="for slates: what one reward is of")
     add(
         "--assume",
-        choices=("cascade", "independent"),
+        choices=("cascade", "independent", "additive"),
         help="for slates: your word that a slot's reward depends on no slot below it (cascade), or on no "
-        "other slot, for tighter bounds (default: nothing is assumed)",
+        "other slot, or that a page's is a sum over slots (additive), for tighter bounds "
+        "(default: nothing is assumed)",
     )
     return group
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from jax.sharding import Mesh
@@ -16,6 +16,7 @@ from ocbjax.evaluation._rounding import Digits, Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
 from ocbjax.logs import Logs
 from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.spaces import Slates
 from ocbjax.streams import LogStream, own_chunks, rng_of
 
 REFUTATION = 5e-4  # the chance that true propensities fail one test of their weights
@@ -23,6 +24,11 @@ WIDEST_TABLE = 1024  # beyond so many actions, a table of them costs much and ti
 
 _FIRST_ROWS = 64
 _FEW_PLAYS = 20
+_MOST_CHECKED = 4096
+_SHORT = (
+    "Some slots were left empty although an item was available. The bounds hold only if those slots stay "
+    "empty, and `sample` would fill them: close them with `eligible` [n, L, K] when serving."
+)
 _APPRENTICE = (
     "These look like logs of apprentice mode, so the bounds are void. There _label_cost says only whether "
     "the action agrees with the baseline that users saw. Keep only the events of online mode or, if "
@@ -42,7 +48,7 @@ class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
     # Of rows, groups and rewards in [0, 1]; then of the parts that differ from `logging_probs`, that differ
-    # from a uniform logger, whose slots share items, that have empty slots, and that are an apprentice's.
+    # from a uniform logger, whose slots share items, whose pages are cut short, and that are an apprentice's.
     sums: Terms
     largest_group: int
     plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities
@@ -63,7 +69,7 @@ class _Tally(NamedTuple):
         )
         differ = [not np.allclose(known, logged, 0, 1e-5) for known in (stated, uniform)]
         overlap = logs.eligible is None or logs.eligible.ndim < 3 or logs.eligible.sum(axis=1).max() > 1
-        signs = *differ, overlap, (logs.action < 0).any(), logs._apprentice
+        signs = *differ, overlap and logs.space.slots != 1, _cut_short(logs), logs._apprentice
         return cls(
             np.array([len(logs), len(sizes), logs._unit_reward().sum(), *signs]),
             int(sizes.max()),
@@ -94,7 +100,8 @@ class Audit:
         knows_logger: whether `logger` can give the logger's probability of every action.
         evenly: whether it drew uniformly among each row's `eligible` actions.
         knows_odds: whether that, or exact `logging_probs`, describe a logger of slates.
-        separate, short: whether each item of a slate has its own slot, and whether some slots are empty.
+        separate, short: whether each item of a slate has its own slot, and whether a slot is empty
+            although an item was left for it.
         faults: why no bound on these logs can be trusted.
         states_logger: as `knows_logger`, however many the actions.
     """
@@ -145,18 +152,30 @@ class Audit:
             return logs.logging_probs[rows, :count].astype(np.float64)  # pyright: ignore[reportOptionalSubscript]
         return np.broadcast_to(np.bincount(uniform, minlength=count) / len(uniform), (len(rows), count))
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """For any finite-sample bound."""
+        return self.rounding.notes + (_SHORT,) * self.short
+
     def assumptions(self, *, allows_learning: bool, per: str = "row") -> tuple[str, ...]:
         """For a certificate, given whether its bound holds under a logger that learns."""
         units = "rows" if self.like.group is None else "groups"
         advice = " (if it did, give time=)" if self.like.time is None else ""
         still = () if allows_learning else (f"a logger that did not learn from them{advice}",)
         whole = ("each group's whole history, in order",) if per == "group" else ()
-        short = ("that the policy leaves the same slots empty",) if self.short else ()
-        return f"independent {units}, like those to come", *whole, *still, *short, self.rounding.assumption
+        masked = () if self.like.eligible is None else ("that the policy is always told what is eligible",)
+        return f"independent {units}, like those to come", *whole, *still, *masked, self.rounding.assumption
 
 
 def fits_a_table(logs: Logs) -> bool:
     return logs.action.ndim == 1 and logs.n_actions <= WIDEST_TABLE
+
+
+def _cut_short(logs: Logs) -> bool:
+    if not (logs.space.slots and (short := (logs.action < 0).any(axis=1)).any()):
+        return False
+    space, some = cast(Slates, logs.space), logs._take(np.flatnonzero(short)[:_MOST_CHECKED])
+    return bool(space.available(some.action, some.eligible)[some.action < 0].any())
 
 
 def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:

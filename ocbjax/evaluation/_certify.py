@@ -67,7 +67,8 @@ def certify(
             over its first `group_limit` visits, for actions that may change whether it returns.
         seed: fixes the order in which one look bets on the rows.
         assume: for slates with a reward for each slot. "cascade" if that depends on no slot below, and
-            "independent" if on no other slot. Each tightens the bounds; by default nothing is assumed.
+            "independent" if on no other slot; or "additive", for any slates, as the pseudo-inverse assumes.
+            Each tightens the bounds; by default nothing is assumed.
 
     Raises:
         ValueError: if `learn` made the policy from these rows, and they can be recognised.
@@ -125,7 +126,7 @@ def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certif
         claims.estimate(evidence, gain, delta),
     )
     needed = _rows_needed(counts.rows, seen, lead, seen - improvement)
-    notes = counts.notes + counts.looseness + audit.rounding.notes + _unused_model(claims)
+    notes = counts.notes + counts.looseness + audit.notes + _unused_model(claims)
     return Certificate(
         value=claims.lower(evidence, VALUE, delta),
         improvement=improvement,

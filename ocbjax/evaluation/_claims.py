@@ -15,7 +15,7 @@ from ocbjax.evaluation._audit import Audit, fits_a_table, refuted_propensities
 from ocbjax.evaluation._counts import default_limit
 from ocbjax.evaluation._fold import Chunk, Evidence, labelled
 from ocbjax.evaluation._inputs import Inputs
-from ocbjax.evaluation._slots import assumption_of
+from ocbjax.evaluation._slots import assumption_of, require_logger
 from ocbjax.evaluation._tables import Pilot, in_tables
 from ocbjax.evaluation._targets import has_table
 from ocbjax.evaluation._terms import Contrast, Role, Tables, chained, plain_terms
@@ -65,6 +65,8 @@ class Claims:
         _checks.one_of("per", self.per, ("row", "group"))
         if self.per == "group" and self.audit.like.group is None:
             raise ValueError('per="group" needs logs with a group')
+        if self.inputs.by_slot:
+            require_logger(self.inputs.by_slot, self.audit)
         if self.per == "group" and self.inputs.by_slot:
             raise ValueError('per="group" takes no assume: any slot may change whether a user returns')
 
@@ -161,7 +163,8 @@ class Claims:
     @functools.cached_property
     def _wagers(self) -> list[Wager]:
         if not self.controlled:
-            return [Wager(contrast) for contrast in self.contrasts]
+            depth = -self.inputs.by_slot.declare(np.inf).floor if self.inputs.by_slot else 0.0
+            return [Wager(each, lift=depth * len(set(each) - set(_FIXED_WEIGHTS))) for each in self.contrasts]
         if self._pilot and (tables := self._pilot.tables(self.audit)):
             return [fitted_wager(contrast, self.audit, tables) for contrast in self.contrasts]
         modelled = self.inputs.reward_model is not None
@@ -179,11 +182,12 @@ class Claims:
         if self.per == "group":
             return self._terms_of_groups(chunks)
         chunk, found = chunks["target"], {}
-        if chunk.slot_w:
-            w = _FIXED_WEIGHTS | {role: each.slot_w[1] for role, each in chunks.items()}
+        if by_slot := self.inputs.by_slot:
+            w = _FIXED_WEIGHTS | {role: by_slot.multipliers(each.slot_w[1]) for role, each in chunks.items()}
             reward = chunk.on_logs.logs._unit_slot_reward()[chunk.kept]
             return {
                 wager: plain_terms(w[wager.contrast.plus], w[wager.contrast.minus], reward).mean(axis=1)
+                + wager.lift
                 for wager in self._wagers
             }
         if any(wager.control for wager in self._wagers) or ("baseline" in chunks and self._has_tables):

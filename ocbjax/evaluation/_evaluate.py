@@ -211,7 +211,7 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
     faults = (*evidence.reuse.values(), *evidence.faults)
     notes: list[str | None] = [*faults, *counts.notes]
     if bound.finite_sample:
-        notes += counts.looseness + audit.rounding.notes
+        notes += counts.looseness + audit.notes
     else:
         notes.append(declared.caveat)
         if bound not in _BOUNDS.values():

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
-from ocbjax._provenance import Fingerprint, reuse_warning
+from ocbjax._provenance import Fingerprint, read_by, reuse_warning
 from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._inputs import Inputs
@@ -120,7 +120,7 @@ class Evidence:
         for role, policy in self.inputs.policies.items():
             if getattr(policy, "_trained_on", None):
                 seen = as_trained_on(logs, getattr(policy, "_schema", None))
-                self._seen[role] += Fingerprint.of_all([seen], mesh, columns=getattr(policy, "columns", None))
+                self._seen[role] += Fingerprint.of_all([seen], mesh, **read_by(policy))
 
     def add(
         self, logs: Logs, rows: NDArray[np.bool_] | None, group_limit: int | None, mesh: Mesh | None

@@ -81,7 +81,9 @@ def check_reward_model(
         return
     schema = schema_of(reward_model._encoder)
     chunks = (as_trained_on(chunk, schema) for chunk in chunks)
-    given = Fingerprint.of_all(chunks, mesh, columns=schema.names if schema else None)
+    given = Fingerprint.of_all(
+        chunks, mesh, columns=schema.names if schema else None, actions=reward_model._action_encoder
+    )
     if Fingerprint.from_array(reward_model._fingerprint).shares_rows(given):
         raise ValueError(
             "the reward model has seen some of these rows, and cannot tell their folds: fit it on "

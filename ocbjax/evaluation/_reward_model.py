@@ -76,8 +76,9 @@ def fit_reward_model(
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
     validates = (place < max(folds, share * groups))[unit]
 
-    digest, fingerprint, reward_range = ordered_digest(logs), Fingerprint.of(logs), logs.reward_range
     encoding = Encoding.fit(logs, actions=reads_pairs(model) and logs.action.ndim == 1)
+    digest, reward_range = ordered_digest(logs), logs.reward_range
+    fingerprint = Fingerprint.of(logs, actions=encoding.actions)
     logs = encoding.applied(logs)
     data = jax.device_put((logs.context, logs.action, reward, logs.action_features))
     schedule = Schedule.for_scorer(len(logs), logs.context.shape[1], model, seed=seed, runtime=runtime)

@@ -29,16 +29,15 @@ class Digits(NamedTuple):
 
     @classmethod
     def of(cls, logs: Logs) -> Self:
-        each = (
-            logs.log_propensity
-            if logs._slot_log_propensity is None
-            else logs._slot_log_propensity[logs.action >= 0]
-        )
-        values = np.exp(np.sort(each)) if len(each) else np.ones(1)
+        each = logs.log_propensity if logs._slot_log_propensity is None else logs._slot_log_propensity.ravel()
+        values = np.exp(np.sort(each))
         constant = (
             logs.action.ndim == 1 and logs.eligible is None and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
         )
-        sample = _thinned(np.column_stack([values, np.ones(len(values))]))
+        drawn = values[
+            : max(np.searchsorted(values, 1 - _FLOAT32), 1)
+        ]  # a forced choice says nothing of digits
+        sample = _thinned(np.column_stack([drawn, np.ones(len(drawn))]))
         return cls(sample, values[[0, -1]], np.unique(logs.action[: None if constant else 0]))
 
     def merged(self, other: Self) -> Self:

@@ -11,11 +11,15 @@ from ocbjax.evaluation._ranked import Ranked, marginals_of
 from ocbjax.evaluation._targets import Places, TargetOnLogs
 from ocbjax.intervals import Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import BySlot, Cascade, Independent
+from ocbjax.objectives import BySlot, Cascade, Independent, PseudoInverse
 
-Assume = Literal["cascade", "independent"] | None
+Assume = Literal["cascade", "independent", "additive"] | None
 
-_ASSUMPTIONS: dict[str, BySlot] = {"cascade": Cascade(), "independent": Independent()}
+_ASSUMPTIONS: dict[str, BySlot] = {
+    "cascade": Cascade(),
+    "independent": Independent(),
+    "additive": PseudoInverse(),
+}
 
 _SMALLEST_MARGINAL = 1e-9  # below which quadrature is not reliable
 
@@ -34,8 +38,24 @@ def require_slots(estimator: BySlot, like: Logs) -> None:
         raise ValueError(f"{name} needs a reward for each slot, but these logs have one for the page")
 
 
+def require_logger(estimator: BySlot, audit: Audit) -> None:
+    name = estimator.declare(np.inf).name
+    if estimator.reads == "conditional" or audit.separate:
+        return
+    if estimator.reads == "separate":
+        raise ValueError(
+            f"{name} is biased unless the logger draws the slots independently, which it cannot if two "
+            "may take one item, even at random. Each item needs a slot of its own in `eligible`"
+        )
+    if not audit.knows_odds or np.ndim(audit.like._candidates.eligible) == 3:
+        raise ValueError(
+            f"{name} needs the logger's marginals, and would be biased with the slots' propensities. Give "
+            "exact logging_probs of a Plackett-Luce logger, with one mask for all slots, or assume a cascade"
+        )
+
+
 def assumption_of(estimator: BySlot, audit: Audit) -> str:
-    of_logger = estimator.reads != "conditional" and audit.separate
+    of_logger = estimator.reads != "conditional" and audit.separate and audit.like.space.slots > 1
     return (
         f"{estimator.declare(np.inf).assumes}"
         + ", and a logger that draws the slots independently" * of_logger
@@ -45,6 +65,7 @@ def assumption_of(estimator: BySlot, audit: Audit) -> str:
 def slot_weights(estimator: BySlot, on_logs: TargetOnLogs, audit: Audit) -> tuple[Terms, Terms]:
     """[n, L]: as logged, and the least that they can be if the propensities were rounded."""
     logs, name = on_logs.logs, estimator.declare(np.inf).name
+    require_logger(estimator, audit)
     if estimator.reads == "conditional" or audit.separate:
         target = _conditionals(on_logs, name, independent=estimator.reads != "conditional")
         logged: Any = logs._slot_log_propensity
@@ -52,11 +73,6 @@ def slot_weights(estimator: BySlot, on_logs: TargetOnLogs, audit: Audit) -> tupl
         if estimator.reads == "marginal":  # an item can be shown only where it was
             target, *ends = (each[..., None] * np.eye(logs.space.slots)[None] for each in (target, *ends))
         return estimator.slot_weights(target, ends[0]), estimator.slot_weights(target, ends[1])
-    if estimator.reads == "separate":
-        raise ValueError(
-            f"{name} is biased unless the logger draws the slots independently, which it cannot if two "
-            "may take one item, even at random. Each item needs a slot of its own in `eligible`"
-        )
     w = on_logs.in_chunks(lambda rows: estimator.slot_weights(*_marginals(on_logs, rows, audit, name)))
     return w, w
 
@@ -82,21 +98,21 @@ def _marginals(on_logs: TargetOnLogs, rows: Places, audit: Audit, name: str) -> 
     target, logs, size = on_logs.target, on_logs.logs, on_logs.logs.space.slots
     if not isinstance(target, Ranked):
         raise ValueError(f"{name} needs the target's marginals: pass a policies.InSpace")
-    if not audit.knows_odds or np.ndim(logs._candidates.eligible) == 3:
-        raise ValueError(
-            f"{name} needs the logger's marginals, and would be biased with the slots' propensities. Give "
-            "exact logging_probs of a Plackett-Luce logger, with one mask for all slots, or assume a cascade"
-        )
     action, known = logs.action[rows], np.arange(logs.space.n_scores)[None] < audit.like.space.n_scores
-    odds = np.broadcast_to(known, (len(rows), known.size)) if audit.evenly else logs.logging_probs[rows]  # pyright: ignore[reportOptionalSubscript]
-    with np.errstate(divide="ignore"):
-        scores = np.log(odds * (1.0 if logs.eligible is None else logs.eligible[rows]))
+    offered = np.broadcast_to(
+        known if logs.eligible is None else logs.eligible[rows], (len(rows), known.size)
+    )
+    if audit.evenly:
+        logger = np.repeat((offered / offered.sum(axis=1, keepdims=True))[:, None], size, axis=1)
+    else:
+        with np.errstate(divide="ignore"):
+            logger = marginals_of(np.log(offered * logs.logging_probs[rows]), size)  # pyright: ignore[reportOptionalSubscript]
     filled, every = action >= 0, np.arange(len(rows))[:, None, None]
     # The policies fill a page's slots in turn, and pass over those that it lacks.
     turn, both = np.cumsum(filled, axis=1) - 1, filled[:, :, None] & filled[:, None]
     lacking = ~filled[:, :, None] * np.eye(size)[None]
     tables = [
         table[every, turn[:, None], action[:, :, None]] * both + lacking
-        for table in (ask(target.marginals, logs, rows), marginals_of(scores, size))
+        for table in (ask(target.marginals, logs, rows), logger)
     ]
     return [tables[0], np.maximum(tables[1], _SMALLEST_MARGINAL * both)]

@@ -149,7 +149,13 @@ def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:
                 f"for slates, an array as the target holds each logged item's probability given the slots "
                 f"above, {logs.action.shape}; got shape {np.shape(target)}"
             )
-        return np.where(logs.action < 0, 1, _checks.probabilities("target", target, ndim=2, sum_to_1=False))
+        given = np.where(logs.action < 0, 1, _checks.probabilities("target", target, ndim=2, sum_to_1=False))
+        if logs.space.slots == logs.space.n_scores:  # a table of all items has this shape too
+            full, rule = (logs.action >= 0).all(axis=1), "must be 1 in a last slot that has one item left"
+            _checks.require(
+                "target", given[:, -1], ~full | (given[:, -1] > 0.999) | (given.prod(axis=1) == 0), rule
+            )
+        return given
     given = checked_probs("target", target, logs.space)
     if given.shape[1] == logs.space.n_scores:
         _require_eligible(given, logs, slice(None))

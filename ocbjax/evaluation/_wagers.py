@@ -19,10 +19,11 @@ class Wager(NamedTuple):
     contrast: Contrast
     control: Controlled | None = None
     share: float = 1.0
+    lift: float = 0.0  # added to plain terms whose weights can be negative
 
     @property
     def floor(self) -> float:
-        return self.control.depth if self.control else self.contrast.floor
+        return self.control.depth if self.control else self.contrast.floor + self.lift
 
 
 def fixed_wagers(contrast: Contrast, audit: Audit, *, modelled: bool) -> list[Wager]:

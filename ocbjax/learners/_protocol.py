@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from ocbjax._provenance import Fingerprint
+from ocbjax._provenance import Fingerprint, read_by
 from ocbjax.certificate import Certificate
 from ocbjax.logs import Logs
 from ocbjax.policies import Certifiable, Policy
@@ -29,7 +29,7 @@ def marked(policy: Any, certificate: Certificate | None, chunks: Iterable[Logs],
     # A subclass may act on state that no copy keeps, and whose change would not void the certificate.
     if not (isinstance(policy, Certifiable) and type(policy).__module__.startswith("ocbjax.")):
         return policy
-    seen = Fingerprint.of_all(chunks, mesh, columns=getattr(policy, "columns", None))
+    seen = Fingerprint.of_all(chunks, mesh, **read_by(policy))
     return policy._certified(certificate, trained_on=seen)
 
 

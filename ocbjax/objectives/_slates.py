@@ -51,9 +51,13 @@ class BySlot(abc.ABC):
         """[n], which averages 1 if the logger covers the target."""
         return w.mean(axis=1)
 
+    def multipliers(self, w: Any) -> Any:
+        """What the rewards are multiplied by."""
+        return w
+
     def slot_terms(self, slots: Slots) -> Any:
         """[n, L], whose means estimate each slot's mapped reward."""
-        return slots.w * slots.reward
+        return self.multipliers(slots.w) * slots.reward
 
     def row_terms(self, rows: Rows) -> Any:
         """The mean of `slot_terms`."""
@@ -161,8 +165,8 @@ class PseudoInverse(BySlot):
     def slot_weights(self, target: Any, logger: Any) -> Any:
         return target / logger
 
-    def slot_terms(self, slots: Slots) -> Any:
-        return (1 + (slots.w - 1).sum(axis=1, keepdims=True)) * slots.reward
+    def multipliers(self, w: Any) -> Any:
+        return 1 + (w - 1).sum(axis=1, keepdims=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,14 +200,17 @@ class PositionBased(BySlot):
             raise ValueError(
                 f"examination has {len(self.examination)} slots but the logs have {target.shape[1]}"
             )
-        return (target @ self._relative) / (logger @ self._relative)
+        # [n, L, L]: a logged slot's weight, in a part for each slot where the target would show its item.
+        return target * self._relative[None, None] / (logger @ self._relative)[..., None]
 
     def mean_weight(self, w: Any) -> Any:
-        return w @ self._relative / self._relative.sum()
+        return w.sum(axis=2) @ self._relative / self._relative.sum()
 
     def slot_terms(self, slots: Slots) -> Any:
         # The mapping's shift is not examined as a reward is, so it gets weights whose mean is known.
-        return slots.w * (slots.reward - slots.zero) + slots.zero * (1 + self._relative[None] * (slots.w - 1))
+        relative = self._relative[None]
+        earned = np.einsum("nlk,nl->nk", slots.w, slots.reward + slots.zero * (relative - 1))
+        return earned - slots.zero * (relative - 1)
 
     @property
     def _relative(self) -> Any:

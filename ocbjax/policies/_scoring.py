@@ -78,7 +78,9 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
         return action_columns_of(self.action_encoder)
 
     def _candidates(self, context: Any, eligible: Any, action_features: Any) -> Candidates:
-        found = candidates_of(self.action_encoder, Candidates(eligible, action_features), context)
+        found = candidates_of(
+            self.action_encoder, Candidates(eligible, action_features), context, self.action_names
+        )
         if isinstance(found.eligible, np.ndarray):
             self._space_of(found.eligible.shape[-1]).check_eligible(found.eligible)
         return found

@@ -71,10 +71,10 @@ def action_columns_of(encoder: Model | None) -> tuple[str, ...] | None:
     return encoder.schema.names if isinstance(encoder, ActionEncoder) else None
 
 
-def candidates_of(encoder: Model | None, given: Candidates, context: Any) -> Candidates:
+def candidates_of(encoder: Model | None, given: Candidates, context: Any, names: Any = None) -> Candidates:
     """The one step from a user's candidates to those that a model takes."""
     if given.eligible is not None or given.action_features is not None:
-        given = given.checked(len(context), action_columns_of(encoder))
+        given = given.checked(len(context), action_columns_of(encoder), names)
     if encoder is None or (given.action_features is None and not isinstance(encoder, ActionEncoder)):
         return given
     return given._replace(action_features=encoder(given.action_features))

@@ -71,7 +71,7 @@ class Slates(ActionSpace):
         """[n, size, n_items]: what each slot may take, given those above it. In NumPy if `action` is."""
         xp = action.__array_namespace__()
         placed = xp.equal(*xp.broadcast_arrays(action[..., None], xp.arange(self.n_items)))
-        free = xp.cumsum(placed, axis=-2) == placed
+        free = xp.cumsum(placed, axis=-2, dtype=np.uint8) == placed
         if eligible is None:
             return free
         return free & (eligible if eligible.ndim > action.ndim else eligible[..., None, :])

@@ -81,7 +81,9 @@ class OverCatalogue:
         if in_parts(logs, self.runtime.mesh):
             raise ValueError("Holdout(embeddings=...) needs all the rows in one process's memory")
         if logs.action.ndim > 1:
-            raise ValueError("embeddings need logs with one item id for each action, not sets of labels")
+            raise ValueError(
+                "embeddings need logs with one item id for each action, not sets of labels or slates"
+            )
         if logs._candidates.width is not None:
             raise ValueError("embeddings search a whole catalogue, and take no eligible or action_features")
         if len(self.embeddings) != logs.n_actions:

@@ -13,11 +13,12 @@ from jax.sharding import Mesh
 from ocbjax import _checks, _devices
 from ocbjax._encoding import Encoding
 from ocbjax.learners._protocol import seed_of
+from ocbjax.learners.tabular._bilinear import Bilinear
 from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._ranking import Unrolling, ranker
 from ocbjax.learners.tabular._sampling import sample_of
-from ocbjax.learners.tabular._selection import choose
+from ocbjax.learners.tabular._selection import Regression, choose
 from ocbjax.learners.tabular._sharing import is_short
 from ocbjax.learners.tabular._shrunk import Shrunk, most_features, slopes_of
 from ocbjax.logs import Logs
@@ -36,7 +37,6 @@ from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
 _SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
-_CROSSED_WORK = 2**34  # about 500 products of two features
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,12 +94,12 @@ class Tabular:
             and sample.action_features is None
             and is_short(schedule, sample)
         )
-        shrunk = self._may_shrink(sample)
-        candidates = self._candidates(sample, seed, alike=share, shrunk=shrunk)
+        regression = self._regression(sample)
+        candidates = self._candidates(sample, seed, alike=share, shrunk=regression is not None)
         fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
-        choice = choose(candidates, fitter, mesh, shrunk=shrunk)
+        choice = choose(candidates, fitter, mesh, regression)
         if choice.candidate is None:
-            model = _shrunk_model(sample, parts, seed, mesh)
+            model = _shrunk_model(regression or Shrunk, sample, parts, seed, mesh)
         elif parts is None:
             model = fitter.fit(choice.candidate, choice.steps)
         else:
@@ -122,7 +122,7 @@ class Tabular:
         return jax.device_put(_devices.gathered(model, mesh)[0])
 
     def _schedule(self, rows: int, like: Logs, seed: int, runtime: Runtime) -> Schedule:
-        default = Schedule.for_scorer(rows, sum(slopes_of(like)[:2]), self.model, seed=seed, runtime=runtime)
+        default = Schedule.for_scorer(rows, sum(slopes_of(like)), self.model, seed=seed, runtime=runtime)
         return dataclasses.replace(
             default,
             steps=self.steps or (_LBFGS_STEPS if self.lbfgs else default.steps),
@@ -130,11 +130,14 @@ class Tabular:
             learning_rate=self.learning_rate or default.learning_rate,
         )
 
-    def _may_shrink(self, logs: Logs) -> bool:
+    def _regression(self, logs: Logs) -> Regression | None:
+        """The one that needs no stopping point, if the options and the logs allow any."""
         defaults = not (self.lbfgs or self.objectives) and self.model in (None, "linear") and self.standardise
-        single = logs.action.ndim == 1
-        work = _SHRUNK_WORK if logs.action_features is None else _CROSSED_WORK
-        return defaults and single and sum(slopes_of(logs)) <= most_features(logs, work)
+        if not (defaults and logs.action.ndim == 1):
+            return None
+        if sum(slopes_of(logs)) <= most_features(logs, _SHRUNK_WORK):
+            return Shrunk
+        return None if logs.action_features is None else Bilinear
 
     def _candidates(self, logs: Logs, seed: int, *, alike: bool, shrunk: bool) -> list[Candidate]:
         # The propensity of an action of many choices lies below any useful floor of the likelihood.
@@ -185,8 +188,10 @@ def _objectives_of(candidates: list[Candidate]) -> tuple[Loss, ...]:
     return tuple(dict.fromkeys(own + [Imitation() for candidate in candidates if candidate.imitate]))
 
 
-def _shrunk_model(sample: Logs, parts: Logs | LogStream | None, seed: int, mesh: Mesh | None) -> Any:
-    fit = Shrunk.fit(sample, seed)
+def _shrunk_model(
+    regression: Regression, sample: Logs, parts: Logs | LogStream | None, seed: int, mesh: Mesh | None
+) -> Any:
+    fit = regression.fit(sample, seed)
     if parts is not None:
         fit = fit.extended([parts] if isinstance(parts, Logs) else parts, mesh)
     return jax.device_put(_devices.gathered(fit.model(sample), mesh)[0])

@@ -13,6 +13,7 @@ from ocbjax import _devices
 from ocbjax.batch import Batch
 from ocbjax.evaluation import TargetOnLogs, importance_weights
 from ocbjax.learners._splitting import set_aside
+from ocbjax.learners.tabular._bilinear import Bilinear
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._shrunk import Shrunk
 from ocbjax.logs import Logs
@@ -24,14 +25,18 @@ _MOST_VALIDATION_SCORES = 2**24
 _NUMBERS_OF_A_PAIR = 8
 _SHRUNK_LEAD = 2.0  # in standard errors
 
+Regression = type[Shrunk | Bilinear]
+
 
 class Choice(NamedTuple):
-    candidate: Candidate | None  # None for `Shrunk`
+    candidate: Candidate | None  # None for the `Regression`
     greedy: bool
     steps: int  # for which to train it on all the logs
 
 
-def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *, shrunk: bool) -> Choice:
+def choose(
+    candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, shrunk: Regression | None
+) -> Choice:
     """The candidate that does best on a part of the logs. All processes of `mesh` follow the first.
 
     Estimated values are noisy, so a favourite wins unless another leads it clearly. That is the first
@@ -56,7 +61,7 @@ def choose(candidates: Sequence[Candidate], fitter: Fitter, mesh: Mesh | None, *
             w.append(importance_weights(validation, TargetOnLogs.of(validation, policy).log_prob()))
     favourite, errors, most = 0, candidates[0].lead, np.inf
     if shrunk:
-        regression = Shrunk.fit(fit, schedule.seed)
+        regression = shrunk.fit(fit, schedule.seed)
         scores, offered = _scores(regression.model(fit, only_played=False), validation), _offered(validation)
         options.append((len(candidates), True, 0))
         known = regression.played | (logs.action_features is not None)

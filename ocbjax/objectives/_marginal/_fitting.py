@@ -60,7 +60,11 @@ class Folds:
         return [np.flatnonzero(fold != number) for number in range(_FOLDS)]
 
     def scores(self, models: Sequence[Model], reward_range: tuple[float, float]) -> Scores:
-        marks = self.of_group, ordered_digest(self.logs), Fingerprint.of(self.logs).to_array()
+        marks = (
+            self.of_group,
+            ordered_digest(self.logs),
+            Fingerprint.of(self.logs, actions=self.encoding.actions).to_array(),
+        )
         fold, digest, seen = map(jnp.asarray, marks)
         encoder, actions = self.encoding.encoder, self.encoding.actions
         return Scores(tuple(models), encoder, fold, digest, seen, reward_range, False, actions)
