@@ -58,7 +58,7 @@ class Fingerprint:
         `columns` are a policy's: if the logs name them all, just those count, in that order. So do
         the features that its encoder of `actions` reads, if it was fitted on each row's own candidates.
         """
-        read, own = _places(columns, logs), actions is not None and getattr(actions, "table", 0) is None
+        read, own = _places(columns, logs), getattr(actions, "table", True) is None
         step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + logs.action[0].size + 1), 1)
         names, digest = _name_hashes(logs), 0
         samples: list[Sample] = [()] * len(_DROPPED_BITS)

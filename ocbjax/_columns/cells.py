@@ -115,7 +115,7 @@ def require_numbers(cells: Any, columns: Sequence[str] | None, user: str) -> Non
         return
     where = np.unravel_index(np.argmin(np.abs(cells) <= np.float64(LARGEST)), cells.shape)
     raise ValueError(
-        f"{user} needs a number in every cell, but row {where[0]} of column {columns[where[-1]]!r} is "
+        f"{user} needs a number in every cell, but row {where[0]} of column {columns[int(where[-1])]!r} is "
         f"{'missing' if np.isnan(cells[where]) else 'text'}. Leave the column out or encode it "
         "yourself; by default `learn` encodes such columns"
     )

@@ -183,7 +183,7 @@ def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:
         return np.zeros((2, 1))
     played = np.bincount(logs.action[rows], minlength=logs.n_actions)
     if logs.logging_probs is not None:
-        return np.array([played, logs.logging_probs[rows].sum(axis=0, dtype=np.float64)])
+        return np.array([played, logs.logging_probs[rows].sum(axis=0, dtype=np.float64)], np.float64)
     return np.array(
         [played, played if logs.eligible is None else _shares(logs.eligible[rows]).sum(axis=0)], np.float64
     )

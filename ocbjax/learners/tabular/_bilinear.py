@@ -40,7 +40,7 @@ class Bilinear:
         reward, spread = logs.reward, np.outer(x_spread, f_spread)
         block = 2 * (np.arange(len(x_spread)) > 0)[:, None] + (np.arange(len(f_spread)) > 0)[None]
 
-        def sums(values: Floats) -> Floats:
+        def sums(values: Floats) -> NDArray[Any]:
             return np.bincount(block.ravel(), values.ravel(), 4)
 
         def logits_of(crossed: Floats) -> Floats:
