@@ -4,13 +4,15 @@ The functions named `*_lower` are finite-sample: each holds with probability 1 -
 need non-negative terms, such as w r with rewards in [0, 1] and weights at most the true ones. For an
 upper bound on the value use 1 - lower(w (1 - r)), and for an interval give each end delta / 2.
 
-`empirical_likelihood` is asymptotic, as `dro.interval` is. A `Bound` takes its terms in chunks and groups.
+`normal`, `bootstrap` and `empirical_likelihood` give both ends and are asymptotic, as `dro.interval` is.
+A `Bound` takes its terms in chunks and groups.
 """
 
 import functools
 from typing import Any
 
 from ocbjax import dro
+from ocbjax.intervals._asymptotic import Bootstrap, Normal as Normal, bootstrap, normal
 from ocbjax.intervals._betting import Betting, Drifting as Drifting, betting_lower
 from ocbjax.intervals._concentration import bernstein_lower, hoeffding_lower, log_smoothing_lower
 from ocbjax.intervals._hedged import Hedged
@@ -18,6 +20,7 @@ from ocbjax.intervals._histogram import Histogram as Histogram
 from ocbjax.intervals._likelihood import empirical_likelihood
 from ocbjax.intervals._of_groups import Padded, Pooled, padded_root as padded_root
 from ocbjax.intervals._protocol import Bound, Terms as Terms
+from ocbjax.intervals._slope import slope
 
 
 def _robust_lower(divergence: Any, terms: Any, *, delta: float) -> Any:
@@ -31,6 +34,8 @@ BOUNDS: tuple[Bound, ...] = (
     Padded("log_smoothing", log_smoothing_lower, finite_sample=True),
     Padded("hoeffding", hoeffding_lower, finite_sample=True, needs_ceiling=True),
     Padded("bernstein", bernstein_lower, finite_sample=True, needs_ceiling=True),
+    Normal(),
+    Bootstrap(),
     *(Pooled(f"dro_{name}", functools.partial(_robust_lower, name)) for name in dro.DIVERGENCES),
 )
 
@@ -38,7 +43,10 @@ __all__ = [
     "Bound",
     "bernstein_lower",
     "betting_lower",
+    "bootstrap",
     "empirical_likelihood",
     "hoeffding_lower",
     "log_smoothing_lower",
+    "normal",
+    "slope",
 ]
