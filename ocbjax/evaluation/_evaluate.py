@@ -1,7 +1,7 @@
 """An estimate of a policy's value, with an interval and the diagnostics that qualify it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax.evaluation._audit import Audit
+from ocbjax.evaluation._choosing import Chosen, choose
 from ocbjax.evaluation._estimation import Certified, Estimation
 from ocbjax.evaluation._fold import Evidence, checked_limit, require_order
 from ocbjax.evaluation._inputs import Baseline, Inputs
@@ -50,7 +51,7 @@ def evaluate(
     logs: Logs | LogStream,
     target: Target,
     *,
-    estimator: str | Estimator = "ips",
+    estimator: str | Estimator | Sequence[str | Estimator] | Mapping[Any, str | Estimator] = "ips",
     interval: str | Bound | Callable[..., Any] | None = None,
     reward_model: Any = None,
     weight_limit: float | None = None,
@@ -77,13 +78,15 @@ def evaluate(
             for many actions, `objectives.MIPS`, `objectives.OffCEM` or `objectives.PolicyConvolution`;
             or your own `objectives.Estimate` or `objectives.Estimator`. Slates take "ips" (or "slate_ips"),
             "snips", "control_variate", "slate_cascade", "slate_independent", "slate_pseudo_inverse",
-            "slate_cascade_doubly_robust" and `objectives.PositionBased`.
+            "slate_cascade_doubly_robust" and `objectives.PositionBased`. Given a list or a dict of
+            estimators, cross-validation against IPS chooses the one that gives the estimate. The interval
+            is then that of IPS, so the choice cannot void it.
         interval: finite-sample: "betting", "log_smoothing", "hoeffding" or "bernstein" on the estimator's
-            own terms, or "hedged", for one look as in `certify(anytime=False)`. Asymptotic:
-            "empirical_likelihood", or `dro.interval` as "dro_chi2", "dro_kl", "dro_burg" or
-            "dro_hellinger". By default "betting" if the estimator allows it, and else "dro_kl". Or your own
-            `intervals.Bound`, or a function `(terms, *, delta)` that gives a lower bound on their mean. A
-            function declares nothing, so its interval is not called finite-sample.
+            own terms, or "hedged", for one look as in `certify(anytime=False)`. Asymptotic: "normal",
+            "bootstrap" (with a fixed seed), "empirical_likelihood", or `dro.interval` as "dro_chi2",
+            "dro_kl", "dro_burg" or "dro_hellinger". By default "betting" if the estimator allows it, and
+            else "dro_kl". Or your own `intervals.Bound`, or a function `(terms, *, delta)` that gives a lower
+            bound on their mean. A function declares nothing, so its interval is not called finite-sample.
         reward_model: for the estimators that use one: every action's predicted reward [n, n_actions]
             (for multi-label logs [n, n_labels, 2], as in `objectives.Fixed`), or a function from contexts
             to that, which is called in chunks. By default `fit_reward_model(logs)`. Any other must not
@@ -94,7 +97,7 @@ def evaluate(
             For an estimator with marginal weights, it need only limit those.
         delta: the probability that the interval misses.
         group_limit, mesh: as in `certify`. Streams and several processes take only the estimators whose
-            terms each depend on one row, and fit no reward model.
+            terms each depend on one row, and neither fit a reward model nor choose an estimator.
         baseline: as in `certify`. The estimate and the interval are then of the target's gain over it.
 
     Warns:
@@ -112,20 +115,27 @@ def evaluate(
     require_order(logs, target)
     if weight_limit is not None and not 1 <= weight_limit < np.inf:
         raise ValueError(f"weight_limit must be finite and at least 1, got {weight_limit!r}")
-    record, limit, mesh = _estimator(estimator), weight_limit or np.inf, _devices.checked_mesh(mesh)
-    declared = record.declare(limit)
+    limit, mesh = weight_limit or np.inf, _devices.checked_mesh(mesh)
+    if candidates := _candidates(estimator):
+        if in_parts(logs, mesh):
+            raise ValueError("a choice among estimators needs all the rows at once, in one process")
+        estimator = "ips"
+    declared = _estimator(estimator).declare(limit)
+    reads_model = any(
+        _reads_model(_estimator(each).declare(limit)) for each in (estimator, *candidates.values())
+    )
     must_fit = declared.uses_reward_model and reward_model is None
     if in_parts(logs, mesh) and (must_fit or declared.holds_rows or not declared.rowwise):
         raise ValueError(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
         )
-    if _reads_model(declared):
+    if reads_model:
         check_reward_model(reward_model, logs, mesh)
     audit = Audit.of(logs, mesh)
-    by_slot = _by_slot(estimator, declared, audit.like)
-    record = Vouched(by_slot) if by_slot else record
-    model = reward_model if _reads_model(declared) else None
+    record, by_slot = _on_logs(estimator, audit.like)
+    candidates = {key: _on_logs(each, audit.like) for key, each in candidates.items()}
+    model = reward_model if reads_model else None
     inputs = Inputs.of(
         logs, audit.like, mesh, by_slot=by_slot, target=target, baseline=baseline, reward_model=model
     )
@@ -141,7 +151,8 @@ def evaluate(
         else:
             for warning in evidence.reuse.values():
                 warnings.warn(warning, stacklevel=2)
-            return _report(estimation, evidence, delta, ignores_model=model is not reward_model)
+            chosen = choose(candidates, estimation) if candidates else None
+            return _report(estimation, evidence, delta, chosen, ignores_model=model is not reward_model)
     raise ValueError(f'{reason}. An asymptotic interval, such as "dro_kl", takes any estimator')
 
 
@@ -160,6 +171,15 @@ def _estimations(record: Vouched, interval: Any, setting: tuple[Any, ...]) -> li
     return found
 
 
+def _candidates(estimator: Any) -> dict[Any, Any]:
+    """By key or position; none, if it is one estimator."""
+    if isinstance(estimator, str | Estimator) or not isinstance(estimator, Sequence | Mapping):
+        return {}
+    if not estimator:
+        raise ValueError("estimator is empty: give at least one to choose from")
+    return dict(estimator.items() if isinstance(estimator, Mapping) else enumerate(estimator))
+
+
 def _estimator(estimator: Any) -> Vouched:
     record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, type) or not isinstance(record, Estimator):
@@ -170,17 +190,19 @@ def _estimator(estimator: Any) -> Vouched:
     return Vouched(record)
 
 
-def _by_slot(estimator: Any, declared: Declaration, like: Logs) -> BySlot | None:
-    """The estimator, if it weighs a slate's slots."""
+def _on_logs(estimator: Any, like: Logs) -> tuple[Vouched, BySlot | None]:
+    """The estimator for such logs; and its record, if it weighs a slate's slots."""
     record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, BySlot):
-        return record.sized(like.space.slots or 1)
-    if like.space.slots and _reads_model(declared):
+        sized = record.sized(like.space.slots or 1)
+        return Vouched(sized), sized
+    vouched = _estimator(estimator)
+    if like.space.slots and _reads_model(declared := vouched.declare(np.inf)):
         raise ValueError(
             f"{declared.name} needs a table of all actions, which slates lack: use ips, snips, or an "
             "estimator whose name begins with slate_"
         )
-    return None
+    return vouched, None
 
 
 def _reads_model(declared: Declaration) -> bool:
@@ -202,14 +224,17 @@ def _bounds_to_try(interval: Any) -> tuple[Bound, ...]:
     return Padded(name, bound), Pooled(name, bound)  # non-negative terms, if the estimator has them
 
 
-def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores_model: bool) -> Report:
+def _report(
+    estimation: Estimation, evidence: Evidence, delta: float, chosen: Chosen | None, *, ignores_model: bool
+) -> Report:
     declared, bound, counts, audit = estimation.declared, estimation.bound, evidence.counts, evidence.audit
-    value, (low, high) = evidence.mean("estimate"), audit.like.reward_range
+    point, mean = (chosen.estimation, chosen.mean) if chosen else (estimation, evidence.mean)
+    value, (low, high) = mean("estimate"), audit.like.reward_range
     compared = evidence.inputs.baseline is not None
     low, high = (low - high, high - low) if compared else (low, high)
     lower, upper = np.clip(estimation.interval(evidence, delta), low, high).tolist()
     faults = (*evidence.reuse.values(), *evidence.faults)
-    notes: list[str | None] = [*faults, *counts.notes]
+    notes: list[str | None] = [*faults, chosen and chosen.note, *counts.notes]
     if bound.finite_sample:
         notes += counts.looseness + audit.notes
     else:
@@ -233,14 +258,16 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
             "The estimate is outside the possible range, as noisy weights allow: rely on the interval."
         )
     if ignores_model:
-        notes.append(f'{declared.name} ignores the reward model; estimator="doubly_robust" would use it.')
+        notes.append(
+            f'{point.declared.name} ignores the reward model; estimator="doubly_robust" would use it.'
+        )
     slots = 0 if audit.like._slot_reward is None else audit.like.space.slots
     return Report(
         value=value,
         lower=lower,
         upper=upper,
         delta=float(delta),
-        estimator=declared.name,
+        estimator=point.declared.name,
         interval=bound.name,
         finite_sample=bool(bound.finite_sample),
         rows=counts.rows,
@@ -251,6 +278,9 @@ def _report(estimation: Estimation, evidence: Evidence, delta: float, *, ignores
         notes=tuple(filter(None, notes)),
         faults=faults,
         baseline=evidence.inputs.rival(audit.like) if compared else None,
-        assumes=assumption_of(by_slot, audit) if (by_slot := evidence.inputs.by_slot) else declared.assumes,
-        slots=tuple(evidence.mean(f"estimate {slot}") for slot in range(slots)),
+        assumes=assumption_of(by_slot, audit)
+        if (by_slot := point.inputs.by_slot)
+        else point.declared.assumes,
+        slots=tuple(mean(f"estimate {slot}") for slot in range(slots)),
+        choice=chosen and chosen.key,
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from ocbjax import _display
 
@@ -27,6 +28,8 @@ class Report:
         baseline: if there is one, its name in words; `value` and the interval are then of the gain over it.
         assumes: what the estimator assumes beyond what a certificate does, if anything.
         slots: for slates with a reward in each slot, the estimate of each. They sum to `value`.
+        choice: if several estimators were given, the chosen one's key or position. `value`, `estimator`,
+            `assumes` and `slots` are then its own, and all else is that of IPS.
     """
 
     value: float
@@ -46,6 +49,7 @@ class Report:
     baseline: str | None = None
     assumes: str | None = None
     slots: tuple[float, ...] = ()
+    choice: Any = None
 
     def __str__(self) -> str:
         value, interval, basis = self._words()
