@@ -159,7 +159,7 @@ def test_the_report_says_what_it_leaves_out(target, options, note):
     ("target", "options", "message"),
     [
         (PI, {"estimator": "dr"}, "one of ips, snips"),
-        (PI, {"interval": "bootstrap"}, "one of betting"),
+        (PI, {"interval": "jackknife"}, "one of betting"),
         (PI, {"interval": "bernstein"}, "fixed beforehand"),
         (PI, {"weight_limit": 2}, "logs hold a weight of"),
         (PI, {"estimator": obj.IPS(clip=2.0), "interval": "empirical_likelihood"}, "true weights"),
