@@ -48,7 +48,7 @@ KINDS |= {
     "z_scores": _kind(ZScores, "centre scale fragile"),
     "standardiser": _kind(Standardiser, "z_scores"),
     "whitener": _kind(Whitener, "z_scores mixing"),
-    "prior_features": _kind(Features, "scaler scorer"),
+    "prior_features": _kind(Features, "scaler scorer network"),
     "no_features": Kind(NO_FEATURES.func, {}, lambda: NO_FEATURES),
     "table_encoder": _kind(TableEncoder, "scaler schema"),
     "action_encoder": _kind(ActionEncoder, "scaler table schema n_features"),

@@ -42,10 +42,12 @@ class MLP(nnx.Module):
         self.output = Linear(hidden[-1], n_outputs)
 
     def __call__(self, context: Array) -> Array:
-        features = context
+        return self.linear(context) + self.output(self._hidden(context))
+
+    def _hidden(self, features: Array) -> Array:
         for layer in self.layers:
             features = jax.nn.relu(layer(features))
-        return self.linear(context) + self.output(features)
+        return features
 
 
 class Gaussian(nnx.Module):

@@ -191,6 +191,9 @@ CASES = {
     "lig": lambda: policies.LIG(
         random(lambda: models.Gaussian(jnp.zeros((6, 3)))), encoder=Features(scaler(), linear())
     )._certified(CERTIFICATE),
+    "last_layer": lambda: policies.LIG(
+        random(lambda: models.Gaussian(jnp.zeros((5, 3)))), encoder=Features(scaler(), network=mlp())
+    ),
     "mixed_logit": lambda: policies.MixedLogit(
         random(lambda: models.Gaussian(jnp.zeros((3, 3)), per_weight=True), 0.3), encoder=Features(None)
     ),

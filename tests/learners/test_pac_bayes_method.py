@@ -10,6 +10,8 @@ from support import leaving_users, play
 import ocbjax as ocb
 from ocbjax.learners.pac_bayes import _method, _priors
 from ocbjax.learners.pac_bayes._features import Features
+from ocbjax.learners.pac_bayes._posterior import Trainer
+from ocbjax.training import Runtime
 
 N = 3000
 CONTEXT, TEST = np.random.default_rng(0).normal(size=(2, N, 3))
@@ -74,7 +76,7 @@ def test_the_certificate_is_the_formula_for_the_policy_returned_on_groups_in_the
     assert result.certificate.improvement == pytest.approx(4 * (at_half - logger), abs=1e-4)
 
 
-@pytest.mark.parametrize("prior", ["imitation", "split"])
+@pytest.mark.parametrize("prior", ["imitation", "split", "last_layer"])
 def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch):
     seen, certify = [], _method.certify_posterior
 
@@ -89,12 +91,12 @@ def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch)
     ocb.learn(rebuilt(group=np.arange(N)), method=ocb.PacBayes(prior=prior))
     certified, features, setting = seen[0]
     assert setting.sizes.groups == len(certified) < N
-    changed = np.isin(np.arange(N), (certified if prior == "split" else certified.split(0.5)[1]).group)
+    changed = np.isin(np.arange(N), (certified.split(0.5)[1] if prior == "imitation" else certified).group)
     changes = {"reward": np.abs(LOGS.reward - changed), "context": CONTEXT + 5 * changed[:, None]}
     ocb.learn(rebuilt(group=np.arange(N), **changes), method=ocb.PacBayes(prior=prior))
     np.testing.assert_array_equal(seen[1][1], features)
     same = list(map(np.array_equal, seen[1][2].prior_means, setting.prior_means))
-    assert same == ([True] if prior == "split" else [True, False])
+    assert same == ([True, False] if prior == "imitation" else [True])
 
 
 def test_the_choice_among_pairs_of_priors_is_paid_for(monkeypatch):
@@ -115,6 +117,25 @@ def test_a_posterior_with_room_to_overfit_is_covered():
         certificate = ocb.learn(logs, method=ocb.PacBayes(prior="learned"), seed=seed).certificate
         assert certificate.value <= 0.5
         assert not certificate.deploy
+
+
+def test_a_last_layer_starts_at_its_network_and_certifies_what_no_linear_policy_earns(tmp_path):
+    def rate(context):
+        return 0.05 + 0.9 * np.eye(2)[(context[:, 0] * context[:, 1] > 0) * 1]
+
+    logs = play(np.random.default_rng(3), CONTEXT, rate(CONTEXT), np.full((N, 2), 0.5))
+    policy = ocb.learn(logs, method=ocb.PacBayes(prior="last_layer")).policy
+    # A half-plane is right in at most three of the four quadrants.
+    assert 0.05 + 0.9 * 0.75 < policy.certificate.value < (policy.probs(TEST) * rate(TEST)).sum(axis=1).mean()
+    ocb.save(tmp_path / "policy", policy)
+    loaded = ocb.load(tmp_path / "policy")
+    assert loaded.certificate == policy.certificate
+    np.testing.assert_array_equal(loaded.probs(TEST), policy.probs(TEST))
+
+    trainer = Trainer(steps=None, learning_rate=None, seed=0, runtime=Runtime())
+    [(mean,)], features = _priors.from_last_layer(logs, True, trainer)
+    scores, own = features(TEST) @ mean, features.network(features.scaler(TEST))
+    np.testing.assert_allclose(scores / scores.std(), own / own.std(), atol=1e-4)
 
 
 def test_the_split_prior_is_nearly_greedy_among_many_close_scores():

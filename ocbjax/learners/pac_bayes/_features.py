@@ -7,25 +7,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ocbjax.models import MLP
 from ocbjax.policies import Model
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features:
-    """The scaled context and a constant. With a `scorer`, that has norm 1 and follows the K scores."""
+    """The scaled context and a constant. With a `scorer`, that has norm 1 and follows the K scores.
+
+    With a `network`, they come before its last hidden layer: together, all that its output is linear in.
+    """
 
     scaler: Model | None
     scorer: Model | None = None
+    network: MLP | None = None
 
     def __call__(self, context: Any) -> Array:
         scaled = jnp.asarray(context, float) if self.scaler is None else self.scaler(context)
-        return _joined(scaled, self.scorer)
+        return _joined(scaled, self.scorer, self.network)
 
 
 @jax.jit
-def _joined(scaled: Array, scorer: Model | None) -> Array:
+def _joined(scaled: Array, scorer: Model | None, network: MLP | None) -> Array:
     features = jnp.concatenate([scaled, jnp.ones((*scaled.shape[:-1], 1), scaled.dtype)], axis=-1)
+    if network is not None:
+        return jnp.concatenate([features, network._hidden(scaled)], axis=-1)
     if scorer is None:
         return features
     # Only the contest at the top matters, however close the scores or many the poor actions.

@@ -30,6 +30,7 @@ from ocbjax.training import Runtime
 
 _POLICIES = {"lig": LIG, "mixed_logit": MixedLogit}
 _TWO_PRIORS = ("learned", "imitation")
+_HELD_OUT = {"split": _priors.from_holdout, "last_layer": _priors.from_last_layer}
 _ONLY_WITH = {
     "regulariser": SMOOTHED,
     "order": ("moments",),
@@ -52,9 +53,10 @@ class PacBayes:
             "bernstein" needs `logging_probs`.
         prior: an array [features, K] of means, chosen without these logs (Algorithm 1); "learned", one
             from each half of the rows (Algorithm 2); "imitation", the same, near each half's imitation
-            of the logger (Algorithm 3); or "split", the policy that `Holdout` trains, with the bound on
-            the rows that it leaves. Two priors need one of the first two bounds. An array acts on the
-            raw context over its norm; if it has one more row, a 1 is first appended to the context.
+            of the logger (Algorithm 3); "split", the policy that `Holdout` trains, with the bound on
+            the rows that it leaves; or "last_layer", the same with a network, whose last layer becomes the
+            Gaussian. Two priors need one of the first two bounds. An array acts on the raw context over
+            its norm; if it has one more row, a 1 is first appended to the context.
             With `time` the earlier half gives one prior in place of two, and the bound is on the later.
         reference: for "learned", an array like a given prior, to stay near. By default 0.
         policy: "lig" or "mixed_logit", as in `policies`.
@@ -73,7 +75,7 @@ class PacBayes:
     """
 
     bound: Literal["log_smoothing", "moments", "bernstein", "catoni", "mcallester"] = "log_smoothing"
-    prior: ArrayLike | Literal["learned", "imitation", "split"] = "imitation"
+    prior: ArrayLike | Literal["learned", "imitation", "split", "last_layer"] = "imitation"
     reference: ArrayLike | None = None
     policy: Literal["lig", "mixed_logit"] = "lig"
     per_weight: bool = False
@@ -91,7 +93,7 @@ class PacBayes:
         _checks.one_of("bound", self.bound, NAMES)
         _checks.one_of("policy", self.policy, tuple(_POLICIES))
         if isinstance(self.prior, str):
-            _checks.one_of("prior", self.prior, (*_TWO_PRIORS, "split"))
+            _checks.one_of("prior", self.prior, (*_TWO_PRIORS, *_HELD_OUT))
         if self._strategy in _TWO_PRIORS and self.bound not in SMOOTHED:
             raise ValueError(
                 f'the {self.bound} bound does not hold with two priors: give prior="split" or an array'
@@ -143,7 +145,7 @@ class PacBayes:
             Setting(means, sizes_of(certified), delta, choices=float(len(choices))) for means in choices
         ]
         judged = encoded(certified, encoder)
-        batch = encoded(prepared(logs), encoder) if self._strategy == "split" else judged
+        batch = encoded(prepared(logs), encoder) if self._strategy in _HELD_OUT else judged
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
         certificate = certify_posterior(policy, certified, loss.bound, setting, claims)
@@ -153,7 +155,7 @@ class PacBayes:
 
     def _sides(self, logs: Logs, seed: int) -> tuple[Any, Any] | None:
         """The rows, if any, that fit the encoding, and the rest. Fitted on all, it would leak."""
-        if self._strategy == "split":
+        if self._strategy in _HELD_OUT:
             return logs._sides(default_fraction(logs._count_units()), seed, whole=True)
         if self._strategy in _TWO_PRIORS and logs.time is not None:
             return logs._sides(0.5, seed, whole=True)
@@ -199,8 +201,8 @@ class PacBayes:
         if self._strategy == "given":
             mean, encoder = _given("prior", self.prior, logs)
             return Priors([(mean,)], encoder)
-        if spare and self._strategy == "split":
-            return _priors.from_holdout(spare, self.standardise, trainer)
+        if spare and self._strategy in _HELD_OUT:
+            return _HELD_OUT[self._strategy](spare, self.standardise, trainer)
         # A prior from later rows may have learned the earlier rewards through the logger.
         halves = (spare,) if spare and logs.time is not None else logs.split(0.5, seed=trainer.seed)
         if self.reference is not None:

@@ -18,6 +18,8 @@ from ocbjax.objectives import Imitation
 from ocbjax.policies import Model, features_of
 
 _NEARLY_GREEDY = 100.0  # the best action's score over the noise, in the split prior
+_SPREAD = 20.0  # of a row's scores over the noise, in the last layer's prior
+_ROWS_FOR_A_SPREAD = 4096
 # The noisier the rows, the more the halves' priors disagree, and the nearer their references they belong.
 _PULLS = (0.25, 1.0)  # weights on the KL from the reference
 _SHARES = (1.0, 0.65, 0.3)  # of the way from the reference to each such optimum
@@ -47,6 +49,17 @@ def from_holdout(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
     greedy = Tabular(runtime=trainer.runtime, standardise=standardise)(logs, jax.random.key(trainer.seed))
     mean = _NEARLY_GREEDY * jnp.eye(logs.n_actions + logs.context.shape[1] + 1, logs.n_actions)
     return Priors([(mean,)], Features(greedy.encoder, greedy.model))
+
+
+def from_last_layer(logs: Logs, standardise: bool, trainer: Trainer) -> Priors:
+    """One prior, at the last layer of the network that the hold-out method trains."""
+    learner = Tabular(runtime=trainer.runtime, model="mlp", standardise=standardise)
+    greedy: Any = learner(logs, jax.random.key(trainer.seed))
+    skip, output = greedy.model.linear, greedy.model.output
+    mean = jnp.vstack([skip.kernel[...], skip.bias[...] + output.bias[...], output.kernel[...]])
+    encoder = Features(greedy.encoder, network=greedy.model)
+    spread = Gaussian(mean)(features_of(encoder, logs.context[:_ROWS_FOR_A_SPREAD])).std(axis=1).mean()
+    return Priors([(mean * _SPREAD / (spread + 1e-6),)], encoder)
 
 
 def from_halves(
