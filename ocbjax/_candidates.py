@@ -121,6 +121,7 @@ def features_at(action_features: Any, action: Any) -> Any:
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
+        function = getattr(inspect.unwrap(function), "to_nnx__module", function)  # a bridge takes anything
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # a built-in function may have no signature
         return []

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from numpy.typing import ArrayLike, NDArray
 
 MOST_CELLS = 2**30
@@ -134,19 +135,25 @@ def seed(value: Any) -> int:
     return int(value)
 
 
+def number(name: str, value: Any, holds: Callable[[Any], bool], rule: str) -> None:
+    """Check a setting. One that is traced, as in a sweep, has no value yet, and need only be a scalar."""
+    if not (value.ndim == 0 if isinstance(value, Tracer) else holds(value)):
+        raise ValueError(f"{name} {rule}, got {value!r}")
+
+
 def fraction(name: str, value: float, *, closed: bool = False) -> None:
-    if not (0 <= value <= 1 if closed else 0 < value < 1):
-        raise ValueError(f"{name} must be in {'[0, 1]' if closed else '(0, 1)'}, got {value!r}")
+    if closed:
+        number(name, value, lambda x: 0 <= x <= 1, "must be in [0, 1]")
+    else:
+        number(name, value, lambda x: 0 < x < 1, "must be in (0, 1)")
 
 
 def positive(name: str, value: float) -> None:
-    if not 0 < value < np.inf:
-        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    number(name, value, lambda x: 0 < x < np.inf, "must be positive and finite")
 
 
 def non_negative(name: str, value: float) -> None:
-    if not 0 <= value < np.inf:
-        raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
+    number(name, value, lambda x: 0 <= x < np.inf, "must be finite and at least 0")
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -162,9 +169,9 @@ def where_given(record: Any, **checks: Callable[[str, Any], Any]) -> None:
 
 
 def plain_numbers(record: Any) -> None:
-    """Make a frozen record's scalar arrays floats: `jit` must be able to hash it."""
+    """Make a frozen record's scalar arrays floats, unless traced: `jit` must be able to hash it."""
     for name, value in vars(record).items():
-        if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0:
+        if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0 and not isinstance(value, Tracer):
             object.__setattr__(record, name, float(value))
 
 
@@ -179,7 +186,7 @@ def maps_to(name: str, model: Any, n_features: int, n_outputs: int, action_featu
     inputs = [jax.ShapeDtypeStruct((3, *shape), np.float32) for shape in shapes]
     try:
         output = jax.eval_shape(lambda model, *inputs: model(*inputs), model, *inputs)
-    except TypeError as error:
+    except Exception as error:  # Linen has a class of its own for each fault
         raise ValueError(f"{wanted}, but it failed on such input: {error}") from error
     if output.shape != (3, n_outputs):
         raise ValueError(f"{wanted}, but gave {output.shape} for 3 rows")

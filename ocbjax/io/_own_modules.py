@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from flax.errors import FlaxError
 from numpy.typing import NDArray
 
 from ocbjax._candidates import reads_features
+from ocbjax._linen import without_bridge_keys
 from ocbjax.policies import run
 
+_BRIDGE_KEYS = "to_nnx__rngs."  # which older files hold
 _PROBE_ROWS = 32
 _TOLERANCE = 1e-4  # of a row's largest output: other hardware rounds differently
 
@@ -19,7 +22,7 @@ Probe = tuple[NDArray[Any], ...]  # contexts, outputs, and action features if it
 
 def parameters_of(module: nnx.Module) -> dict[str, Any]:
     """The leaves in order, named by the user's attributes and not by how Flax wraps them."""
-    found = {}
+    found, module = {}, without_bridge_keys(module)
     parts = jax.tree.flatten_with_path(module, is_leaf=lambda part: isinstance(part, nnx.Variable))[0]
     for path, part in parts:
         for inner, leaf in jax.tree.flatten_with_path(part)[0]:
@@ -34,7 +37,9 @@ def probe_of(module: nnx.Module, width: int | None, candidates: tuple[int, ...] 
     """
     heights = sorted({len(leaf) for leaf in jax.tree.leaves(module) if np.ndim(leaf) == 2})
     shapes = [candidates] if candidates and reads_features(module) else []
-    probes = (_probe(module, each, shapes) for each in (heights if width is None else [width]))
+    probes = (
+        _probe(without_bridge_keys(module), each, shapes) for each in (heights if width is None else [width])
+    )
     return next(filter(None, probes), None)
 
 
@@ -59,14 +64,14 @@ def _outputs(module: Any, inputs: NDArray[Any], features: NDArray[Any] | None = 
 
 def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], probe: Probe | None) -> Any:
     """A copy of `skeleton`, which was passed as `option`, with the parameters of the saved module `name`."""
-    if not isinstance(skeleton, nnx.Module):
+    if not isinstance(skeleton := without_bridge_keys(skeleton), nnx.Module):
         given = "" if skeleton is None else f", not {skeleton!r:.60}"
         raise ValueError(
             f"its {option} is your own Flax module, {name}, whose code no file holds: in Python, pass one "
             f"that is built the same way, as in load(path, {option}={name}(...)){given}"
         )
     own, misfit = parameters_of(skeleton), f"{option}= does not match the saved {name}"
-    if lacking := [key for key in parameters if key not in own]:
+    if lacking := [key for key in parameters if key not in own and _BRIDGE_KEYS not in key]:
         raise ValueError(
             f"{misfit}: it has no {lacking[0]!r} (nnx.eval_shape keeps only the arrays in an nnx.Variable)"
         )
@@ -87,7 +92,7 @@ def filled(skeleton: Any, option: str, name: str, parameters: dict[str, Any], pr
 def _agrees(module: Any, inputs: NDArray[Any], expected: NDArray[Any], *features: NDArray[Any]) -> bool:
     try:
         outputs = _outputs(module, inputs, *features)
-    except (TypeError, ValueError):
+    except (FlaxError, TypeError, ValueError):
         return False
     halved = any(
         getattr(leaf, "dtype", None) in (jnp.bfloat16, jnp.float16) for leaf in jax.tree.leaves(module)

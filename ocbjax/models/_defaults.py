@@ -10,12 +10,13 @@ from scipy import special
 
 from ocbjax import _checks
 from ocbjax._candidates import reads_features
+from ocbjax._linen import without_bridge_keys
 from ocbjax.models._pairs import Pairs
 from ocbjax.models._scorers import MLP, Linear
 
 
 def check_model(model: Any) -> None:
-    if not (isinstance(model, nnx.Module) or model in (None, "linear", "mlp")):
+    if not (isinstance(without_bridge_keys(model), nnx.Module) or model in (None, "linear", "mlp")):
         raise ValueError(f'model must be "linear", "mlp" or an NNX module, got {model!r}')
 
 
@@ -41,8 +42,9 @@ def default_models(
     0, where no gradient reaches them. Given the logs' `action_features`, both are `Pairs`.
     """
     if isinstance(kind, nnx.Module):
-        _checks.maps_to("model", kind, n_features, n_outputs, action_features)
-        return [kind]
+        own = without_bridge_keys(kind)
+        _checks.maps_to("model", own, n_features, n_outputs, action_features)
+        return [own]
     # Starting at the mean reward spares a regression on rare clicks a long climb; a softmax ignores it.
     base = float(special.logit(np.clip(level, 1e-4, 1 - 1e-4)))
     if action_features is not None:

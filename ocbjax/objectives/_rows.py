@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ocbjax._linen import without_bridge_keys
 from ocbjax._numerics import pooled
 from ocbjax.batch import Batch, Source
 from ocbjax.spaces import ActionSpace, Labels, OneOf
@@ -62,7 +63,7 @@ def needed(fixed: Any, name: str, objective: object) -> Any:
             f"{type(objective).__name__} needs train(fixed=objectives.Fixed({name}=...)). Holdout supplies "
             "that to the named objectives, but cannot see them inside your own function"
         )
-    return value
+    return without_bridge_keys(value)
 
 
 def source(batch: Batch) -> Source:
@@ -103,6 +104,7 @@ def times_log(weight: Array, log: Array) -> Array:
 
 def difference(first: Any, second: Any) -> Any:
     """Of two arrays or models. It is 0 where both mask an action with -inf."""
+    first, second = without_bridge_keys((first, second))
     return jax.tree.map(lambda a, b: jnp.where(jnp.isneginf(a) & jnp.isneginf(b), 0, a - b), first, second)
 
 

@@ -13,6 +13,7 @@ from ocbjax import _checks
 from ocbjax._candidates import Candidates, scores_of
 from ocbjax._columns import Schema, TableEncoder, cells
 from ocbjax._encoding import ActionEncoder
+from ocbjax._linen import without_bridge_keys
 from ocbjax.policies._lineage import lineage_of, mark_model
 
 Model = Callable[..., Array]
@@ -24,9 +25,9 @@ _PAIRS_AT_ONCE = 2**15
 
 def frozen(model: Model) -> Model:
     """A copy that later in-place updates of an NNX module do not reach. A function becomes a pytree."""
+    copy = jax.tree.map(lambda leaf: leaf, without_bridge_keys(model))
     if callable(model) and jax.tree_util.all_leaves([model]):
         return jax.tree_util.Partial(model)
-    copy = jax.tree.map(lambda leaf: leaf, model)
     mark_model(copy, lineage_of(model))
     return copy
 

@@ -1,6 +1,7 @@
 """The host's side of training: it hands steps to the devices, and validates, saves and reports."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Callable, Hashable
@@ -14,6 +15,7 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
+from ocbjax._linen import without_bridge_keys
 from ocbjax.training import _steps
 from ocbjax.training._checkpoints import Checkpoints, Identity, Record, joined
 from ocbjax.training._feeds import Resident, Streamed, feed_of
@@ -55,12 +57,14 @@ def train(
     As with `jax.jit`, a later call compiles nothing if it has the same `loss` and `optimizer`
     objects, shapes, `batch_size` and `check_every`.
 
-    Under `jax.vmap` or `jax.jit` the whole run is one program, for sweeps over keys or hyperparameters.
-    Then `refresh` and `validate` must be JAX functions, and a run that diverges returns NaN parameters.
+    Under `jax.vmap` or `jax.jit` the whole run is one program, for sweeps over keys or hyperparameters,
+    an objective's own included. Then `refresh` and `validate` must be JAX functions, and a run that
+    diverges returns NaN parameters.
 
     Args:
         loss: a pure function; each step hands it a fresh key.
-        params: any pytree of floats, such as a Flax NNX module. It is not changed.
+        params: any pytree of floats, such as a Flax NNX module or a Linen one in `nnx.bridge.ToNNX`. It is
+            not changed.
         batch: all the data, a pytree of arrays whose first axis is the row; or `LogStream.batch()`.
         key: drives the order of the rows and the keys of `loss`.
         fixed: a pytree that `loss` reads but does not train, such as embeddings or an index.
@@ -96,6 +100,7 @@ def train(
         raise ValueError("patience needs validate, whose scores it watches")
     if (traced := is_traced()) and not (patience is mesh is checkpoint is None):
         raise ValueError("patience, mesh and checkpoint need the host, so they do not work under vmap or jit")
+    params, fixed = without_bridge_keys(params), without_bridge_keys(fixed)
     require_trainable(params)
     mesh = _devices.checked_mesh(mesh)
     if checkpoint is not None and jax.process_count() > 1 and not _devices.spans_processes(mesh):
@@ -105,7 +110,9 @@ def train(
     length = (
         -(-steps // _DEFAULT_CHECKS) if check_every is None else _checks.count("check_every", check_every)
     )
-    if traced:  # a short last stretch then costs as much as the others
+    if traced:
+        loss = functools.partial(loss)  # hashed by identity, since a traced setting has no hash
+        # A short last stretch costs as much as the others.
         length = min(length, steps) if refresh or validate else steps
     patience = steps if patience is None else _checks.count("patience", patience)
     settings = steps, length, patience, batch_size, bool(refresh), bool(validate)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from ocbjax._linen import is_bridge
 from ocbjax.training._minibatches import Rows
 from ocbjax.training._optimizers import remembers_curvature, unless_uphill
 
@@ -43,7 +44,7 @@ class State(NamedTuple):
     def fresh(cls, params: Any, optimizer: optax.GradientTransformation) -> "State":
         # Weak types, which a step makes strong, would compile the scan twice.
         params = jax.device_put(jax.tree.map(_strongly_typed, params))
-        return cls(params, jax.tree.map(_strongly_typed, optimizer.init(params)))
+        return cls(params, jax.tree.map(_strongly_typed, optimizer.init(_trained_part(params))))
 
     def on_another_loss(self, optimizer: optax.GradientTransformation) -> "State":
         """L-BFGS must forget its past steps."""
@@ -78,11 +79,11 @@ def scan_steps(
 
     @jax.jit  # traced once, for its shapes and for the loop
     def take_step(state: State, places: Any, first: Array, place: Any) -> tuple[State, dict[str, Array]]:
-        (params, memory), step = state, first + place
+        params, memory, step = _trained_part(state.params), state.memory, first + place
         batch = whole if places is None else rows.take(places[place])
 
         def objective(params: Any) -> tuple[Array, Mapping[str, Any]]:
-            result = loss(params, batch, jax.random.fold_in(key, step), fixed)
+            result = loss(_filled_from(state.params, params), batch, jax.random.fold_in(key, step), fixed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise ValueError("loss must return (scalar, metrics), with metrics a dict, even if empty")
             return result
@@ -92,7 +93,8 @@ def scan_steps(
             grad, memory, params, value=value, grad=grad, value_fn=lambda params: objective(params)[0]
         )
         updates = unless_uphill(updates, memory, value)
-        return State(optax.apply_updates(params, updates), memory), {**metrics, "loss": value}
+        params = _filled_from(state.params, optax.apply_updates(params, updates))
+        return State(params, memory), {**metrics, "loss": value}
 
     def take_block(block: Array, carry: Any) -> Any:
         first = start + block * size
@@ -122,7 +124,10 @@ def scan_steps(
 
 
 def require_trainable(params: Any) -> None:
-    for path, leaf in jax.tree.leaves_with_path(params, is_leaf=lambda node: isinstance(node, nnx.Variable)):
+    parts = jax.tree.leaves_with_path(params, is_leaf=lambda node: _is_variable(node) or is_bridge(node))
+    for path, leaf in parts:
+        if is_bridge(leaf):  # Linen sees to it that its other variables are only read
+            continue
         if isinstance(leaf, nnx.Variable):
             kind, trains = type(leaf).__name__, isinstance(leaf, nnx.Param)
         else:
@@ -132,6 +137,23 @@ def require_trainable(params: Any) -> None:
                 f"params{jax.tree_util.keystr(path)} is {kind}, which has no gradient to follow: a model "
                 "holds only parameters, so pass keys in, put constants in fixed, and use no BatchNorm"
             )
+
+
+def _trained_part(params: Any) -> Any:
+    """With None for a bridged module's batch statistics, which even weight decay must not move."""
+    return jax.tree.map(lambda node: None if _is_held(node) else node, params, is_leaf=_is_variable)
+
+
+def _filled_from(params: Any, trained: Any) -> Any:
+    return jax.tree.map(lambda old, new: old if _is_held(old) else new, params, trained, is_leaf=_is_variable)
+
+
+def _is_variable(node: Any) -> bool:
+    return isinstance(node, nnx.Variable)
+
+
+def _is_held(node: Any) -> bool:
+    return _is_variable(node) and not isinstance(node, nnx.Param)
 
 
 def _strongly_typed(leaf: Any) -> Any:
