@@ -133,8 +133,8 @@ def evaluate(
     if reads_model:
         check_reward_model(reward_model, logs, mesh)
     audit = Audit.of(logs, mesh)
-    record, by_slot = _on_logs(estimator, audit.like)
-    candidates = {key: _on_logs(each, audit.like) for key, each in candidates.items()}
+    record, by_slot = _on_logs(estimator, audit)
+    candidates = {key: _on_logs(each, audit) for key, each in candidates.items()}
     model = reward_model if reads_model else None
     inputs = Inputs.of(
         logs, audit.like, mesh, by_slot=by_slot, target=target, baseline=baseline, reward_model=model
@@ -190,19 +190,19 @@ def _estimator(estimator: Any) -> Vouched:
     return Vouched(record)
 
 
-def _on_logs(estimator: Any, like: Logs) -> tuple[Vouched, BySlot | None]:
+def _on_logs(estimator: Any, audit: Audit) -> tuple[Vouched, BySlot | None]:
     """The estimator for such logs; and its record, if it weighs a slate's slots."""
     record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, BySlot):
-        sized = record.sized(like.space.slots or 1)
+        sized = record.sized(audit.like.space.slots or 1)
         return Vouched(sized), sized
     vouched = _estimator(estimator)
-    if like.space.slots and _reads_model(declared := vouched.declare(np.inf)):
+    if audit.like.space.slots and _reads_model(declared := vouched.declare(np.inf)):
         raise ValueError(
             f"{declared.name} needs a table of all actions, which slates lack: use ips, snips, or an "
             "estimator whose name begins with slate_"
         )
-    return vouched, None
+    return vouched.for_sample(audit.groups), None
 
 
 def _reads_model(declared: Declaration) -> bool:

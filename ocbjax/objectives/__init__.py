@@ -44,7 +44,7 @@ from ocbjax.objectives._organic import (
     OrganicLoss as OrganicLoss,
     Params as Params,
 )
-from ocbjax.objectives._penalties import EntropyBonus, NearLogger, require_loss as require_loss
+from ocbjax.objectives._penalties import EntropyBonus, KLPenalty, NearLogger, require_loss as require_loss
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.objectives._robust import CRM, DRO, KLCRM, AdaptiveKLCRM, DRODual, without_duals as without_duals
 from ocbjax.objectives._rows import Fixed, needs_of as needs_of, start_of as start_of
@@ -57,6 +57,7 @@ from ocbjax.objectives._slates import (
     PseudoInverse as PseudoInverse,
     Slots as Slots,
 )
+from ocbjax.objectives._smoothed import LogSmoothing
 from ocbjax.objectives._supervised import Imitation, RewardRegression, WeightedLikelihood
 from ocbjax.objectives._surrogate import ConvexSurrogate, reanchor
 
@@ -84,6 +85,8 @@ __all__ = [
     "FullSoftmax",
     "Gradient",
     "Imitation",
+    "KLPenalty",
+    "LogSmoothing",
     "NearLogger",
     "OffCEM",
     "PLRank",

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from ocbjax import _checks, estimators
 from ocbjax._candidates import scores_of
@@ -70,6 +70,11 @@ class Weighted(Estimate):
     def _regularised(self) -> bool:
         return any(option is not None for option in (self.clip, self.weight, self.propensity))
 
+    def _largest_weight(self, weight_limit: float) -> float:
+        if self.clip is None or isinstance(self.clip, Tracer):
+            return weight_limit
+        return min(self.clip, weight_limit)
+
     def _declared(self, name: str, **known: Any) -> Declaration:
         return Declaration(
             name=f"regularised {name}" if self._regularised else name, uses_tables=False, **known
@@ -93,7 +98,7 @@ class IPS(Weighted):
     """
 
     def declare(self, weight_limit: float) -> Declaration:
-        ceiling = min(self.clip or math.inf, weight_limit)
+        ceiling = self._largest_weight(weight_limit)
         return self._declared("ips", rowwise=True, bias="low", floor=0.0, ceiling=ceiling, linear=True)
 
     def row_terms(self, rows: Rows) -> Array:
@@ -206,9 +211,9 @@ def _predictions(estimate: Estimate, model: Model, batch: Batch, fixed: Any) -> 
 
 
 def require_baseline(baseline: Any, names: tuple[str, ...]) -> None:
-    is_number = isinstance(baseline, numbers.Real) and 0 <= float(baseline) <= 1
-    if not (is_number or (isinstance(baseline, str) and baseline in names)):
-        raise ValueError(
-            f"baseline must be {' or '.join(map(repr, names))} or a number in [0, 1], to which the rewards "
-            f"are mapped; got {baseline!r}"
-        )
+    _checks.number(
+        "baseline",
+        baseline,
+        lambda x: x in names if isinstance(x, str) else isinstance(x, numbers.Real) and 0 <= float(x) <= 1,
+        f"must be {' or '.join(map(repr, names))} or a number in [0, 1], to which the rewards are mapped",
+    )

@@ -179,6 +179,11 @@ class Vouched:
         marginal = declared.marginal and not self._by_terms  # which get the logs as they are
         return dataclasses.replace(declared, uses_tables=tables, marginal=marginal)
 
+    def for_sample(self, n: int) -> "Vouched":
+        """With any default that depends on the number of groups settled, which no chunk of rows can do."""
+        settle = getattr(self._estimator, "_for_sample", None)
+        return Vouched(settle(n)) if settle else self
+
     def row_terms(self, rows: Rows) -> Any:
         return (Estimate if self._by_terms else type(self._estimator)).row_terms(self._estimator, rows)  # pyright: ignore[reportArgumentType]
 

@@ -14,6 +14,8 @@ from ocbjax.objectives import _rows
 from ocbjax.objectives._robust import without_duals
 from ocbjax.objectives._rows import Model, Result
 
+_NEVER = 1e-30
+
 
 @dataclasses.dataclass(frozen=True)
 class Penalised:
@@ -45,6 +47,42 @@ class EntropyBonus(Penalised):
         table = _rows.log_table(model, batch)
         entropy = -jnp.sum(_rows.times_log(jnp.exp(table), table)) / len(table)
         return loss - self.strength * entropy, {**metrics, "entropy": entropy}
+
+
+class KLPenalty(Penalised):
+    """`objective` + strength * the mean of KL(policy || logger) over contexts.
+
+    With `logging_probs` it sums over all actions, and takes a probability of 0 as 1e-30 to stay finite.
+    Otherwise it is mean(w ln w - w + 1), for the importance weights w, which is unbiased if the logger covers
+    the policy. A slate adds each slot's divergence, times the weight of the slots above it.
+
+    On `Direct` the optimum for single actions is proportional to logger exp(q / strength).
+    """
+
+    def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
+        loss, metrics = self.objective(model, batch, key, fixed)
+        kl = _divergences(model, batch).mean()
+        return loss + self.strength * kl, {**metrics, "kl": kl}
+
+
+def _divergences(model: Model, batch: Batch) -> Array:
+    """[n], from the log-weights [n, steps] of the steps that have a propensity: a slot, or all the action."""
+    scores, by_slot = batch.scores(model), batch.slot_log_propensity
+    space, action = _rows.space_of(batch, scores.shape[-1]), batch.action
+    if by_slot is None:
+        log_w, filled = (space.log_prob(scores, action) - batch.log_propensity)[:, None], True
+    else:
+        log_w, filled = space.choice_log_probs(scores, action, eligible=batch.eligible) - by_slot, action >= 0
+    if batch.logging_probs is None:
+        capped = jnp.minimum(log_w, _rows.LARGEST_LOG_WEIGHT)
+        each = _rows.times_log(jnp.exp(capped), capped) - jnp.expm1(capped)
+    else:
+        logger = space.scores_of(jnp.log(jnp.maximum(space.table_of(batch.logging_probs), _NEVER)))
+        own, other = _rows.log_table(lambda _: scores, batch), _rows.log_table(lambda _: logger, batch)
+        each = _rows.times_log(jnp.exp(own), _rows.difference(own, other))
+        each = each.reshape(*log_w.shape, -1).sum(axis=-1)
+    above = jnp.cumsum(jnp.pad(log_w[:, :-1], ((0, 0), (1, 0))), axis=1)
+    return jnp.sum(filled * jnp.exp(jnp.minimum(above, _rows.LARGEST_LOG_WEIGHT)) * each, axis=1)
 
 
 class NearLogger(Penalised):

@@ -81,13 +81,13 @@ class OnBall(Robust):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.delta < 0.5:
-            raise ValueError(f"delta is a probability of failure in (0, 0.5), got {self.delta!r}")
-        if self.radius is not None:
-            _checks.positive("radius", self.radius)
+        _checks.number("delta", self.delta, lambda x: 0 < x < 0.5, "is a probability of failure in (0, 0.5)")
+        _checks.where_given(self, radius=_checks.positive)
 
     def _radius(self, divergence: Name, n: int) -> Any:
-        return self.radius or dro.calibrated_radius(n, divergence=divergence, delta=self.delta)
+        if self.radius is not None:
+            return self.radius
+        return dro.calibrated_radius(n, divergence=divergence, delta=self.delta)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

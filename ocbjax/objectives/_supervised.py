@@ -36,7 +36,7 @@ class WeightedLikelihood:
         _checks.positive("tau", self.tau)
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
-        inverse = jnp.exp(-jnp.maximum(batch.log_propensity, math.log(self.tau)))
+        inverse = jnp.exp(-jnp.maximum(batch.log_propensity, jnp.log(self.tau)))
         weight = _rows.in_unit_range(batch.reward, batch) * inverse
         return -jnp.mean(_rows.times_log(weight, _rows.log_prob(model, batch))), {}
 

@@ -13,6 +13,7 @@ ESTIMATORS = [
     obj.IPS(),
     obj.IPS(clip=1.5),
     obj.IPS(propensity=lambda p: ocb.weights.floor(p, 0.3)),
+    obj.LogSmoothing(lam=0.3),
     obj.SNIPS(),
     obj.ControlVariate(),
     obj.ControlVariate(baseline=0.3),

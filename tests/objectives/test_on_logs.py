@@ -8,7 +8,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from scipy import optimize, special, stats
-from support import play
+from support import play, stream_of
 
 import ocbjax as ocb
 from ocbjax import objectives as obj
@@ -66,6 +66,8 @@ FORMULAS = {
         obj.IPS(propensity=lambda p: ocb.weights.floor(p, 0.3), weight=jnp.log1p),
         np.mean(np.log1p(PI[ROW] / np.maximum(LOGGER[ROW], 0.3)) * R),
     ),
+    "smoothed": (obj.LogSmoothing(), np.mean(np.log1p(W * R / N**0.5)) * N**0.5),
+    "kl": (obj.KLPenalty(CIPS, strength=0.1), CLIPPED.mean() - 0.1 * np.mean(W * np.log(W) - W + 1)),
     "snips": (obj.SNIPS(), W @ R / W.sum()),
     "control variate": (obj.ControlVariate(), np.mean(W * (R - R.mean())) + R.mean()),
     "direct": (obj.Direct(), D.mean()),
@@ -116,6 +118,24 @@ def test_a_penalty_counts_groups_on_a_full_batch_and_all_rows_on_a_minibatch():
     assert value(poem, logs=logs) == pytest.approx(by_group.mean() - stats.sem(by_group), abs=1e-5)
     loss, _ = poem(linear(KERNEL), jax.tree.map(lambda column: column[:20], logs.batch()), KEY)
     assert -loss == pytest.approx(first.mean() - first.std(ddof=1) / N**0.5, abs=1e-5)
+
+
+def test_log_smoothing_takes_the_reward_inside_the_logarithm_and_caps_no_weight():
+    logs = rebuilt(reward=0.3 * R, log_propensity=LOGS.log_propensity - 120)
+    expected = 2 * np.mean(np.log1p(0.5 * W * np.exp(120) * 0.3 * R))
+    assert value(obj.LogSmoothing(lam=0.5), logs=logs) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_default_smoothing_is_of_the_whole_sample():
+    smoothed, terms = obj.LogSmoothing(), np.log1p(W * R / N**0.5) * N**0.5
+    loss, _ = smoothed(linear(KERNEL), jax.tree.map(lambda column: column[:20], LOGS.batch()), KEY)
+    assert -loss == pytest.approx(terms[:20].mean(), abs=1e-5)
+    for logs in (LOGS, stream_of(LOGS, 3)):
+        report = ocb.evaluate(logs, ocb.policies.Softmax(linear(KERNEL)), estimator=smoothed)
+        assert report.finite_sample
+        assert report.value == pytest.approx(terms.mean(), abs=1e-5)
+    grouped = ocb.evaluate(rebuilt(group=np.arange(N) % 25), PI, estimator=smoothed)
+    assert grouped.value == pytest.approx(5 * np.log1p(W * R / 5).mean())
 
 
 def test_the_optimal_baseline_has_a_tame_gradient_near_the_logger():

@@ -44,3 +44,19 @@ def test_a_run_that_diverges_is_nan_and_spares_the_others():
 def test_what_needs_the_host_is_refused(tmp_path):
     with pytest.raises(ValueError, match="do not work under vmap"):
         jax.vmap(lambda rate: run(0, rate, 0.0, checkpoint=tmp_path))(jnp.ones(2))
+
+
+def test_sixteen_penalties_compile_once_and_equal_their_runs(compilations):
+    start, optimizer, key = ocb.models.Linear(3, 3), optax.sgd(0.5), jax.random.key(0)
+
+    def trained(strength):
+        loss = ocb.objectives.KLPenalty(ocb.objectives.IPS(clip=1 + strength), strength=strength)
+        return ocb.train(loss, start, BATCH, key=key, optimizer=optimizer, batch_size=None, steps=10).params
+
+    strengths = np.linspace(0.1, 1.6, 16, dtype=np.float32)
+    compilations.clear()
+    swept = jax.jit(jax.vmap(trained))(strengths).kernel[...]
+    assert len(compilations) == 1
+    np.testing.assert_allclose(swept, [trained(float(each)).kernel[...] for each in strengths], atol=1e-5)
+    np.testing.assert_allclose(jax.vmap(trained)(strengths).kernel[...], swept, atol=1e-5)
+    assert np.abs(swept[0] - swept[-1]).max() > 0.01

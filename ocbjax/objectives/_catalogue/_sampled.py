@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import Tracer
 
 from ocbjax import _checks, gradients
 from ocbjax._numerics import among, log_total
@@ -40,8 +40,9 @@ class SampledCovariance:
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
-        if not 0 < self.epsilon <= 1:
-            raise ValueError(f"epsilon must be in (0, 1], or some items are never seen; got {self.epsilon!r}")
+        _checks.number(
+            "epsilon", self.epsilon, lambda x: 0 < x <= 1, "must be in (0, 1], or some items are never seen"
+        )
         _checks.count("head", self.head)
         _checks.count("draws", self.draws, minimum=2)
 
@@ -61,7 +62,7 @@ class SampledCovariance:
         ids = jax.random.randint(item_key, shape, 0, len(embeddings))
         scores = item_scores(queries, embeddings, ids)
         ids, log_weight = jnp.broadcast_to(ids, scores.shape), 0.0
-        if self.epsilon < 1:
+        if isinstance(self.epsilon, Tracer) or self.epsilon < 1:
             head = unsorted_top(index, lax.stop_gradient(queries), min(self.head, len(embeddings)))
             scores = jnp.concatenate([item_scores(queries, embeddings, head), scores], axis=1)
             log_weight = self._log_weights(share_key, head, ids, lax.stop_gradient(scores), len(embeddings))
@@ -77,8 +78,8 @@ class SampledCovariance:
         in_head = jnp.concatenate([head >= 0, among(uniform, head)], axis=1)
         scores = jnp.where(in_head, scores, -jnp.inf)
         total = log_total(scores[:, : head.shape[1]])[:, None]
-        log_share = jnp.where(in_head, math.log1p(-self.epsilon) + scores - total, -jnp.inf)
-        log_q = jnp.logaddexp(math.log(self.epsilon / n_items), log_share)
+        log_share = jnp.where(in_head, jnp.log1p(-self.epsilon) + scores - total, -jnp.inf)
+        log_q = jnp.logaddexp(jnp.log(self.epsilon / n_items), log_share)
 
         # Draw s takes the head item whose share of [0, 1 - epsilon) holds u_s, or else uniform item s.
         edges = jnp.cumsum(jnp.exp(log_share[:, : head.shape[1]]), axis=1)

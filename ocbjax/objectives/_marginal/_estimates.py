@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -108,7 +107,7 @@ class MIPS(Marginal):
             else "that the actions of a cluster earn the same in any one context; if not, this describes a "
             "policy that picks the same clusters, and lets the logger choose within them"
         )
-        ceiling = min(self.clip or math.inf, weight_limit)
+        ceiling = self._largest_weight(weight_limit)
         return self._declared("mips", rowwise=True, bias="low", ceiling=ceiling, assumes=assumes, **known)
 
     def row_terms(self, rows: Rows) -> Array:
@@ -239,7 +238,7 @@ class PolicyConvolution(Marginal):
             squares = (points**2).sum(axis=1)[None] - 2 * points[action] @ points.T
         squares = squares if candidates.eligible is None else xp.where(candidates.eligible, squares, xp.inf)
         squares = squares - squares.min(axis=1, keepdims=True)
-        widths = filter(None, (self.bandwidth, self.logger_bandwidth))
+        widths = [width for width in (self.bandwidth, self.logger_bandwidth) if width is not None]
         similar = xp.exp(xp.stack([squares / (-2 * width**2) for width in widths]))
         return similar / similar.sum(axis=-1, keepdims=True)
 
