@@ -132,7 +132,7 @@ def test_float64_parameters_are_never_rounded(path):
         (lambda: type("Mine", (Softmax,), {})(linear()), "Mine is not a built-in"),
         (lambda: Softmax(nnx.eval_shape(Net)), "only a shape"),
         (lambda: Softmax(nnx.eval_shape(linear)), "only a shape"),
-        (lambda: ocb.policies.InSpace(linear(), space=ocb.spaces.OneOf(3)), "InSpace is not .* files hold"),
+        (lambda: ocb.policies.InSpace(linear(), space=ocb.spaces.OneOf(3)), r"policy\.space: .*OneOf"),
         (lambda: None, "NoneType is not a built-in"),
     ],
 )
