@@ -6,6 +6,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 from support import betting_by_root_finding, play, stream_of
@@ -340,3 +341,20 @@ def test_what_the_logs_or_the_target_lack_is_explained():
     for record, logs, message in [(estimator, unstated, "logging_probs"), (by_row, LOGS, "minibatch")]:
         with pytest.raises(ValueError, match=message):
             record(POLICY.model, logs.batch(), None)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda labels: MIPS(clusters=pd.Series(CLUSTERS, labels)),
+        lambda labels: OffCEM(clusters=pd.Series(CLUSTERS, labels)),
+        lambda labels: ocb.POTEC(clusters=pd.Series(CLUSTERS, labels)),
+        lambda labels: MIPS(likelihood=pd.DataFrame(SHOWS.T, columns=labels)),
+        lambda labels: PolicyConvolution(bandwidth=1.0, embeddings=pd.DataFrame(SHOWS, labels)),
+    ],
+)
+def test_a_frames_labels_for_actions_are_not_dropped_in_silence(make):
+    make([0, 1, 2, 3])
+    for labels in (list("acbd"), [0, 2, 1, 3]):
+        with pytest.raises(ValueError, match="is read by position"):
+            make(labels)

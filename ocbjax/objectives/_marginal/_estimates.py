@@ -202,6 +202,7 @@ class PolicyConvolution(Marginal):
         _checks.positive("bandwidth", self.bandwidth)
         _checks.where_given(self, logger_bandwidth=_checks.positive)
         if self.embeddings is not None:
+            _require_ids("embeddings", self.embeddings, "index")
             object.__setattr__(
                 self, "embeddings", _checks.finite_matrix("embeddings", self.embeddings).copy()
             )
@@ -246,15 +247,30 @@ class PolicyConvolution(Marginal):
 
 def checked_clusters(clusters: ArrayLike, n_actions: int | None = None) -> NDArray[np.int32]:
     """Labels of any kind, as numbers from 0."""
+    _require_ids("clusters", clusters, "index")
     numbered = np.unique(_checks.names("clusters", clusters), return_inverse=True)[1].astype(np.int32)
     _require_width("clusters", len(numbered), n_actions or len(numbered))
     return numbered
 
 
 def _checked_likelihood(likelihood: ArrayLike) -> NDArray[Any]:
+    _require_ids("likelihood", likelihood, "columns")
     table = _checks.numeric("likelihood", likelihood, ndim=2)
     _checks.require("likelihood", table, (table >= 0) & (table < np.inf), "must be finite and at least 0")
     return table
+
+
+def _require_ids(name: str, given: Any, axis: str) -> None:
+    """A frame's labels would be dropped in silence, whatever their order: a loss sees no names to match."""
+    labels = getattr(given, "column_names", None) if axis == "columns" else None
+    if callable(labels := labels or getattr(given, axis, ())):  # a list's `index`
+        return
+    labels = list(map(str, labels))
+    if any(label.removeprefix("column_") != str(place) for place, label in enumerate(labels)):
+        raise ValueError(
+            f"{name} is read by position, but has {cells.listed(labels, 5)} as its {axis}: pass an array in "
+            "the order of the actions' ids, which is that of logs.action_names"
+        )
 
 
 def _same_cluster(clusters: Any, action: Any, n_actions: int) -> Any:
