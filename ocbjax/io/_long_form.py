@@ -1,6 +1,7 @@
 """Logs from a table with a line for each candidate, or for each slot of a slate."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -81,8 +82,6 @@ class LongForm:
 
     def layout(self) -> Layout:
         requests, played, shares = self.requests, self._played, self.requests.loaded.array("p")
-        last = np.zeros(len(requests))
-        np.fmax.at(last, requests.row, self.mark)
         either = self.places.context if self.roles.context == self.roles.action_features else ()
         return Layout(
             most_lines=int(requests.total().max()),
@@ -90,7 +89,7 @@ class LongForm:
             positions=frozenset(np.unique(self.mark[played]).tolist()),
             varying=frozenset(place for place in either if not requests.constant(f"x{place}").all()),
             unplayed=not played.all(),
-            open_ended=bool((shares[self.mark == last[requests.row]] < 1 - _SUMMED).any()),
+            open_ended=bool(self._open_ends.any()),
             partial=not (np.abs(requests.total(np.where(np.isnan(shares), 0, shares)) - 1) <= _SUMMED).all(),
         )
 
@@ -120,6 +119,8 @@ class LongForm:
             fields = self._one_action(layout, column, actions.count) | {"action": action[:, 0]}
         else:
             fields = self._slates(slot, size) | {"action": action, "space": Slates(actions.count, size)}
+        if listed:
+            self._check_candidates(layout)
         for name, optional in (("unit", places.group), ("moment", places.time)):
             for place in optional:
                 requests.require(place, requests.constant(name), "must have one value")
@@ -135,6 +136,30 @@ class LongForm:
     def _played(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.mark)
 
+    @property
+    def _open_ends(self) -> NDArray[np.bool_]:
+        """[lines]: whether it is a request's last slot, and had a choice."""
+        requests, last = self.requests, np.zeros(len(self.requests))
+        np.fmax.at(last, requests.row, self.mark)
+        return (self.mark == last[requests.row]) & (requests.loaded.array("p") < 1 - _SUMMED)
+
+    def _check_candidates(self, layout: Layout) -> None:
+        """If some are missing, what is eligible would depend on what was played."""
+        requests, played = self.requests, self._played
+        requests.require(
+            self.places.propensity,
+            ~self._open_ends | (requests.total(~played) > 0)[requests.row],
+            "must be 1 for the only candidate left",
+            "Give every candidate a line, whether it was played or not",
+        )
+        if self.roles.position and not layout.unplayed and requests.total().min() <= requests.item.max():
+            warnings.warn(
+                f"{requests.loaded.table.label}: every page's last slot has propensity 1, so its lines were "
+                "read as all its candidates. If the logger could have shown others, the bounds are void: "
+                f"give those lines too, with {self.roles.position!r} empty.",
+                stacklevel=2,
+            )
+
     def _columns(self, layout: Layout, depth: int, *, has_features: bool) -> tuple[NDArray[Any], Actions]:
         """Each line's action id, once it is sure that `depth` numbers for each action will fit."""
         roles, requests, advice = self.roles, self.requests, "read Parquet in small chunks with stream_logs"
@@ -145,7 +170,13 @@ class LongForm:
         requests.require_room(
             width, depth, "describe them in `action_features`, or " * (not has_features) + advice
         )
-        return roles.action_ids(requests.loaded, self.places.action, categorical=True)
+        ids, actions = roles.action_ids(requests.loaded, self.places.action, categorical=True)
+        if has_features and (np.diff(ids[np.argsort(requests.item)]) < 0).any():
+            raise ValueError(
+                "with `action_features`, `action_names` must be sorted, whole numbers before text: a policy "
+                "plays the first of tied candidates, and is served them in that order"
+            )
+        return ids, actions
 
     def _one_action(self, layout: Layout, column: NDArray[np.integer], width: int) -> dict[str, Any]:
         requests, places, played, row = self.requests, self.places, self._played, self.requests.row

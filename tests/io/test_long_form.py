@@ -224,3 +224,15 @@ def test_a_policy_with_names_is_offered_only_what_it_knows():
     assert found.action_features is None
     with pytest.raises(ValueError, match="that the policy knows in request '1', but data row 1 is 'new'"):
         ocb.io.read_candidates(table.drop(1), policy)
+
+
+def test_a_request_that_lost_its_other_candidates_is_refused(read):
+    assert read(LINES + "11,tea,1,1,1,52,3,drink\n").eligible.sum(axis=1).tolist() == [2, 3, 1]
+    with pytest.raises(ValueError, match="must be 1 for the only candidate left in request '11'"):
+        read(LINES + "11,tea,1,1,0.5,52,3,drink\n")
+
+
+def test_candidates_with_features_keep_the_order_in_which_they_are_served(read):
+    assert read(**FEATURES, action_names=["cap", "hat", "mug", "tea"]).action.tolist() == [3, 1]
+    with pytest.raises(ValueError, match="`action_names` must be sorted"):
+        read(**FEATURES, action_names=["tea", "hat", "mug"])

@@ -61,8 +61,16 @@ def test_candidates_that_were_not_shown_are_eligible(read):
 
 
 def test_a_ranking_of_all_the_candidates_lists_them_all(read):
-    logs = read(SLOTS.replace("0.5", "1").replace("0.4", "1"))
+    ranked = SLOTS.replace("0.5", "1").replace("0.4", "1")
+    with pytest.warns(UserWarning, match="read as all its candidates"):  # a greedy last slot looks the same
+        logs = read(ranked)
     assert logs.eligible.tolist() == [[False, True, True], [True, False, True]]
+    assert read(ranked.replace("mug", "hat")).eligible.all()
+
+
+def test_a_page_that_lost_its_other_candidates_is_refused(read):
+    with pytest.raises(ValueError, match="must be 1 for the only candidate left in request 'b'"):
+        read(CANDIDATES.replace("b,1,hat,1,", "b,1,hat,0.5,"))
 
 
 @pytest.mark.parametrize(
