@@ -66,9 +66,9 @@ def certify(
         per: "row" bounds the reward of a decision, with the logger's visits. "group" bounds a group's total
             over its first `group_limit` visits, for actions that may change whether it returns.
         seed: fixes the order in which one look bets on the rows.
-        assume: for slates with a reward for each slot. "cascade" if that depends on no slot below, and
-            "independent" if on no other slot; or "additive", for any slates, as the pseudo-inverse assumes.
-            Each tightens the bounds; by default nothing is assumed.
+        assume: for slates. "cascade" if a slot's reward depends on no slot below, and
+            "independent" if on no other slot. "additive" if a page's reward is a sum over slots that each
+            have their own items. Each tightens the bounds; by default nothing is assumed.
 
     Raises:
         ValueError: if `learn` made the policy from these rows, and they can be recognised.

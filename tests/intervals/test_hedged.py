@@ -1,3 +1,5 @@
+import zlib
+
 import jax
 import numpy as np
 import pytest
@@ -27,7 +29,8 @@ def refuted(terms, m, delta):
 
 def test_it_is_the_largest_mean_that_the_gambler_refutes():
     terms = np.random.default_rng(0).integers(9, size=300) / 4
-    order = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(4, 0)))
+    salt = zlib.crc32(f"{terms.mean():.5g}".encode())
+    order = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(4, 0, salt)))
     order.multivariate_hypergeometric(np.unique(terms, return_counts=True)[1], 300)
     shuffled, bound = order.permutation(np.sort(terms)), lower(terms)
     assert refuted(shuffled, bound, 0.05)
@@ -48,3 +51,11 @@ def test_it_is_about_as_tight_as_a_z_test():
     samples = np.random.default_rng(2).uniform(0, 2, (20, 5000))
     widths = [terms.mean() - lower(terms) for terms in samples]
     assert np.mean(widths) == pytest.approx(stats.norm.isf(0.05) / (3 * 5000) ** 0.5, rel=0.15)
+
+
+def test_it_holds_for_rare_huge_terms_whatever_one_seed_is_kept():
+    """A user keeps the default seed for all their logs, so no seed may be lucky for every sample."""
+    rng = np.random.default_rng(1)
+    samples = (rng.random((100, 3000)) < 0.004) * rng.lognormal(0, 0.5, (100, 3000))
+    for seed in (2, 3):
+        assert np.mean([lower(terms, 0.05, seed) > 0.004 * np.exp(0.125) for terms in samples]) < 0.1
