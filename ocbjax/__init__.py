@@ -9,6 +9,7 @@ from ocbjax import (
     datasets,
     distributions,
     dro,
+    environments,
     estimators,
     gradients,
     intervals,
@@ -48,6 +49,7 @@ from ocbjax.logs import Logs
 from ocbjax.rewards import Reward
 from ocbjax.sessions import Sessions
 from ocbjax.streams import LogStream
+from ocbjax.studies import Study, study
 from ocbjax.training import Loss, Trained, train
 
 __version__ = importlib.metadata.version("ocbjax")
@@ -71,11 +73,13 @@ __all__ = [
     "Reward",
     "Selected",
     "Sessions",
+    "Study",
     "Trained",
     "certify",
     "datasets",
     "distributions",
     "dro",
+    "environments",
     "estimators",
     "evaluate",
     "fit_blo",
@@ -101,6 +105,7 @@ __all__ = [
     "select",
     "spaces",
     "stream_logs",
+    "study",
     "train",
     "watch",
     "weights",

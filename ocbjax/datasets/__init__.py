@@ -2,7 +2,13 @@
 
 from ocbjax.datasets._recogym import ABTest, RecoGym, session_popularity
 from ocbjax.datasets._session_task import SessionTask, Users, session_task
-from ocbjax.datasets._supervised import hamming_loss, multilabel_to_bandit, supervised_to_bandit, true_value
+from ocbjax.datasets._supervised import (
+    checked_examples as checked_examples,
+    hamming_loss,
+    multilabel_to_bandit,
+    supervised_to_bandit,
+    true_value,
+)
 
 __all__ = [
     "ABTest",

@@ -29,7 +29,7 @@ def supervised_to_bandit(
     >>> supervised_to_bandit([[0.1], [0.7], [0.9]], [0, 2, 1], replays=4)
     Logs(rows=12, features=1, n_actions=3, reward_range=(0.0, 1.0), grouped=True)
     """
-    context, rewards, probs = _checked(context, labels, logger)
+    context, rewards, probs = checked_examples(context, labels, logger)
     example = np.tile(np.arange(len(context)), _checks.count("replays", replays))
     probs = probs[example]
     with np.errstate(divide="ignore"):
@@ -48,7 +48,7 @@ def supervised_to_bandit(
 
 def true_value(policy: Any, context: ArrayLike, labels: ArrayLike) -> float:
     """A policy's expected reward on labelled examples. The arguments are `supervised_to_bandit`'s."""
-    _, rewards, probs = _checked(context, labels, policy)
+    _, rewards, probs = checked_examples(context, labels, policy)
     return float((probs * rewards).sum(axis=1).mean())
 
 
@@ -121,7 +121,7 @@ def _probabilities(policy: Any, context: NDArray[Any], *, of_labels: bool) -> ND
     return probs.astype(np.float64)
 
 
-def _checked(
+def checked_examples(
     context: ArrayLike, labels: ArrayLike, policy: Any
 ) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.float64]]:
     """The context, and every action's reward [n, K] and probability [n, K]."""

@@ -127,7 +127,8 @@ class Estimate(abc.ABC):
 
     def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
         """The true weights."""
-        return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
+        xp = log_prob.__array_namespace__()
+        return xp.exp(xp.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
 
     def row_terms(self, rows: Rows) -> Any:
         """`terms`, for a model whose softmax on these rows is the target."""
@@ -137,7 +138,7 @@ class Estimate(abc.ABC):
 
         def on_these_rows(table: Array) -> Model:
             def model(context: Array, *_: Any) -> Array:
-                if not np.array_equal(context, batch.context, equal_nan=True):
+                if not (context is batch.context or np.array_equal(context, batch.context, equal_nan=True)):
                     raise ValueError("in evaluate, a model can be called only on batch.context, all at once")
                 return table
 

@@ -96,8 +96,9 @@ class Cascade(BySlot, Estimate):
         return _certifiable("slate_cascade", "that a slot's reward depends on no slot below it")
 
     def slot_weights(self, target: Any, logger: Any) -> Any:
+        xp = target.__array_namespace__()
         with np.errstate(divide="ignore"):
-            return np.exp(np.minimum(np.cumsum(np.log(target) - np.log(logger), axis=1), LOG_WEIGHT_CAP))
+            return xp.exp(xp.minimum(xp.cumsum(xp.log(target) - xp.log(logger), axis=1), LOG_WEIGHT_CAP))
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         if batch.slot_reward is None or batch.slot_log_propensity is None:
@@ -129,7 +130,7 @@ class CascadeDoublyRobust(BySlot):
         )
 
     def slot_terms(self, slots: Slots) -> Any:
-        above = np.column_stack([np.ones(len(slots.w)), slots.w[:, :-1]])
+        above = slots.w.__array_namespace__().column_stack([np.ones(len(slots.w)), slots.w[:, :-1]])
         return slots.w * (slots.reward - slots.predicted_logged) + above * slots.direct
 
 
@@ -143,7 +144,7 @@ class Independent(BySlot):
         return _certifiable("slate_independent", "that a slot's reward depends on no other slot")
 
     def slot_weights(self, target: Any, logger: Any) -> Any:
-        return np.einsum("nll->nl", target) / np.einsum("nll->nl", logger)
+        return target.diagonal(axis1=1, axis2=2) / logger.diagonal(axis1=1, axis2=2)
 
 
 @dataclasses.dataclass(frozen=True)
