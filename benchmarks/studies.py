@@ -93,7 +93,8 @@ def main() -> None:
         ours = partial(study, runs=RUNS, reward_model=None if fits else model_of(mean))
         table, first = clocks(ours)
         warm = np.median([clocks(ours)[1] for _ in range(5)], axis=0)
-        for source, draw in (("its simulator", from_simulator()), ("NumPy", from_population(env))):
+        sources = {} if fits else {"its simulator": from_simulator()}
+        for source, draw in (sources | {"NumPy": from_population(env)}).items():
             found, taken = clocks(partial(with_obp, draw, fits))
             both = [each.mse for each in table.values()], ((found - table["ips"].truth) ** 2).mean(axis=0)
             errors = "; ".join(", ".join(f"{1000 * mse:.2f}" for mse in side) for side in both)

@@ -82,7 +82,7 @@ class Population:
         traced = isinstance(scores, Tracer) or isinstance(self.mean_reward, Tracer)
         xp: Any = jnp if traced else np
         if self.examination is None:
-            seen = xp.exp(scores)
+            seen = target if isinstance(target, Tracer) else xp.exp(scores)  # which keeps the gradient at 0
         else:
             with contextlib.nullcontext() if traced else _devices.float64():
                 marginals = xp.asarray(plackett_luce_marginals(scores, len(self.examination)))

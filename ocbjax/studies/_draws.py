@@ -15,13 +15,15 @@ from ocbjax.batch import Batch, Source
 from ocbjax.distributions import plackett_luce_marginals
 from ocbjax.environments import Population
 from ocbjax.logs import Logs
-from ocbjax.spaces import OneOf
+from ocbjax.spaces import OneOf, of_action
 
 
 class Tables(NamedTuple):
     scores: Any  # [n, K], the target's log-probabilities
     predicted: Any = None  # [n, K]; for slates [n, L, K]
     marginals: Any = None  # two of [n, L, K]: the target's and the logger's
+    log_prob: Any = None  # [n], of the logged single action
+    predictions: Any = None  # `Rows.predicted_logged` and `Rows.direct`, if they are known already
 
 
 Draw = Callable[[Array, int], tuple[Batch, Tables]]
@@ -56,7 +58,15 @@ def drawing(env: Any, target: Any, reward_model: Any, *, marginals: bool) -> Dra
 
 def _from_population(env: Population, tables: Tables, key: Array, rows: int) -> tuple[Batch, Tables]:
     batch, place = env._draw(key, rows)
-    return batch, jax.tree.map(lambda table: table[place], tables)
+    own = jax.tree.map(lambda table: table[place], tables)
+    if env.examination is not None:
+        return batch, own
+    # These are read from the population's tables, so that most estimators need no array [n, K].
+    own = own._replace(log_prob=tables.scores[place, batch.action])
+    if tables.predicted is not None:
+        direct = (jnp.exp(tables.scores) * tables.predicted).sum(axis=1)
+        own = own._replace(predictions=(tables.predicted[place, batch.action], direct[place]))
+    return batch, own
 
 
 def _from_own(batch: Batch, target: Any, reward_model: Any) -> tuple[Batch, Tables]:
@@ -67,7 +77,8 @@ def _from_own(batch: Batch, target: Any, reward_model: Any) -> tuple[Batch, Tabl
     )
     source = batch.source or Source(len(probs), len(probs), (0.0, 1.0), OneOf(probs.shape[1]))
     predicted = None if reward_model is None else scores_of(reward_model, batch.context, batch.features)
-    return batch._replace(source=source), Tables(jnp.log(probs), predicted)
+    scores = jnp.log(probs)
+    return batch._replace(source=source), Tables(scores, predicted, log_prob=of_action(scores, batch.action))
 
 
 def logs_of(batch: Batch) -> Logs:

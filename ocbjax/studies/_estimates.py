@@ -53,7 +53,7 @@ def _rows(record: Any, batch: Any, tables: Tables) -> Rows:
     declared, (low, high) = Vouched(record).declare(math.inf), batch.source.reward_range
     if isinstance(record, BySlot):
         raise ValueError(f"{declared.name} needs an environment of slates, but this has {batch.source.space}")
-    probs, pair = jnp.exp(tables.scores), (of_action(tables.scores, batch.action), batch.log_propensity)
+    probs, pair = jnp.exp(tables.scores), (tables.log_prob, batch.log_propensity)
     if declared.marginal:
         if batch.logging_probs is None:
             raise ValueError(f"{declared.name} needs a Batch with logging_probs")
@@ -61,7 +61,7 @@ def _rows(record: Any, batch: Any, tables: Tables) -> Rows:
     rows = Rows(record.row_weights(*pair), (batch.reward - low) / (high - low))
     predicted = None if tables.predicted is None else of_eligible(tables.predicted, batch.eligible)
     if predicted is not None:
-        rows = Rows(rows.w, rows.reward, *predictions(probs, predicted, batch.action))
+        rows = Rows(rows.w, rows.reward, *(tables.predictions or predictions(probs, predicted, batch.action)))
     if not declared.uses_tables:
         return rows
     source = dataclasses.replace(batch.source, reward_range=(0.0, 1.0))

@@ -47,9 +47,7 @@ def of_estimators(
         try:
             found = _together(plan, draw, key, runs, own=type(env) is not Population)
         except _UNTRACEABLE as error:
-            notes.append(
-                f"Tracing raised {type(error).__name__}, so runs went one by one: use jax.numpy."
-            )
+            notes.append(f"Tracing raised {type(error).__name__}, so the runs went one by one.")
             found = np.stack([_run(plan, draw, key, run) for run in range(runs)])
     figures = {}
     for name, (estimates, *ends) in zip(named, found.astype(np.float64).transpose(1, 2, 0), strict=True):
