@@ -26,12 +26,23 @@ def cross_fitted(batch: Any) -> Array:
             x, block = jax.vmap(jnp.kron)(x, features[action]), jnp.ones((len(x), 1))
         gram = jnp.einsum("nb,ni,nj->bij", block, x, x) + jnp.eye(x.shape[1])[None]
         moments = block.T @ (x * (reward - reward.mean())[:, None])
-        slopes = jnp.linalg.solve(gram, moments[..., None])[..., 0]
+        slopes = _solved(gram, moments)
         slopes = slopes.T if features is None else slopes.reshape(context.shape[1], -1) @ features.T
         return reward.mean() + context @ slopes
 
     even = jnp.arange(len(context))[:, None] % 2 == 0
     return jnp.where(even, from_half(slice(1, None, 2)), from_half(slice(0, None, 2))).clip(0, 1)
+
+
+def _solved(gram: Array, moments: Array) -> Array:
+    """Gauss-Jordan on positive definite matrices. On two cores, large batches of `linalg.solve` can hang."""
+
+    def eliminate(at: Array, system: Array) -> Array:
+        pivot = system[:, at] / system[:, at, at, None]
+        return (system - system[:, :, at, None] * pivot[:, None]).at[:, at].set(pivot)
+
+    system = jnp.concatenate([gram, moments[..., None]], axis=-1)
+    return jax.lax.fori_loop(0, gram.shape[-1], eliminate, system)[..., -1]
 
 
 def _standardised(columns: Array) -> Array:
