@@ -37,7 +37,7 @@ def of_estimators(
     """With notes for the table."""
     if not (interval is None or callable(interval)):
         raise ValueError(
-            f"interval must be a function (terms, *, delta), such as intervals.betting_lower, got {interval!r}"
+            f"interval must be a function (terms, *, delta) like intervals.betting_lower, got {interval!r}"
         )
     records = tuple(_record(name, given) for name, given in named.items())
     marginals = any(getattr(record, "reads", None) == "marginal" for record in records)
@@ -47,7 +47,7 @@ def of_estimators(
         try:
             found = _together(plan, draw, key, runs, own=type(env) is not Population)
         except _UNTRACEABLE as error:
-            notes.append(f"Tracing raised {type(error).__name__}, so the runs went one by one.")
+            notes.append(f"Tracing raised {type(error).__name__}, so runs went one by one.")
             found = np.stack([_run(plan, draw, key, run) for run in range(runs)])
     figures = {}
     for name, (estimates, *ends) in zip(named, found.astype(np.float64).transpose(1, 2, 0), strict=True):
