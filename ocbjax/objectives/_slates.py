@@ -210,7 +210,8 @@ class PositionBased(BySlot):
     def slot_terms(self, slots: Slots) -> Any:
         # The mapping's shift is not examined as a reward is, so it gets weights whose mean is known.
         relative = self._relative[None]
-        earned = np.einsum("nlk,nl->nk", slots.w, slots.reward + slots.zero * (relative - 1))
+        xp = slots.w.__array_namespace__()
+        earned = xp.einsum("nlk,nl->nk", slots.w, slots.reward + slots.zero * (relative - 1))
         return earned - slots.zero * (relative - 1)
 
     @property
