@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import statistics
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from ocbjax._candidates import Candidates
 from ocbjax.batch import Batch
 from ocbjax.distributions import plackett_luce_slot_log_probs
 from ocbjax.evaluation import flipped
+from ocbjax.intervals import normal
 from ocbjax.objectives import BySlot, Rows, Slots, Vouched, log_marginals, of_eligible, predictions
 from ocbjax.spaces import of_action
 from ocbjax.studies._draws import Tables, logs_of
@@ -37,8 +37,7 @@ def estimated(records: tuple[Any, ...], interval: Any, delta: float, batch: Any,
         mapped = terms + low / (high - low) * (rows.w - 1) if low and declared.linear else terms
         mean, floor = mapped.mean(), declared.floor
         if interval is None:
-            half = -statistics.NormalDist().inv_cdf(delta / 2) * mapped.std(ddof=1) / math.sqrt(len(terms))
-            ends = mean - half, mean + half
+            ends = normal(mapped, delta=delta)
         else:  # as in `evaluate`: non-negative terms for both ends, if the estimator has them
             strict = declared.rowwise and declared.bias == "low" and floor > -math.inf
             sides = (terms, estimator.row_terms(flipped(rows))) if strict else (mapped, 1 - mapped)

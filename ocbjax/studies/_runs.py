@@ -12,6 +12,7 @@ from jax import Array
 from ocbjax import _checks
 from ocbjax.environments import Population
 from ocbjax.evaluation import ESTIMATORS
+from ocbjax.intervals import bootstrap, normal
 from ocbjax.learners import Holdout, PacBayes, learn
 from ocbjax.objectives import Estimator
 from ocbjax.studies._draws import Draw, drawing, logs_of
@@ -35,9 +36,10 @@ def of_estimators(
     reward_model: Any,
 ) -> tuple[dict[Any, OfEstimator], list[str]]:
     """With notes for the table."""
-    if not (interval is None or callable(interval)):
+    if not (interval is None or callable(interval)) or interval in (normal, bootstrap):
         raise ValueError(
-            f"interval must be a function (terms, *, delta) like intervals.betting_lower, got {interval!r}"
+            "interval must be a function (terms, *, delta) that gives a lower bound, like "
+            f"intervals.betting_lower, or None for the normal interval; got {interval!r}"
         )
     records = tuple(_record(name, given) for name, given in named.items())
     marginals = any(getattr(record, "reads", None) == "marginal" for record in records)
