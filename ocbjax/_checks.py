@@ -178,11 +178,8 @@ def plain_numbers(record: Any) -> None:
 def maps_to(name: str, model: Any, n_features: int, n_outputs: int, action_features: Any = None) -> None:
     """Check the shapes of a user's model without running it."""
     shapes = [(n_features,)] + ([] if action_features is None else [action_features.shape[-2:]])
-    wanted = (
-        f"{name} must map {' and '.join(str(['n', *shape]) for shape in shapes)} to [n, {n_outputs}]".replace(
-            "'", ""
-        )
-    )
+    given = " and ".join(f"[n, {', '.join(map(str, shape))}]" for shape in shapes)
+    wanted = f"{name} must map {given} to [n, {n_outputs}]"
     inputs = [jax.ShapeDtypeStruct((3, *shape), np.float32) for shape in shapes]
     try:
         output = jax.eval_shape(lambda model, *inputs: model(*inputs), model, *inputs)

@@ -3,7 +3,7 @@
 from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._certify import certified, certify, claims_of, column_notes, rival_upper
 from ocbjax.evaluation._claims import Claims, Per, Pilot
-from ocbjax.evaluation._evaluate import _ESTIMATORS as ESTIMATORS, evaluate
+from ocbjax.evaluation._evaluate import ESTIMATORS, evaluate
 from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._marginals import logger_table
 from ocbjax.evaluation._matching import OfTheseLogs

@@ -39,9 +39,7 @@ from ocbjax.streams import LogStream, in_parts
 
 _RECORDS = IPS(), SNIPS(), ControlVariate(), Direct(), DoublyRobust(), DoublyRobust(self_normalised=True)
 _FOR_SLATES = Cascade(), Independent(), PseudoInverse(), CascadeDoublyRobust()
-_ESTIMATORS = {record.declare(np.inf).name: record for record in _RECORDS + _FOR_SLATES} | {
-    "slate_ips": IPS()
-}
+ESTIMATORS = {record.declare(np.inf).name: record for record in _RECORDS + _FOR_SLATES} | {"slate_ips": IPS()}
 _BOUNDS = {bound.name: bound for bound in (*BOUNDS, LIKELIHOOD)}
 _FEW_GROUPS = 30
 _NO_WIDTH, _ROUNDING = 1e-12, 1e-6
@@ -181,10 +179,10 @@ def _candidates(estimator: Any) -> dict[Any, Any]:
 
 
 def _estimator(estimator: Any) -> Vouched:
-    record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
+    record = ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, type) or not isinstance(record, Estimator):
         raise ValueError(
-            f"estimator must be one of {', '.join(_ESTIMATORS)}, or a record, such as "
+            f"estimator must be one of {', '.join(ESTIMATORS)}, or a record, such as "
             f"objectives.IPS(clip=10.0) or an objectives.Estimate of your own; got {estimator!r}"
         )
     return Vouched(record)
@@ -192,7 +190,7 @@ def _estimator(estimator: Any) -> Vouched:
 
 def _on_logs(estimator: Any, audit: Audit) -> tuple[Vouched, BySlot | None]:
     """The estimator for such logs; and its record, if it weighs a slate's slots."""
-    record = _ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
+    record = ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, BySlot):
         sized = record.sized(audit.like.space.slots or 1)
         return Vouched(sized), sized
