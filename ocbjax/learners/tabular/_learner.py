@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.sharding import Mesh
@@ -13,12 +14,13 @@ from jax.sharding import Mesh
 from ocbjax import _checks, _devices
 from ocbjax._encoding import Encoding
 from ocbjax.learners._protocol import seed_of
+from ocbjax.learners._splitting import set_aside
 from ocbjax.learners.tabular._bilinear import Bilinear
 from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._ranking import Unrolling, ranker
 from ocbjax.learners.tabular._sampling import sample_of
-from ocbjax.learners.tabular._selection import Regression, choose
+from ocbjax.learners.tabular._selection import Regression, choose, clearly_beats
 from ocbjax.learners.tabular._sharing import is_short
 from ocbjax.learners.tabular._shrunk import Shrunk, most_features, slopes_of
 from ocbjax.logs import Logs
@@ -36,6 +38,7 @@ from ocbjax.streams import Census, LogStream, in_parts
 from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
+_ROWS_OF_A_SLATE = 10
 _SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
 
 
@@ -79,6 +82,13 @@ class Tabular:
             certified = Census.of(logs, mesh).groups * (1 / self.train_fraction - 1)
             model, greedy = ranker(model, sample, unrolling, certified, self.by_slot, seed), False
             model.temperature = float(_devices.gathered(model.temperature, mesh)[0])
+            if whole and len(sample) >= _ROWS_OF_A_SLATE * sample.space.n_actions:
+                # Slates that recur can show what an item's appeal does not: which slot suits it.
+                fit, validation = set_aside(sample, np.inf, seed)
+                direct = self._fit(fit, None, seed)
+                model, greedy = (
+                    direct if clearly_beats(direct, (model, greedy), validation) else (model, greedy)
+                )
         else:
             model, greedy = self._fit(sample, None if whole else _prepared(logs, steps, mesh), seed)
         encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}

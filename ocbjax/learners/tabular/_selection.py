@@ -79,6 +79,14 @@ def choose(
     return Choice([*candidates, None][int(place)], bool(greedy), int(steps))
 
 
+def clearly_beats(challenger: tuple[Any, bool], favourite: tuple[Any, bool], logs: Logs) -> bool:
+    """Of two models, each with whether it is played greedily."""
+    policies = (policy_in(logs.space, model, greedy=greedy) for model, greedy in (challenger, favourite))
+    first, second = (importance_weights(logs, TargetOnLogs.of(logs, each).log_prob()) for each in policies)
+    gap = (first - second) * (logs.reward - logs.reward.mean())
+    return bool(gap.mean() > _SHRUNK_LEAD * gap.std() / len(logs) ** 0.5)
+
+
 def _finalists(
     candidates: Sequence[Candidate], fitter: Fitter, validation: Batch
 ) -> Iterator[tuple[int, Any, int]]:
