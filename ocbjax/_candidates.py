@@ -129,10 +129,7 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
 
 def _order(frame: Any, axis: str, names: Sequence[str] | None) -> list[int] | slice:
     """The place of each action in a data frame whose labels are their names."""
-    labels = getattr(
-        frame, "column_names" if axis == "columns" and hasattr(frame, "column_names") else axis, ()
-    )
-    found = [] if callable(labels) else [cells.action_key(str(label)) for label in labels]
+    found = list(map(cells.action_key, cells.labels(frame, axis)))
     wanted = list(map(cells.action_key, names or ())) if found else []
     return list(map(found.index, wanted)) if found and sorted(found) == sorted(wanted) else slice(None)
 

@@ -290,6 +290,13 @@ class Logs:
             np.zeros(len(self), np.intp) if self.group is None else place_in_group(self._units(), self.time)
         )
 
+    def _dealt(self, folds: int, seed: int) -> NDArray[np.intp]:
+        """A random place for each unit. Modulo `folds`, it is the unit's fold."""
+        if (count := self._count_units()) < 2 * folds:
+            kind = "rows" if self.group is None else "groups"
+            raise ValueError(f"cross-fitting in {folds} folds needs {2 * folds} {kind}, got {count}")
+        return np.random.default_rng(seed).spawn(1)[0].permutation(count)
+
     def _count_units(self) -> int:
         return int(self._units().max()) + 1
 

@@ -105,6 +105,13 @@ def coded(name: str, table: Any, columns: Sequence[str]) -> Any:
     return table
 
 
+def labels(frame: Any, axis: str) -> list[str]:
+    """A data frame's "columns" or "index", as text; none for an array or a list."""
+    found = getattr(frame, "column_names", None) if axis == "columns" else None
+    found = found or getattr(frame, axis, ())
+    return [] if callable(found) else list(map(str, found))  # a list's `index` is a method
+
+
 def valid(cells: NDArray[Any]) -> NDArray[np.bool_]:
     return ~(np.abs(cells) > np.float64(LARGEST)) | is_text(cells)
 

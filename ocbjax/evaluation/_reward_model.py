@@ -66,15 +66,11 @@ def fit_reward_model(
     runtime = Runtime(progress, mesh, checkpoint)
     runtime.require_one_process("fit_reward_model")
     _checks.scorable(logs.space.n_scores, "use an estimator with no reward model, or pass your own")
-    folds, groups = _checks.count("folds", folds, minimum=2), logs._count_units()
-    if groups < 2 * folds:
-        kind = "rows" if logs.group is None else "groups"
-        raise ValueError(f"cross-fitting in {folds} folds needs {2 * folds} {kind}, got {groups}")
-    seed, unit, reward = _checks.seed(seed), logs._units(), logs._unit_reward()
-    place = np.random.default_rng(seed).spawn(1)[0].permutation(groups)
+    folds, seed = _checks.count("folds", folds, minimum=2), _checks.seed(seed)
+    place, unit, reward = logs._dealt(folds, seed), logs._units(), logs._unit_reward()
     fold, n_outputs = place % folds, math.prod(logs.space.shape)
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
-    validates = (place < max(folds, share * groups))[unit]
+    validates = (place < max(folds, share * len(place)))[unit]
 
     encoding = Encoding.fit(logs, actions=reads_pairs(model) and logs.action.ndim == 1)
     digest, reward_range = ordered_digest(logs), logs.reward_range

@@ -56,9 +56,10 @@ def _tail_predictions(on_logs: TargetOnLogs, reward_model: Any) -> tuple[Terms, 
         _checks.require("the reward model's predictions", found, np.isfinite(found), "must be finite")
         return found[..., 0], found[..., 1]
     found, later = np.zeros((len(logs), size, 2)), np.zeros(len(logs))
+    reward, unit = logs._unit_slot_reward(), logs._units()
     for slot in reversed(range(size)):
-        filled, tail = logs.action[:, slot] >= 0, logs._unit_slot_reward()[:, slot] + later
-        if len(np.unique(logs._units()[filled])) >= _FEWEST_TO_FIT:
+        filled, tail = logs.action[:, slot] >= 0, reward[:, slot] + later
+        if len(np.unique(unit[filled])) >= _FEWEST_TO_FIT:
             found[:, [slot]] = at(_fitted(logs, slot, tail), slice(slot, slot + 1))
         later = np.where(filled, found[:, slot, 1], tail)
     return found[..., 0], found[..., 1]

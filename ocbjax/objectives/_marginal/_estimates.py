@@ -261,10 +261,7 @@ def _checked_likelihood(likelihood: ArrayLike) -> NDArray[Any]:
 
 def _require_ids(name: str, given: Any, axis: str) -> None:
     """A frame's labels would be dropped in silence, whatever their order: a loss sees no names to match."""
-    labels = getattr(given, "column_names", None) if axis == "columns" else None
-    if callable(labels := labels or getattr(given, axis, ())):  # a list's `index`
-        return
-    labels = list(map(str, labels))
+    labels = cells.labels(given, axis)
     if any(label.removeprefix("column_") != str(place) for place, label in enumerate(labels)):
         raise ValueError(
             f"{name} is read by position, but has {cells.listed(labels, 5)} as its {axis}: pass an array in "

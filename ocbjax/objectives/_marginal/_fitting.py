@@ -47,10 +47,7 @@ class Folds:
     @classmethod
     def of(cls, logs: Logs, seed: int) -> Self:
         _checks.scorable(logs.n_actions, "pass a model or a likelihood of your own")
-        if (groups := logs._count_units()) < 2 * _FOLDS:
-            kind = "rows" if logs.group is None else "groups"
-            raise ValueError(f"cross-fitting in {_FOLDS} folds needs {2 * _FOLDS} {kind}, got {groups}")
-        encoding, place = Encoding.fit(logs), np.random.default_rng(seed).spawn(1)[0].permutation(groups)
+        place, encoding = logs._dealt(_FOLDS, seed), Encoding.fit(logs)
         return cls(logs, encoding, encoding.applied(logs), place % _FOLDS, seed)
 
     @property
