@@ -112,7 +112,10 @@ def _fitted(names: tuple[str, ...] | None, rows: Any, logs: Logs) -> tuple[Colum
     if names is None:
         return None
     pairs = zip(names, rows.T, strict=True)
-    return tuple(Column.fit(name, values, categorical=name in logs._categorical) for name, values in pairs)
+    return tuple(
+        Column.fit(name, values, categorical=name in logs._categorical, texts=logs._texts)
+        for name, values in pairs
+    )
 
 
 def unfitted_schema(logs: Logs, user: str) -> Schema | None:

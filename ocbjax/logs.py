@@ -1,7 +1,7 @@
 """The record of a past policy's decisions, checked once on the host."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -86,6 +86,7 @@ class Logs:
     _slot_log_propensity: NDArray[np.float64] | None
     _categorical: tuple[str, ...]  # the columns, of either kind, whose numbers are names
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
+    _texts: Mapping[float, str] | None = None  # for the codes of the commonest text, to print them by
     _sparse: Sparse | None = None  # for logs in which an absent feature is 0
     _apprentice: bool = False  # whether rewards may say only that the action agreed with another policy's
 

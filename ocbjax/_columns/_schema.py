@@ -1,7 +1,8 @@
 """What a policy remembers of the table that trained it. Fit it on training rows only."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import jax
@@ -17,6 +18,8 @@ from ocbjax._columns import cells
 _MOST_CATEGORIES = 100
 _FEWEST_ROWS = 3
 _SMALLEST_SHARE = 1e-3
+_MOST_RARE_VALUES = 1000
+_MOST_RARE_ROWS = 0.1  # as a share
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Column:
         fill: stands in for a missing number. With None, a missing number is refused.
         categories: the cells that have a feature, in increasing order. Any other gives zeros.
         flagged: whether a last 0/1 feature says that the cell is missing.
+        labels: the text of each category, if the logs knew it.
+        rare: the other cells in training. None if they were so many that new ones are to be expected.
     """
 
     name: str
@@ -35,9 +40,13 @@ class Column:
     fill: float | None = None
     categories: tuple[float, ...] = ()
     flagged: bool = False
+    labels: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    rare: tuple[float, ...] | None = dataclasses.field(default=(), compare=False)
 
     @classmethod
-    def fit(cls, name: str, values: NDArray[Any], *, categorical: bool) -> Self:
+    def fit(
+        cls, name: str, values: NDArray[Any], *, categorical: bool, texts: Mapping[float, str] | None = None
+    ) -> Self:
         present = values[~np.isnan(values)]
         if len(present) and not categorical and not cells.is_text(present).any():
             return cls(name, fill=float(np.median(present)), flagged=len(present) < len(values))
@@ -46,7 +55,22 @@ class Column:
         distinct, counts = np.unique(present, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         kept = np.sort(distinct[commonest[counts[commonest] >= fewest]])
-        return cls(name, "category", categories=tuple(kept.tolist()), flagged=0 < len(present) < len(values))
+        rare = ~np.isin(distinct, kept)
+        few = rare.sum() <= _MOST_RARE_VALUES and counts[rare].sum() <= _MOST_RARE_ROWS * len(values)
+        return cls(
+            name,
+            "category",
+            categories=tuple(kept.tolist()),
+            flagged=0 < len(present) < len(values),
+            labels=tuple(cells.shown(cell, texts or {}) for cell in kept.tolist()),
+            rare=tuple(distinct[rare].tolist()) if few else None,
+        )
+
+    @functools.cached_property
+    def long_ids_as_text(self) -> bool:
+        """Whether to read whole numbers beyond 2^53 as text. Some saved policies know them rounded."""
+        rounded = any(cells.EXACT <= abs(cell) <= cells.LARGEST for cell in self.categories)
+        return self.kind == "category" and not rounded
 
     @property
     def width(self) -> int:

@@ -8,7 +8,7 @@ import hashlib
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat")
 SPACES = " \t\r\n"
 TRUTH = {"true": 1.0, "false": 0.0}
 LARGEST = float(np.finfo(np.float32).max)
+EXACT = 2**53  # in a column of categories, a whole number beyond this is the text of its digits
 
 
 def key(name: str) -> str:
@@ -77,6 +78,13 @@ def distinct_names(name: str, given: Any, *, ignore_case: bool = False) -> tuple
 
 def is_text(cells: NDArray[Any]) -> NDArray[np.bool_]:
     return (cells >= np.float64(TEXT)) & (cells < np.float64(2 * TEXT))
+
+
+def shown(cell: float, texts: Mapping[float, str]) -> str:
+    """As it was written; or the start of its hash, for text that is not among `texts`."""
+    if TEXT <= cell < 2 * TEXT:
+        return texts.get(cell, f"#{int((cell / TEXT - 1) * 16**6):06x}")
+    return repr(cell).removesuffix(".0")
 
 
 def checked(context: Any, columns: Sequence[str]) -> NDArray[Any]:

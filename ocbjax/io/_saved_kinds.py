@@ -53,5 +53,5 @@ KINDS |= {
     "table_encoder": _kind(TableEncoder, "scaler schema"),
     "action_encoder": _kind(ActionEncoder, "scaler table schema n_features"),
     "schema": _kind(Schema, "columns action_names"),
-    "column": _kind(Column, "name fill categories flagged", type="kind"),
+    "column": _kind(Column, "name fill categories flagged labels rare", type="kind"),
 }
