@@ -164,6 +164,7 @@ class Roles:
             exact_propensities=self.exact_propensities,
             **fields,
         )
+        worded = [place for place in places.context + places.features if _holds_text(table, place)]
         # Past the constructor, which would copy the largest array and check it again.
         return logs._replace(
             context=loaded.matrix(places.context, places.cells),
@@ -172,6 +173,7 @@ class Roles:
                 table, [place for place in places.context + places.features if place in places.categorical]
             ),
             _actions_inferred=actions.inferred,
+            _texts=table.texts(worded),
         )
 
     @property
@@ -227,6 +229,11 @@ def action_text(place: int) -> str:
 def group_key(table: Table, place: int) -> str:
     """The SQL for a group's identity: a number if the column's type is one, and else text."""
     return f"c{place}" if _holds_integers(table, place) else f"coalesce({_sql.tidy(f'c{place}')}, '')"
+
+
+def _holds_text(table: Table, place: int) -> bool:
+    query = f"SELECT 1 FROM loaded WHERE x{place} >= {cells.TEXT!r} AND isfinite(x{place}) LIMIT 1"
+    return bool(table.db.execute(query).fetchall())
 
 
 def _holds_integers(table: Table, place: int) -> bool:

@@ -13,6 +13,7 @@ from ocbjax._columns import cells
 from ocbjax.io import _sql
 
 UNCLOSED = "has a quotation mark that is not closed at the end of its field"
+_TEXTS_KEPT = 500
 _NUMERIC = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _NESTED = re.compile(r"(STRUCT|MAP|UNION)\(.*|.*\]")
 
@@ -90,6 +91,14 @@ class Table:
         if self.kind == "delimited":
             self._require_whole_lines()
         return Loaded(self, self.db.execute("SELECT count(*) FROM loaded WHERE NOT blank").fetchone()[0])
+
+    def texts(self, places: Sequence[int]) -> dict[float, str]:
+        """The text of each code, for the commonest values of these columns."""
+        if not places:
+            return {}
+        tops = ", ".join(f"approx_top_k(c{place}::VARCHAR, {_TEXTS_KEPT})" for place in places)
+        found = self.db.execute(f"SELECT {tops} FROM ({self.query})").fetchone()
+        return {cells.text_code(text): text for top in found for text in map(cells.tidy, top or ())}
 
     def refuse(self, place: int, row: int, rule: str, advice: str = "") -> NoReturn:
         """Blame the cell in a `row` of `query`, from 0."""

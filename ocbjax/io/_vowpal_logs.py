@@ -184,7 +184,10 @@ class Decisions:
             offers.former_names,
         )
         return logs._replace(
-            _categorical=tuple(sorted(categorical)), _actions_inferred=inferred, _sparse=sparse
+            _categorical=tuple(sorted(categorical)),
+            _actions_inferred=inferred,
+            _sparse=sparse,
+            _texts=self._context.texts | offers.table.texts,
         )
 
     def _choices(self, count: int, rows: NDArray[np.int32] | None) -> dict[str, Any]:

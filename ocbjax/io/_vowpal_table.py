@@ -43,6 +43,10 @@ class FeatureTable:
     def columns(self) -> list[str]:
         return self._named + sorted(self._places.keys() - self._named)
 
+    @property
+    def texts(self) -> dict[float, str]:
+        return {code: text for text, code in self._codes.items()}
+
     def add(self, features: Features) -> int:
         """The number of the new row."""
         places, before = self._places, len(self._columns)

@@ -283,3 +283,16 @@ def test_typed_numbers_keep_their_meaning():
         logs = ocb.read_logs(table, context="x", missing="-999", reward_range=(0, 0.1))
         np.testing.assert_array_equal(logs.context, [[np.nan], [4]])
         assert logs.reward.tolist() == [0.1, 0.1]
+
+
+def test_categories_are_known_by_their_text(write):
+    cities = [" Orléans", "Oslo"] * 1000 + [f"village {number}" for number in range(5000)]
+    frame = pd.DataFrame({"city": cities, "action": 0, "reward": 1, "propensity": 1})
+    event = {"_label_cost": 0, "_label_probability": 1, "_labelIndex": 0}
+    events = [json.dumps(event | {"c": {"city": c.strip(), "_multi": [{"a": 1}]}}) for c in cities[:6]]
+    for logs in (
+        ocb.read_logs(write(frame.to_csv(index=False)), context="all"),
+        ocb.io.read_dsjson(write("\n".join(events), "logs.json")),
+    ):
+        assert sorted(_encoding.fit_schema(logs).columns[0].labels) == ["Orléans", "Oslo"]
+        assert len(logs._texts) <= 500
