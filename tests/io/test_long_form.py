@@ -53,9 +53,8 @@ def lines(seed=0, requests=60):
 
 
 def assert_same(logs, other):
-    assert vars(logs).keys() == vars(other).keys()
-    for name, field in vars(logs).items():
-        np.testing.assert_array_equal(field, getattr(other, name), name)
+    for name in {*vars(logs), *vars(other)} - {"_texts"}:  # it may hold more than the rows need
+        np.testing.assert_array_equal(getattr(logs, name), getattr(other, name), name)
 
 
 def test_candidates_with_ids_become_named_actions_and_a_mask(read):
