@@ -10,7 +10,7 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax._columns import cells
+from ocbjax._columns import cells, read
 
 
 class Candidates(NamedTuple):
@@ -145,7 +145,7 @@ def _checked_mask(eligible: Any) -> Any:
 
 def _numbers(features: Any, columns: Sequence[str] | None) -> Any:
     if columns is not None:
-        features = cells.coded("action_features", features, columns)
+        features = read("action_features", features, columns).cells
     features = _checks.numeric("action_features", features, ndim=(2, 3))
     if columns is not None and features.shape[-1] != len(columns):
         raise ValueError(

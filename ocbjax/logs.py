@@ -1,7 +1,7 @@
 """The record of a past policy's decisions, checked once on the host."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ocbjax import _checks
+from ocbjax import _checks, _fields, _propensities
 from ocbjax._candidates import Candidates
 from ocbjax._chunks import in_chunks, rows_at_once
-from ocbjax._columns import Sparse, cells
+from ocbjax._columns import Sparse, cells, named_columns, read_context
+from ocbjax._joining import joined
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Shared, Source
-from ocbjax.spaces import ActionSpace, Labels, OneOf, Slates
+from ocbjax.spaces import ActionSpace, Labels, Slates
 
-_FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
-_SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
+_WIDEST_DESIGN = 64  # beyond so many arms, a table of them in every row costs more than it tightens
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -27,11 +27,17 @@ class Logs:
     """What a logging policy saw, did and earned. It holds read-only copies of the arrays.
 
     Args:
-        context: [n, features], known before the action was chosen. None means no features.
-        action: [n], ids from 0 to `n_actions - 1`; or, for multi-label logs, 0/1 rows [n, n_labels].
+        context: [n, features], known before the action was chosen. None means no features. A data frame
+            gives its labels as `columns`, and its categorical columns stay categories.
+        action: [n], ids from 0 to `n_actions - 1`, or text from `action_names`; or, for multi-label logs,
+            0/1 rows [n, n_labels].
         reward: [n], larger being better.
-        propensity: [n], the probability in (0, 1] with which the logger chose that action.
+        propensity: [n], the probability in (0, 1] with which the logger chose that action. For an A/B test,
+            one number, or a dict with the share of each action, by name or id.
         log_propensity: its logarithm, in its place.
+        estimate_propensities: in place of both, if none was logged. A cross-fitted classifier predicts the
+            action from the context, so the logger must have used nothing else. `evaluate` then gives an
+            estimate with no guarantee, and no certificate holds.
         n_actions: the number of actions, logged or not. Multi-label logs have 2^n_labels; they take
             that number, n_labels or nothing.
         reward_range: the least and the most that a reward could have been.
@@ -88,6 +94,7 @@ class Logs:
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
     _texts: Mapping[float, str] | None = None  # for the codes of the commonest text, to print them by
     _sparse: Sparse | None = None  # for logs in which an absent feature is 0
+    _estimated: bool = False  # whether the propensities are
     _apprentice: bool = False  # whether rewards may say only that the action agreed with another policy's
 
     def __init__(
@@ -96,7 +103,7 @@ class Logs:
         context: ArrayLike | None = None,
         action: ArrayLike,
         reward: ArrayLike,
-        propensity: ArrayLike | None = None,
+        propensity: ArrayLike | Mapping[Any, float] | None = None,
         log_propensity: ArrayLike | None = None,
         n_actions: int | None = None,
         reward_range: tuple[float, float] = (0, 1),
@@ -110,9 +117,11 @@ class Logs:
         eligible: ArrayLike | None = None,
         action_features: ArrayLike | None = None,
         action_columns: Sequence[str] | None = None,
+        estimate_propensities: bool = False,
     ) -> None:
-        if columns is not None:
-            columns = cells.distinct_names("columns", columns, ignore_case=True)
+        labels, categorical = named_columns(context)
+        columns = labels if columns is None else cells.distinct_names("columns", columns, ignore_case=True)
+        categorical = tuple(name for name in columns or () if cells.key(name) in map(cells.key, categorical))
         if action_names is not None:
             action_names = cells.distinct_names("action_names", action_names)
             n_actions = len(action_names) if n_actions is None and space is None else n_actions
@@ -120,29 +129,46 @@ class Logs:
             action_columns = cells.distinct_names("action_columns", action_columns, ignore_case=True)
             if action_features is None:
                 raise ValueError("action_columns name the columns of action_features, which is missing")
-        action = _checks.numeric("action", action, ndim=(1, 2))
+        action = _fields.action_ids(action, action_names)
         candidates = Candidates(eligible, action_features).checked(
             len(action), action_columns, action_names, "action"
         )
-        action, space = _checked_action(
+        action, space = _fields.checked_action(
             action, candidates.width if n_actions is None and space is None else n_actions, space
         )
         if action_names is not None and action.ndim > 1 and not space.slots:
             raise ValueError("action_names name single actions, not the labels of multi-label logs")
         if action_names is not None and len(action_names) != space.n_scores:
             raise ValueError(f"action_names has {len(action_names)} names but {space}")
-        reward_range = _checked_range(reward_range)
+        reward_range = _fields.checked_range(reward_range)
         empty = action < 0 if space.slots else None
+        context, texts = np.zeros((len(action), 0)) if context is None else context, None
+        if columns is None:
+            context = _checks.finite_matrix("context", context)
+        else:
+            context, texts = read_context(context, columns, [name in categorical for name in columns])
+        if estimate_propensities:
+            if not (propensity is log_propensity is logging_probs is None):
+                raise ValueError("estimate_propensities is for logs that have no propensities")
+            propensity = 1.0  # until the rest is checked
+        if isinstance(propensity, Mapping):
+            arms = _propensities.of_arms(propensity, space, action_names, candidates.eligible)
+            arms = np.broadcast_to(arms, (len(action), space.n_scores))
+            propensity = arms[np.arange(len(action)), action]
+            if logging_probs is None and space.n_scores <= _WIDEST_DESIGN:
+                logging_probs = arms / arms.sum(axis=1, keepdims=True)
+        elif isinstance(propensity, float | int) or getattr(propensity, "ndim", None) == 0:
+            propensity = np.where(np.zeros(len(action), bool) if empty is None else empty, 1, propensity)
         arrays = {
             "action": action,
-            "context": _checked_context(np.zeros((len(action), 0)) if context is None else context, columns),
-            "reward": _checked_reward(reward, reward_range, empty),
-            "log_propensity": _checked_log_propensity(propensity, log_propensity, empty),
+            "context": _fields.floats(context),
+            "reward": _fields.checked_reward(reward, reward_range, empty),
+            "log_propensity": _fields.checked_log_propensity(propensity, log_propensity, empty),
             "group": None if group is None else _checks.names("group", group),
             "time": None if time is None else checked_times(time),
             "logging_probs": None
             if logging_probs is None
-            else _floats(
+            else _fields.floats(
                 _checks.probabilities("logging_probs", logging_probs, ndim=2)
                 if space.slots
                 else checked_probs("logging_probs", logging_probs, space)
@@ -155,12 +181,14 @@ class Logs:
         self._set(
             space=space, reward_range=reward_range, exact_propensities=bool(exact_propensities), **arrays
         )
-        self._set(columns=columns, action_names=action_names, _categorical=(), _actions_inferred=False)
-        features = None if action_features is None else _floats(candidates.action_features)
+        self._set(columns=columns, action_names=action_names, _categorical=categorical, _texts=texts)
+        features = None if action_features is None else _fields.floats(candidates.action_features)
         self._set(eligible=candidates.eligible, action_features=features, action_columns=action_columns)
-        self._set(_slot_reward=None, _slot_log_propensity=None)
+        self._set(_slot_reward=None, _slot_log_propensity=None, _actions_inferred=False)
         self._check_candidates()
         self._check_logging_probs()
+        if estimate_propensities:
+            self._set(**vars(self._with_estimated_propensities()))
 
     @property
     def n_actions(self) -> int:
@@ -177,6 +205,36 @@ class Logs:
 
     def __len__(self) -> int:
         return len(self.action)
+
+    def __getitem__(self, rows: int | slice | ArrayLike) -> Self:
+        """The logs of some rows: a slice, a mask [n] or their numbers.
+
+        Rows may be chosen by what was known before the action. Choosing them by their action or reward
+        biases every estimate, and voids a certificate.
+        """
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(rows)
+            if rows.size and (rows.ndim > 1 or rows.dtype.kind not in "biu"):
+                raise ValueError(
+                    f"rows must be a slice, a mask or row numbers, got {rows.dtype} {rows.shape}"
+                )
+            if rows.dtype == bool:
+                _checks.same_rows("the mask", len(rows), "the logs", len(self))
+        if not len(chosen := np.arange(len(self))[rows if isinstance(rows, slice) or rows.size else []]):
+            raise ValueError("no row was chosen: logs need at least one")
+        return self._take(chosen)
+
+    __iter__ = None  # or NumPy would take logs for a nested sequence
+
+    @classmethod
+    def concatenate(cls, parts: "Iterable[Logs]") -> "Logs":
+        """The rows of several logs, in order. Columns and named actions are matched by name.
+
+        Equal ids in `group` are one group, and the parts must agree in all else, such as `reward_range`.
+        """
+        if not (isinstance(parts, Iterable) and (parts := list(map(checked_logs, parts)))):
+            raise ValueError("concatenate takes a list of logs, at least one")
+        return joined(parts)
 
     def __repr__(self) -> str:
         return (
@@ -225,6 +283,32 @@ class Logs:
             _slot_reward=self.reward if by_slot else None,
             _slot_log_propensity=self.log_propensity,
         )
+
+    def _with_estimated_propensities(self) -> Self:
+        estimates = _propensities.estimated(self)
+        return self._replace(log_propensity=estimates, exact_propensities=True, _estimated=True)
+
+    def _description(self) -> dict[str, object]:
+        """What all parts of the same logs have in common."""
+        features = self.action_features
+        if features is not None:
+            features = Shared(features).identity if features.ndim == 2 else features.shape[1:]
+        return {
+            "features": self.context.shape[1],
+            "columns": self.columns,
+            "actions": str(self.space),
+            "action names": self.action_names,
+            "reward_range": self.reward_range,
+            "rewards of shape": self.reward.shape[1:],
+            "groups": self.group is not None,
+            "eligible": None if self.eligible is None else self.eligible.shape[1:],
+            "action_features": features,
+            "action columns": self.action_columns,
+            "logging_probs": self.logging_probs is not None,
+            "time": None if self.time is None else str(self.time.dtype),
+            "exact_propensities": self.exact_propensities,
+            "estimate_propensities": self._estimated,
+        }
 
     def _source(self, rows: int, groups: int) -> Source:
         features = self.action_features
@@ -387,95 +471,3 @@ def checked_probs(name: str, probs: ArrayLike, space: ActionSpace) -> NDArray[An
     if not space.independent:
         raise ValueError(f"{name} cannot be a table, since the choices of {space} depend on each other")
     return _checks.probabilities(name, probs, ndim=2, sum_to_1=len(space.shape) == 1)
-
-
-def _floats(values: NDArray[Any]) -> NDArray[np.floating]:
-    """A copy wide enough to lose nothing: a timestamp would not survive float32."""
-    return values.astype(np.promote_types(values.dtype, np.float32))
-
-
-def _checked_context(context: ArrayLike, columns: Sequence[str] | None) -> NDArray[np.floating]:
-    return _floats(
-        _checks.finite_matrix("context", context) if columns is None else cells.checked(context, columns)
-    )
-
-
-def _checked_action(
-    given: NDArray[Any], n_actions: int | None, space: ActionSpace | None
-) -> tuple[NDArray[np.int32], ActionSpace]:
-    if len(given) == 0:
-        raise ValueError("action has no rows: logs need at least one")
-    if space is None:
-        space = OneOf(_checks.count("n_actions", n_actions)) if given.ndim == 1 else _labels(given, n_actions)
-    elif not isinstance(space, ActionSpace) or isinstance(space, type) or not isinstance(space, Hashable):
-        raise ValueError(f"space must be a frozen ActionSpace, such as spaces.Labels(3), got {space!r}")
-    elif n_actions not in (None, space.n_actions, space.n_scores) or given.shape[1:] != space.shape[:-1]:
-        raise ValueError(f"action of shape {given.shape} with n_actions={n_actions} does not fit {space!r}")
-    return space.checked(given), space
-
-
-def _labels(action: NDArray[Any], n_actions: int | None) -> Labels:
-    """The space of 0/1 rows, unless they seem to mean something else."""
-    n_labels = action.shape[1]
-    if n_labels < 2:
-        raise ValueError(f"action must be [n] ids or have a column for each label, got shape {action.shape}")
-    if n_actions not in (None, n_labels, 2**n_labels):
-        raise ValueError(
-            f"action has {n_labels} labels, which n_actions={n_actions} does not fit: leave it out "
-            "or, for slates, give space=spaces.Slates(...)"
-        )
-    one_hot = len(action) >= _FEWEST_ROWS_TO_LOOK_ONE_HOT and (action.sum(axis=1) == 1).all()
-    if one_hot and n_actions != 2**n_labels:
-        raise ValueError(
-            "action looks one-hot: pass action.argmax(axis=1) or, if its rows are sets of labels, "
-            f"n_actions=2**{n_labels}"
-        )
-    return Labels(n_labels)
-
-
-def _checked_range(reward_range: tuple[float, float]) -> tuple[float, float]:
-    limits = _checks.numeric("reward_range", reward_range, ndim=1)
-    if len(limits) != 2 or not -np.inf < limits[0] < limits[1] < np.inf:
-        raise ValueError(f"reward_range must be (low, high), finite with low < high, got {reward_range!r}")
-    return float(limits[0]), float(limits[1])
-
-
-def _by_slot(name: str, values: ArrayLike, empty: NDArray[np.bool_] | None, if_empty: float) -> NDArray[Any]:
-    """A column [n]; or, given the `empty` slots of slates, one for each slot."""
-    if empty is None:
-        return _checks.numeric(name, values, ndim=1)
-    given = _checks.numeric(name, values, ndim=(1, 2))
-    if given.shape != empty.shape:
-        raise ValueError(f"{name} must have an entry for each slot, {empty.shape}, got shape {given.shape}")
-    _checks.require(name, given, ~empty | (given == if_empty), f"must be {if_empty} in an empty slot")
-    return given
-
-
-def _checked_reward(reward: ArrayLike, reward_range: tuple[float, float], empty: Any) -> NDArray[np.float64]:
-    by_slot = empty is not None and _checks.numeric("reward", reward, ndim=(1, 2)).ndim == 2
-    given, (low, high) = _by_slot("reward", reward, empty if by_slot else None, 0), reward_range
-    empty = by_slot and empty
-    # Compared in the rewards' own type, in which a float32 0.1 is not above a limit of 0.1.
-    _checks.require(
-        "reward",
-        given,
-        (given >= low) & (given <= high) | empty,
-        f"must be within reward_range {reward_range}",
-    )
-    return np.where(empty, 0, given.astype(np.float64).clip(low, high))
-
-
-def _checked_log_propensity(
-    propensity: ArrayLike | None, log_propensity: ArrayLike | None, empty: Any
-) -> NDArray[np.float64]:
-    if propensity is not None and log_propensity is None:
-        given = _by_slot("propensity", propensity, empty, 1)
-        _checks.require("propensity", given, (given > 0) & (given <= 1 + _SUMMED), "must be in (0, 1]")
-        return np.minimum(np.log(given.astype(np.float64)), 0)
-    if log_propensity is not None and propensity is None:
-        given = _by_slot("log_propensity", log_propensity, empty, 0)
-        _checks.require(
-            "log_propensity", given, np.isfinite(given) & (given <= _SUMMED), "must be finite and at most 0"
-        )
-        return np.minimum(given.astype(np.float64), 0)
-    raise ValueError("give exactly one of propensity and log_propensity")

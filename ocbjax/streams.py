@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ocbjax import _devices
 from ocbjax._distinct import DistinctParts, Mark
 from ocbjax._provenance import ordered_digest
-from ocbjax.batch import Batch, Shared, Source
+from ocbjax.batch import Batch, Source
 from ocbjax.logs import Logs
 
 
@@ -102,8 +102,8 @@ class LogStream:
         """Rows are split by their places, so a chunk that changed could train and certify on the same."""
         if not isinstance(logs := self._chunks[number](), Logs):
             raise ValueError(f"chunk {number} must return Logs, got a {type(logs).__name__}")
-        first = self._description = self._description or _description(logs)
-        for name, value in _description(logs).items():
+        first = self._description = self._description or logs._description()
+        for name, value in logs._description().items():
             if value != first[name]:
                 raise ValueError(f"chunk {number} has {name} {value}, but chunk 0 has {first[name]}")
         if self._distinct is not None and number not in self._digests:
@@ -161,7 +161,7 @@ def own_chunks(logs: Logs | LogStream, mesh: Mesh | None) -> Iterable[Logs]:
     if _devices.spans_processes(mesh):
         if isinstance(logs, LogStream):
             raise ValueError("several processes cannot read streams: give each its rows as Logs")
-        for name, value in _description(logs).items():
+        for name, value in logs._description().items():
             _devices.require_same(f"{name} in its logs; here that is {value}", str(value), mesh)
         distinct = DistinctParts("process")
         for number, mark in enumerate(_devices.gathered(Mark.of(logs), mesh)):
@@ -178,27 +178,3 @@ def rng_of(seed: int, draw: int, number: int, mesh: Mesh | None) -> np.random.Ge
 def lots(chunk: Logs, number: int, seed: int, mesh: Mesh | None, *, draw: int) -> NDArray[np.float64]:
     """For each row, its group's uniform number in that `draw`."""
     return rng_of(seed, draw, number, mesh).random(chunk._count_units())[chunk._units()]
-
-
-def _description(logs: Logs) -> dict[str, object]:
-    """What all parts of the same logs have in common."""
-    return {
-        "features": logs.context.shape[1],
-        "columns": logs.columns,
-        "actions": str(logs.space),
-        "action names": logs.action_names,
-        "reward_range": logs.reward_range,
-        "groups": logs.group is not None,
-        "eligible": None if logs.eligible is None else logs.eligible.shape[1:],
-        "action_features": _features(logs.action_features),
-        "action columns": logs.action_columns,
-        "logging_probs": logs.logging_probs is not None,
-        "time": None if logs.time is None else str(logs.time.dtype),
-        "exact_propensities": logs.exact_propensities,
-    }
-
-
-def _features(features: NDArray[Any] | None) -> object:
-    return (
-        None if features is None else Shared(features).identity if features.ndim == 2 else features.shape[1:]
-    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._columns import cells
+from ocbjax._columns._frames import by_label, read_context
 
 _MOST_CATEGORIES = 100
 _FEWEST_ROWS = 3
@@ -32,7 +34,7 @@ class Column:
         categories: the cells that have a feature, in increasing order. Any other gives zeros.
         flagged: whether a last 0/1 feature says that the cell is missing.
         labels: the text of each category, if the logs knew it.
-        rare: the other cells in training. None if they were so many that new ones are to be expected.
+        rare: the other cells in training. None if unknown, or so many that new ones are to be expected.
     """
 
     name: str
@@ -41,7 +43,7 @@ class Column:
     categories: tuple[float, ...] = ()
     flagged: bool = False
     labels: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    rare: tuple[float, ...] | None = dataclasses.field(default=(), compare=False)
+    rare: tuple[float, ...] | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def fit(
@@ -71,6 +73,11 @@ class Column:
         """Whether to read whole numbers beyond 2^53 as text. Some saved policies know them rounded."""
         rounded = any(cells.EXACT <= abs(cell) <= cells.LARGEST for cell in self.categories)
         return self.kind == "category" and not rounded
+
+    @functools.cached_property
+    def _seen(self) -> frozenset[float] | None:
+        """None unless a new value is worth a warning."""
+        return frozenset(self.categories + self.rare) if self.categories and self.rare is not None else None
 
     @property
     def width(self) -> int:
@@ -107,16 +114,34 @@ class Schema:
     columns: tuple[Column, ...] | None
     action_names: tuple[str, ...] | None
 
-    @property
+    @functools.cached_property
     def names(self) -> tuple[str, ...] | None:
         return None if self.columns is None else tuple(column.name for column in self.columns)
 
-    def checked(self, context: Any) -> Any:
-        """A user's rows as cells [n, columns]."""
+    def checked(self, context: Any, *, serving: bool = False) -> Any:
+        """A user's rows as cells [n, columns]. It warns of new categories in a table, or if `serving`."""
         if isinstance(context, Tracer):
             return context
-        names = self.names
-        return _checks.finite_matrix("context", context) if names is None else cells.checked(context, names)
+        if self.columns is None:
+            return _checks.finite_matrix("context", context)
+        found = read_context(context, self.names or (), [column.long_ids_as_text for column in self.columns])
+        if serving or by_label(context) is not None:
+            self.warn_of_new(found.cells, found.texts)
+        return found.cells
+
+    def warn_of_new(self, rows: NDArray[Any], texts: Mapping[float, str]) -> None:
+        """A category that training never saw is often a known one, spelled in another way."""
+        for place, column in enumerate(self.columns or ()):
+            if column._seen is None:
+                continue
+            values = rows[..., place].ravel().tolist()
+            if new := sorted(cell for cell in set(values) - column._seen if cell == cell):
+                shown = cells.listed([cells.shown(cell, texts) for cell in new], 3)
+                warnings.warn(
+                    f"column {column.name!r} holds categories never seen in training, which the policy "
+                    f"treats as none of those that it knows: {shown}",
+                    stacklevel=2,
+                )
 
     def encode(self, context: Any) -> Any:
         """Finite features [n, width] of checked cells, on the host and in their own precision."""

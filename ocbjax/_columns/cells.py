@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocbjax import _checks
-
 # Saved policies hold these codes, and `io` computes the same ones in SQL: none of this may change.
 TEXT = 2.0**200
 HASH_DIGITS = 13  # hexadecimal: the 52 bits of a float64's fraction
@@ -25,6 +23,8 @@ SPACES = " \t\r\n"
 TRUTH = {"true": 1.0, "false": 0.0}
 LARGEST = float(np.finfo(np.float32).max)
 EXACT = 2**53  # in a column of categories, a whole number beyond this is the text of its digits
+
+_NUMBER, _WHOLE = re.compile(NUMBER), re.compile("-?[0-9]+")
 
 
 def key(name: str) -> str:
@@ -87,32 +87,6 @@ def shown(cell: float, texts: Mapping[float, str]) -> str:
     return repr(cell).removesuffix(".0")
 
 
-def checked(context: Any, columns: Sequence[str]) -> NDArray[Any]:
-    """The cells of rows that may hold numbers, text, None and NaN. It may share the caller's memory."""
-    cells = _checks.numeric("context", coded("context", context, columns), ndim=2)
-    if cells.shape[1] != len(columns):
-        raise ValueError(
-            f"context has {cells.shape[1]} features but there are {len(columns)} columns: {listed(columns)}"
-        )
-    if not all_numbers(cells):
-        _checks.require("context", cells, valid(cells), "must be finite (in float32)")
-    return cells
-
-
-def coded(name: str, table: Any, columns: Sequence[str]) -> Any:
-    """With a code in place of any text, and NaN for None."""
-    header = getattr(table, "column_names", getattr(table, "columns", None))
-    if header is not None and [key(str(each)) for each in header] != list(map(key, columns)):
-        raise ValueError(
-            f"{name} must have the columns {listed(columns)}, in that order; "
-            "io.read_contexts picks a policy's columns from a table"
-        )
-    given = np.asarray(table, None if hasattr(table, "dtype") else object)
-    if given.dtype.kind in "OUT" and given.ndim >= 2:
-        return np.array([_cell(value) for value in given.ravel().tolist()]).reshape(given.shape)
-    return table
-
-
 def labels(frame: Any, axis: str) -> list[str]:
     """A data frame's "columns" or "index", as text; none for an array or a list."""
     found = getattr(frame, "column_names", None) if axis == "columns" else None
@@ -140,16 +114,18 @@ def all_numbers(cells: NDArray[Any]) -> bool:
     return not cells.size or (float(cells.min()) >= -LARGEST and float(cells.max()) <= LARGEST)
 
 
-def _cell(value: Any) -> float:
-    if isinstance(value, numbers.Real | np.bool_):
+def cell(value: Any, ids: bool = False) -> float:
+    """With `ids`, a whole number that float64 would round is text."""
+    if isinstance(value, numbers.Real | np.bool_) and not (ids and isinstance(value, numbers.Integral)):
         return float(value)
     text = tidy(str(value))
     if text.lower() in MISSING:
         return np.nan
     if text.lower() in TRUTH:
         return TRUTH[text.lower()]
-    if re.fullmatch(NUMBER, text) and abs(float(text)) <= LARGEST:
-        return float(text)
+    if _NUMBER.fullmatch(text) and abs(number := float(text)) <= LARGEST:
+        long_id = ids and abs(number) >= EXACT and _WHOLE.fullmatch(text) and abs(int(text)) > EXACT
+        return text_code(text) if long_id else number
     return text_code(text)
 
 

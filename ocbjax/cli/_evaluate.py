@@ -21,7 +21,7 @@ from ocbjax.cli._inputs import (
     slots_of,
 )
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
-from ocbjax.evaluation import Report, assumed, evaluate
+from ocbjax.evaluation import ESTIMATED, Report, assumed, evaluate
 from ocbjax.io import features_of
 from ocbjax.streams import first_row
 
@@ -85,6 +85,8 @@ def _kinds(
 
 def _verdict(report: Report) -> str:
     subject = "mean reward" if report.baseline is None else f"gain over {report.baseline}"
+    if ESTIMATED in report.notes:
+        return f"The policy's {subject} is estimated at {report.value:.4g}, with no guarantee."
     return (
         f"With {confidence(report.delta)}, the policy's {subject} is between "
         f"{report.lower:.4g} and {report.upper:.4g}."

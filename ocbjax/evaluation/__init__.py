@@ -1,6 +1,6 @@
 """What logs say about a fixed policy. `certify`, `evaluate` and `select` are one fold over their chunks."""
 
-from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
+from ocbjax.evaluation._audit import ESTIMATED, REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._certify import certified, certify, claims_of, column_notes, rival_upper
 from ocbjax.evaluation._claims import Claims, Per, Pilot
 from ocbjax.evaluation._evaluate import ESTIMATORS, evaluate
@@ -17,6 +17,7 @@ from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 from ocbjax.evaluation._watch import watch
 
 __all__ = [
+    "ESTIMATED",
     "ESTIMATORS",
     "REFUTATION",
     "Assume",

@@ -34,6 +34,10 @@ _APPRENTICE = (
     "the action agrees with the baseline that users saw. Keep only the events of online mode or, if "
     "_label_cost is what the logged action earned, remove _original_label_cost."
 )
+ESTIMATED = (
+    "The propensities were estimated, not logged, so this is an estimate and no certificate. It is biased if "
+    "the logger used anything outside the context. Only a randomised test can confirm it."
+)
 _EVENLY = Rounding(assumption="equal propensities for all that was eligible")
 
 
@@ -138,6 +142,7 @@ class Audit:
             tally.plays, rounding, known
         )
         faults = (_APPRENTICE,) if apprentice else tally.repeats.faults(rounding, like.space.slots) + refuted
+        faults = (ESTIMATED,) if like._estimated else faults
         odds = evenly or (stated and rounding.exact)
         sizes = int(rows), int(groups), int(tally.largest_group)
         traits = evenly, odds, not overlap, bool(short)
@@ -164,7 +169,10 @@ class Audit:
         still = () if allows_learning else (f"a logger that did not learn from them{advice}",)
         whole = ("each group's whole history, in order",) if per == "group" else ()
         masked = () if self.like.eligible is None else ("that the policy is always told what is eligible",)
-        return f"independent {units}, like those to come", *whole, *still, *masked, self.rounding.assumption
+        logged = (
+            "that the estimated propensities are true" if self.like._estimated else self.rounding.assumption
+        )
+        return f"independent {units}, like those to come", *whole, *still, *masked, logged
 
 
 def fits_a_table(logs: Logs) -> bool:

@@ -127,6 +127,7 @@ def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certif
     )
     needed = _rows_needed(counts.rows, seen, lead, seen - improvement)
     notes = counts.notes + counts.looseness + audit.notes + _unused_model(claims)
+    notes += (f"The estimated gain is {estimate:.2g}.",) * audit.like._estimated
     return Certificate(
         value=claims.lower(evidence, VALUE, delta),
         improvement=improvement,

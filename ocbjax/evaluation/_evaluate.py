@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
-from ocbjax.evaluation._audit import Audit
+from ocbjax.evaluation._audit import ESTIMATED, Audit
 from ocbjax.evaluation._choosing import Chosen, choose
 from ocbjax.evaluation._estimation import Certified, Estimation
 from ocbjax.evaluation._fold import Evidence, checked_limit, require_order
@@ -267,14 +267,14 @@ def _report(
         delta=float(delta),
         estimator=point.declared.name,
         interval=bound.name,
-        finite_sample=bool(bound.finite_sample),
+        finite_sample=bool(bound.finite_sample) and not audit.like._estimated,
         rows=counts.rows,
         group_limit=counts.group_limit if bound.finite_sample else counts.stated_limit,
         effective_sample_size=counts.kept_rows.effective_sample_size,
         mean_weight=counts.kept_rows.mean,
         max_weight=counts.kept_rows.largest,
         notes=tuple(filter(None, notes)),
-        faults=faults,
+        faults=tuple(fault for fault in faults if fault != ESTIMATED),
         baseline=evidence.inputs.rival(audit.like) if compared else None,
         assumes=assumption_of(by_slot, audit)
         if (by_slot := point.inputs.by_slot)

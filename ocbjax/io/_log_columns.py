@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._columns import cells
+from ocbjax._fields import checked_range
 from ocbjax.io import _sql
 from ocbjax.io._action_ids import Actions
 from ocbjax.io._table import Loaded, Table, names_in
 from ocbjax.io._time_column import read_times, time_cell
-from ocbjax.logs import Logs, _checked_range
+from ocbjax.logs import Logs
 
 _STRAY = "Correct it, list it in `missing`, or name the column in `categorical`"
 
@@ -74,7 +75,7 @@ class Roles:
         if len({*map(cells.key, self._named.values())}) < len(self._named):
             raise ValueError(f"{', '.join(self._named)} must be different columns")
         object.__setattr__(self, "categorical", names_in("categorical", self.categorical))
-        object.__setattr__(self, "reward_range", _checked_range(self.reward_range))
+        object.__setattr__(self, "reward_range", checked_range(self.reward_range))
 
     @property
     def wanted(self) -> list[str]:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks, spaces
 from ocbjax._columns import Sparse, cells
+from ocbjax._fields import checked_range
 from ocbjax.io._vowpal_events import Action, Event, Features, LogFile
 from ocbjax.io._vowpal_table import FeatureTable, Wanted
-from ocbjax.logs import Logs, _checked_range
+from ocbjax.logs import Logs
 
 
 class Offers:
@@ -109,7 +110,7 @@ class Decisions:
         action_features: Wanted,
         reward_range: tuple[float, float],
     ) -> None:
-        self._file, self._reward_range = file, _checked_range(reward_range)
+        self._file, self._reward_range = file, checked_range(reward_range)
         self._context, self._offers = FeatureTable("context", context), Offers(action_features)
         self._wants_features, self._one_cost, self._size = action_features is not None, False, 1
         self._slots, self._action = array.array("i"), array.array("i")

@@ -90,7 +90,7 @@ class FeatureTable:
         """Each text has its own, and none has the 0 of an absent feature. Where it can, it is a table's."""
         self.categorical.add(name)
         if text not in self._codes:
-            cell = cells.checked([[text]], [name]).item()
+            cell = cells.cell(text)
             plain = 0 < abs(cell) < 2**53 and text == repr(cell).removesuffix(".0")
             self._codes[text] = cell if plain else cells.text_code(text)
             if self._codes[text] != cell:

@@ -210,7 +210,7 @@ def test_files_and_lists_give_the_same_cells():
     texts += ["e\u0301", "1,5", "-", "1e", "2024-01-31", "0.1234567890123456789"]
     frame = pd.DataFrame({"x": texts, "action": 0, "reward": 1, "propensity": 1})
     logs = ocb.read_logs(frame, context="x", categorical="x")
-    np.testing.assert_array_equal(logs.context, cells.checked([[text] for text in texts], ["x"]))
+    np.testing.assert_array_equal(logs.context, [[cells.cell(text)] for text in texts])
     assert logs.context[0, 0] == 2.0**200 * (1 + 0x0CC175B9C0F1B / 16**13)  # saved policies hold such codes
 
 
@@ -254,8 +254,8 @@ def test_contexts_are_found_by_name(write):
         ocb.io.read_contexts(file, policy)
     with pytest.raises(ValueError, match="no column names"):
         ocb.io.read_contexts(file, ocb.policies.Softmax(lambda x: x))
-    with pytest.raises(ValueError, match="read_contexts"):
-        policy.probs(FRAME[["age", "city", "member"]])
+    with pytest.raises(ValueError, match="no column 'member' in context"):
+        policy.probs(FRAME[["age", "city"]])
 
 
 def test_a_cell_that_spells_a_columns_name_is_no_header(write):

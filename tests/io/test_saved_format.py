@@ -19,7 +19,7 @@ from support import case
 
 import ocbjax as ocb
 from ocbjax import models, policies, retrieval
-from ocbjax._columns import Column, Schema, TableEncoder, cells
+from ocbjax._columns import Column, Schema, TableEncoder
 from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
@@ -119,7 +119,7 @@ def table_logs():
 
 def table_policy():
     logs = table_logs()
-    columns = zip(logs.columns, cells.checked(logs.context, logs.columns).T, strict=True)
+    columns = zip(logs.columns, logs.context.T, strict=True)
     schema = Schema(tuple(Column.fit(*column, categorical=False) for column in columns), logs.action_names)
     encoder = TableEncoder(Standardiser.fit(schema.encode(logs.context)), schema)
     return policies.Softmax(linear(5), encoder=encoder)._certified(
