@@ -250,6 +250,6 @@ def _comparable(target: Target) -> object:
         return None
     settings = [
         getattr(target, name, None)
-        for name in ("explore", "size", "temperature", "action", "_schema", "_rule")
+        for name in ("explore", "size", "temperature", "action", "_schema", "_rule", "_in_words")
     ]
     return target, type(target).__qualname__, str(settings)

@@ -4,7 +4,7 @@ A new kind needs a file in `tests/io/format1_later`.
 """
 
 from ocbjax import policies
-from ocbjax._columns import Column, Schema, TableEncoder
+from ocbjax._columns import CellEncoder, Column, Condition, Regions, Schema, TableEncoder
 from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import KINDS, Kind, kind as _kind
 from ocbjax._scaling import Standardiser, Whitener, ZScores
@@ -51,6 +51,9 @@ KINDS |= {
     "prior_features": _kind(Features, "scaler scorer network"),
     "no_features": Kind(NO_FEATURES.func, {}, lambda: NO_FEATURES),
     "table_encoder": _kind(TableEncoder, "scaler schema"),
+    "cell_encoder": _kind(CellEncoder, "scaler schema"),
+    "regions": _kind(Regions, "regions n_features leaves ranked fragile"),
+    "condition": _kind(Condition, "column low high categories others missing"),
     "action_encoder": _kind(ActionEncoder, "scaler table schema n_features"),
     "schema": _kind(Schema, "columns action_names"),
     "column": _kind(Column, "name fill categories flagged labels rare", type="kind"),

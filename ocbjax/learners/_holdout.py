@@ -17,6 +17,7 @@ from ocbjax.learners._protocol import Learner, marked
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
 from ocbjax.learners.tabular import Tabular, control_model
+from ocbjax.learners.tree import Tree
 from ocbjax.logs import Logs
 from ocbjax.models import check_model
 from ocbjax.objectives import BySlot, require_loss
@@ -27,6 +28,8 @@ from ocbjax.training import Loss, Runtime
 
 _PILOT_GROUPS = 1000
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
+_FOR_A_TREE = ("model", "depth", "explore", "standardise", "train_fraction", "group_limit")
+_DEPTH = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +39,11 @@ class Holdout:
     Encoding, scaling, early stopping and the choice of model and objective use the training part alone.
     On multi-label logs they also choose between the greedy and the stochastic factorised policy. On slates
     they fit what an item earns in a slot, and choose a softmax's temperature for the certificate.
+
+    With `model="tree"` it searches for the tree of `depth` with the best doubly robust value, and
+    `str(policy)` gives its rules in the columns' own names, units and categories. The reward model is
+    cross-fitted on the training groups. Each split looks one further ahead, and stays only if it gains more
+    than chance would. Source: Zhou, Athey and Wager (2023), "Offline multi-action policy learning".
 
     With `embeddings` it learns a `policies.Shortlist`, in training steps that are sublinear in the number
     of actions. A query tower imitates the logger, maximises mean(r w log pi) for a softmax pi over all
@@ -47,9 +55,10 @@ class Holdout:
             mapped to [0, 1], and an `objectives.Fixed` with whatever a named objective needs. By default
             a shrunk regression, `RewardRegression` and `WeightedLikelihood`; for multi-label logs, the
             second and `ControlVariate`.
-        model: "linear", "mlp", or an NNX module from contexts to [n, n_actions] scores. By default
+        model: "linear", "mlp", "tree", or an NNX module from contexts to [n, n_actions] scores. By default
             the first two are both tried. With `action_features` they are `models.Pairs`, and a module with a
             second argument gets those features. A module must not have been fitted on these logs.
+        depth: the most questions that a tree asks of a row; by default 3.
         explore: the probability that the policy plays a uniformly random action or, for multi-label
             logs, that it tosses a coin for each label. It is certified so.
         standardise: centre and scale the contexts. Turn it off for a module that expects them raw.
@@ -75,7 +84,8 @@ class Holdout:
     """
 
     objective: Loss | Sequence[Loss] | None = None
-    model: Literal["linear", "mlp"] | nnx.Module | None = None
+    model: Literal["linear", "mlp", "tree"] | nnx.Module | None = None
+    depth: int | None = None
     explore: float = 0.0
     standardise: bool = True
     train_fraction: float | None = None
@@ -133,6 +143,8 @@ class Holdout:
     def _learner(self, runtime: Runtime, train_fraction: float, by_slot: BySlot | None = None) -> Learner:
         if self.learner is not None:
             return self.learner
+        if self.model == "tree":
+            return Tree(depth=self.depth or _DEPTH, explore=self.explore, mesh=runtime.mesh)
         shared = {
             name: getattr(self, name)
             for name in ("model", "explore", "standardise", "imitate", "steps", "learning_rate")
@@ -159,7 +171,11 @@ class Holdout:
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
-        check_model(self.model)
+        check_model(self.model, "tree")
+        if self.model == "tree":
+            self._require_only(_FOR_A_TREE, "is not for a tree, which is searched for and not trained")
+        elif self.depth is not None:
+            raise ValueError('depth is that of a tree: give model="tree" too')
         if isinstance(self.objective, Sequence) and not self.objective:
             raise ValueError("objective is empty")
         for objective in self._objectives:
@@ -167,7 +183,7 @@ class Holdout:
         if self.optimizer not in ("adam", "lbfgs"):
             raise ValueError(f'optimizer must be "adam" or "lbfgs", got {self.optimizer!r}')
         _checks.where_given(self, train_fraction=_checks.fraction, learning_rate=_checks.positive)
-        _checks.where_given(self, group_limit=_checks.count, steps=_checks.count)
+        _checks.where_given(self, group_limit=_checks.count, steps=_checks.count, depth=_checks.count)
         if self.learning_rate is not None and self.optimizer == "lbfgs":
             raise ValueError("learning_rate is Adam's; L-BFGS searches for its own step")
         if self.embeddings is None and self.index is not None:
@@ -182,11 +198,14 @@ class Holdout:
     def _check_learner(self) -> None:
         if not callable(self.learner):
             raise ValueError(f"learner must be a function (logs, key) -> policy, got {self.learner!r}")
+        self._require_only(_FOR_ANY_LEARNER, "is for the built-in learners, and your own would ignore it")
+
+    def _require_only(self, options: tuple[str, ...], reason: str) -> None:
         for option in dataclasses.fields(self):
             given = getattr(self, option.name)
             changed = given is not None and (option.default is None or given != option.default)
-            if changed and option.name not in _FOR_ANY_LEARNER:
-                raise ValueError(f"{option.name} is for the built-in learners, and your own would ignore it")
+            if changed and option.name not in options:
+                raise ValueError(f"{option.name} {reason}")
 
 
 def _cut_notes(claims: Claims, training_rows: int) -> tuple[str, ...]:

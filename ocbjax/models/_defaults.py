@@ -15,9 +15,11 @@ from ocbjax.models._pairs import Pairs
 from ocbjax.models._scorers import MLP, Linear
 
 
-def check_model(model: Any) -> None:
-    if not (isinstance(without_bridge_keys(model), nnx.Module) or model in (None, "linear", "mlp")):
-        raise ValueError(f'model must be "linear", "mlp" or an NNX module, got {model!r}')
+def check_model(model: Any, *others: str) -> None:
+    names = ("linear", "mlp", *others)
+    if not (isinstance(without_bridge_keys(model), nnx.Module) or model in (None, *names)):
+        listed = ", ".join(f'"{name}"' for name in names)
+        raise ValueError(f"model must be {listed} or an NNX module, got {model!r}")
 
 
 def reads_pairs(kind: str | nnx.Module | None) -> bool:

@@ -14,6 +14,7 @@ from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._lineage import register_policy
 from ocbjax.policies._scoring import ScoringPolicy
 from ocbjax.policies._serving import Model, run
+from ocbjax.policies._wording import Rules
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 
@@ -90,9 +91,22 @@ class Softmax(RulePolicy):
 
 
 class Greedy(RulePolicy):
-    """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s."""
+    """Plays the action with the highest score, the first if tied. Its arguments are `Softmax`'s.
+
+    One that was learned as a tree, or as steps, prints as its rules.
+    """
 
     _rule = Rule(OneOf, greedy=True)
+
+    def __str__(self) -> str:
+        return str(self._in_words or repr(self))
+
+    def _repr_html_(self) -> str | None:
+        return self._in_words.html() if self._in_words else None
+
+    @property
+    def _in_words(self) -> Rules | None:
+        return Rules.of(self.model, self.encoder, self.explore)
 
 
 class Factorised(RulePolicy):

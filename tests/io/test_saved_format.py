@@ -19,7 +19,7 @@ from support import case
 
 import ocbjax as ocb
 from ocbjax import models, policies, retrieval
-from ocbjax._columns import Column, Schema, TableEncoder
+from ocbjax._columns import CellEncoder, Column, Condition, Regions, Schema, TableEncoder, cells
 from ocbjax._encoding import ActionEncoder
 from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
@@ -61,6 +61,7 @@ ROWS = [[0.5, -1.0], [2.0, 0.25], [-1.5, 3.0], [-0.5, -0.75]]
 TABLE = [[31, "Paris"], [None, "Zürich"], [58.5, "unseen"], [20, None]]
 INPUTS = {
     "table": TABLE,
+    "rules": TABLE,
     "no_features": [[], []],
     "timestamps": [[1.7e9 + a, b] for a, b in ROWS],
     "blo": [[0, 1, 1], [], [4]],
@@ -125,6 +126,13 @@ def table_policy():
     return policies.Softmax(linear(5), encoder=encoder)._certified(
         CERTIFICATE, trained_on=Fingerprint.of(logs)
     )
+
+
+def rules():
+    schema = table_policy().encoder.schema
+    paris = Condition(1, categories=(cells.text_code("Paris"),), others=True, missing=True)
+    regions = Regions(((Condition(0, low=30.5),), (Condition(0, high=50.0, missing=True), paris)), 2, False)
+    return policies.Greedy(linear(), encoder=CellEncoder(regions, schema))
 
 
 def shortlist(index, model=None, encoder=None):
@@ -201,6 +209,7 @@ CASES = {
         linear(), encoder=Standardiser.fit(normal(50, 2) + np.array([[1.7e9, 0]]))
     ),
     "table": table_policy,
+    "rules": rules,
     "own_module": lambda: policies.Softmax(random(Own))._certified(
         CERTIFICATE, trained_on=Fingerprint(n_features=2)
     ),

@@ -30,6 +30,7 @@ def by_classifier(logs, key):
 LEARNERS = {
     "tabular": ocb.Holdout(model="linear").fit,
     "shortlist": ocb.Holdout(embeddings=np.eye(3), steps=100).fit,
+    "tree": ocb.Holdout(model="tree").fit,
     "potec": ocb.POTEC(clusters=[0, 0, 1]),
     "own": by_classifier,
 }
