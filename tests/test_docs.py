@@ -1,6 +1,5 @@
-"""The manual agrees with the package."""
+"""The manual agrees with the package. `mkdocs build` checks its links, and .ci/run runs its examples."""
 
-import collections
 import functools
 import inspect
 import re
@@ -13,14 +12,14 @@ import pytest
 import ocbjax as ocb
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-REFERENCE = ROOT / "docs" / "reference.md"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MODULES = [name for name in ocb.__all__ if inspect.ismodule(getattr(ocb, name))]
 NAMES = [*ocb.__all__, *(f"{module}.{name}" for module in MODULES for name in getattr(ocb, module).__all__)]
 METHODS = types.FunctionType, classmethod, staticmethod, property, functools.cached_property
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+EXAMPLES = runpy.run_path(str(ROOT / "docs" / "tools" / "examples.py"))
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def text_of(page):
@@ -44,15 +43,6 @@ def public_methods():
                     yield name, attribute
 
 
-def anchors(page):
-    """As GitHub makes them."""
-    seen = collections.Counter()
-    for heading in re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE):
-        slug = re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
-        yield f"{slug}-{seen[slug]}" if seen[slug] else slug
-        seen[slug] += 1
-
-
 def is_public(dotted):
     owner = ocb
     for part in dotted.split("."):
@@ -63,19 +53,6 @@ def is_public(dotted):
             return any(part in inspect.get_annotations(base) for base in getattr(owner, "__mro__", ()))
         owner = getattr(owner, part)
     return True
-
-
-def test_the_reference_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
-    current = text_of(REFERENCE) == page  # a diff of the two would take minutes
-    assert current, "run: python docs/make_reference.py"
-
-
-def test_the_reference_leaves_nothing_out():
-    entries = dict(re.findall(r"^#{2,3} `(.*?)`$(.*?)(?=^#{2,3} |\Z)", text_of(REFERENCE), re.S | re.M))
-    assert set(entries) == {"ocbjax", *NAMES}
-    for name, method in public_methods():
-        assert f"`{name}.{method}`" in entries[name] or f"[`{method}`]" in entries[name], (name, method)
 
 
 def test_every_public_name_has_a_docstring():
@@ -93,23 +70,12 @@ def test_every_public_method_has_a_docstring():
 
 
 @each_page
-def test_links_resolve(page):
-    known, broken = functools.cache(lambda file: set(anchors(file))), []
-    for link in re.findall(r"(?<!\\)\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page))):
-        path, _, anchor = link.partition("#")
-        file = page.parent / path if path else page
-        if "://" not in link and not (file.exists() and (not anchor or anchor in known(file))):
-            broken.append(link)
-    assert not broken
-
-
-@each_page
 def test_the_names_mentioned_are_public(page):
     classes = [name for name in ocb.__all__ if inspect.isclass(named(name))]
     names = re.findall(r"(?<![\w./])(?:ocb|ocbjax)\.(\w+(?:\.\w+)*)", text_of(page))
     for code in re.findall(r"`([^`\n]+)`", prose_of(page)):
         names += re.findall(rf"(?<![\w./])(?:{'|'.join(MODULES + classes)})(?:\.\w+)+", code)
-    assert not [name for name in names if not is_public(name) and not name.endswith(".py")]
+    assert not [name for name in names if not is_public(name) and not name.endswith((".py", ".md"))]
 
 
 @each_page
@@ -118,10 +84,25 @@ def test_the_files_mentioned_exist(page):
     assert not [path for path in paths if not (ROOT / path).exists()]
 
 
-def test_the_readmes_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = [code for language, code in FENCE.findall(text_of(PAGES[0])) if language == "python"]
-    assert blocks
-    namespace = {"__name__": "__main__"}
-    for code in blocks:
-        exec(compile(code, "README.md", "exec"), namespace)
+@each_page
+def test_no_python_block_escapes_the_runner(page):
+    assert set(re.findall(r"^\s*```(\w+)", text_of(page), re.M)) <= {"python", "text", "sh", "csv", "json"}
+    assert text_of(page).count("```python") == len(EXAMPLES["EXAMPLE"].findall(text_of(page)))
+
+
+@pytest.mark.parametrize(
+    ("code", "passes"),
+    [
+        ("print('gain', gain)", True),
+        ("print('gain', gain + 0.001)", True),
+        ("print('gain', 2 * gain)", False),
+        ("print('loss', gain)", False),
+        ("print('gain', undefined)", False),
+        ("import warnings; warnings.warn('void'); print('gain', gain)", False),
+    ],
+)
+@pytest.mark.filterwarnings("default")
+def test_a_broken_example_fails(tmp_path, code, passes):
+    page = tmp_path / "page.md"
+    page.write_text(f"```python\ngain = 0.5\n```\n\n```python\n{code}\n```\n\n```text\ngain 0.5\n```\n")
+    assert EXAMPLES["run"](page, save=False) is passes
