@@ -68,6 +68,19 @@ def ids(name: str, values: ArrayLike, *, ndim: int, low: int, count: int) -> NDA
     return array.astype(np.int32)
 
 
+def item_lists(name: str, values: NDArray[Any], n_items: int | None) -> None:
+    """Refuse a matrix of users by items, whose entries would pass for rows [n, m] of item ids."""
+    width = values.shape[-1]
+    if not values.size or width <= 2 or n_items not in (None, width) or values.min() < 0:
+        return
+    counts = n_items is not None and width >= 8 and np.count_nonzero(values) < values.size / 2
+    if counts or (values.min() == 0 and values.max() == 1):
+        raise ValueError(
+            f"{name} looks like a 0/1 matrix of users by items: give each user's item ids instead, padded "
+            "with -1"
+        )
+
+
 def probabilities(name: str, values: ArrayLike, *, ndim: int, sum_to_1: bool = True) -> NDArray[Any]:
     """A vector of probabilities, or a matrix: with `sum_to_1`, one distribution in each row."""
     array = numeric(name, values, ndim=ndim)

@@ -8,10 +8,16 @@ For a metric at K, pass `slates[..., :K]`.
 - A row with nothing relevant scores 0. To leave such rows out, average where `(relevant >= 0).any(-1)`.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.core import Tracer
 from jax.typing import ArrayLike
+
+from ocbjax import _checks
 
 __all__ = ["dcg", "ndcg", "recall"]
 
@@ -57,7 +63,7 @@ def ndcg(slates: ArrayLike, relevant: ArrayLike) -> Array:
 
 
 def _checked(slates: ArrayLike, relevant: ArrayLike) -> tuple[Array, Array]:
-    slates, relevant = jnp.asarray(slates), jnp.asarray(relevant)
+    slates, relevant = (ids if isinstance(ids, Array) else np.asarray(ids) for ids in (slates, relevant))
     if min(slates.ndim, relevant.ndim) == 0 or slates.shape[:-1] != relevant.shape[:-1]:
         raise ValueError(
             "slates [..., L] and relevant [..., m] must have the same rows, "
@@ -65,7 +71,25 @@ def _checked(slates: ArrayLike, relevant: ArrayLike) -> tuple[Array, Array]:
         )
     for name, ids in (("slates", slates), ("relevant", relevant)):
         if ids.size and not jnp.issubdtype(ids.dtype, jnp.integer):
-            raise ValueError(f"{name} must hold integer item ids, got {ids.dtype}")
+            raise ValueError(f"{name} must hold integer item ids, got {ids.dtype}, and no mask")
+    if not isinstance(slates, Tracer) and not isinstance(relevant, Tracer):
+        slates, relevant = np.asarray(slates), np.asarray(relevant)
+        if slates.size and slates.max() < relevant.shape[-1]:
+            _checks.item_lists("relevant", relevant, None)
+    return _in_32_bits(slates, relevant)
+
+
+def _in_32_bits(slates: Any, relevant: Any) -> tuple[Array, Array]:
+    """JAX would wrap a longer id onto another item. Only equality matters, so such ids are numbered anew."""
+    parts = slates, relevant
+    if any(isinstance(ids, np.ndarray) and ids.size and ids.max() >= 2**31 for ids in parts):
+        if any(isinstance(ids, Tracer) for ids in parts):
+            raise ValueError("under jit, the ids in slates and relevant must be below 2^31")
+        known = np.unique(np.concatenate([ids.astype(np.uint64).ravel() for ids in parts]))
+        parts = [np.where(ids < 0, -1, np.searchsorted(known, ids.astype(np.uint64))) for ids in parts]
+    slates, relevant = (
+        ids if isinstance(ids, Tracer) else jnp.asarray(ids.astype(np.int32)) for ids in parts
+    )
     return slates, relevant
 
 

@@ -106,6 +106,7 @@ class Reward:
 def distinct_ids(name: str, ids: ArrayLike, *, count: int) -> np.ndarray:
     """Checked rows of item ids, in which repeats have become padding."""
     rows = np.sort(_checks.ids(name, ids, ndim=2, low=-1, count=count), axis=1)
+    _checks.item_lists(name, rows, rows.shape[1] if rows.shape[1] >= 8 else count)
     rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = -1
     return rows
 

@@ -37,6 +37,8 @@ class Sessions:
         given = np.dtype(getattr(views, "dtype", int)).kind, getattr(views, "shape", ())[1:]
         if given == ("f", (self.n_items,)):
             raise ValueError("views looks like counts [n, n_items]: pass the ids of the items, as integers")
+        if given[0] in "biu" and given[1] == (self.n_items,) and self.n_items > 4:  # fewer may be chance
+            _checks.item_lists("views", np.asarray(views), self.n_items)
         rows = [
             _checks.ids(f"session {row}", session, ndim=1, low=-1, count=self.n_items)
             for row, session in enumerate(views)

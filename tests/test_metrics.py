@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score
 
+import ocbjax as ocb
 from ocbjax.metrics import dcg, ndcg, recall
 
 
@@ -62,3 +63,27 @@ def test_leading_axes_are_rows(metric):
 def test_bad_input_names_its_cause(metric, slates, relevant, cause):
     with pytest.raises(ValueError, match=cause):
         metric(slates, relevant)
+
+
+@pytest.mark.parametrize("dtype", ["<i8", ">i8", "u8"])
+def test_long_ids_of_any_type_stay_apart(dtype):
+    slates, relevant = (
+        np.array([[7, 1], [2**62 + 1, 3]], dtype),
+        np.array([[2**32 + 7, -1], [2**62 + 1, 2**62]]),
+    )
+    assert ocb.metrics.recall(slates, relevant).tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_a_matrix_of_users_by_items_is_nowhere_read_as_ids(dtype):
+    matrix = np.eye(2, 8, 3, dtype)
+    policy = ocb.policies.TwoTower(lambda x: x, ocb.retrieval.ExactIndex.build(np.eye(8)))
+    for call in (
+        lambda: ocb.metrics.ndcg([[3, 4], [5, 0]], matrix),
+        lambda: policy.recommend(np.ones((2, 8)), 2, exclude=matrix),
+        lambda: policy.recommend(np.ones((2, 8)), 2, exclude=5 * matrix),
+        lambda: ocb.Sessions(matrix, n_items=8),
+        lambda: ocb.Reward.from_relevant(matrix),
+    ):
+        with pytest.raises(ValueError, match=r"0/1 matrix|mask"):
+            call()

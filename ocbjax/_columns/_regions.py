@@ -133,14 +133,12 @@ class Regions:
 class CellEncoder(TableEncoder):
     """A table's encoder whose `scaler` reads the cells themselves, and not the schema's features."""
 
-    def __call__(self, context: Any) -> Array:
-        assert self.scaler is not None
-        context = self.schema.checked(context)
-        if not isinstance(context, Tracer) and (text := cells.is_text(context).any(axis=0)).any():
+    def unscaled(self, rows: Any) -> Any:
+        if not isinstance(rows, Tracer) and (text := cells.is_text(rows).any(axis=0)).any():
             for column, has_text in zip(self.schema.columns or (), text, strict=False):
                 if has_text and column.kind == "number":
                     raise ValueError(
                         f"column {column.name!r} holds text, but held only numbers in training. If its "
                         "values are categories, learn from logs that name it in `categorical`"
                     )
-        return self.scaler(context)
+        return rows

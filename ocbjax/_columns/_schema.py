@@ -172,8 +172,12 @@ class TableEncoder:
     schema: Schema = dataclasses.field(metadata={"static": True})
 
     def __call__(self, context: Any) -> Array:
-        features = self.schema.encode(self.schema.checked(context))
+        features = self.unscaled(self.schema.checked(context))
         return jnp.asarray(features, float) if self.scaler is None else self.scaler(features)
+
+    def unscaled(self, rows: Any) -> Any:
+        """What `scaler` reads of checked cells."""
+        return self.schema.encode(rows)
 
 
 def schema_of(encoder: Any) -> Schema | None:

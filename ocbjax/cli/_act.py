@@ -1,19 +1,17 @@
 """`ocbjax act`."""
 
 import argparse
-import hashlib
 import secrets
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._candidates import Candidates
+from ocbjax._chunks import in_chunks
 from ocbjax._columns import Column, cells
 from ocbjax.cli._inputs import (
     FILE_OPTIONS,
@@ -27,9 +25,7 @@ from ocbjax.cli._inputs import (
 from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import Added, Drawn, Rows, columns_of, read_rows, replacing, write_delimited, write_parquet
-from ocbjax.policies import InSpace, Shortlist
-
-_CELLS_AT_ONCE = 2**21
+from ocbjax.policies import draw
 
 
 class _Draws(NamedTuple):
@@ -108,40 +104,27 @@ def _require_new_columns(header: list[str], roles: list[str], options: argparse.
 def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
     """Actions, and the probabilities that `evaluate` will compute for them."""
     context, offers = rows.context, rows.offers
-    shape = len(context), slots_of(policy) or 1
+    slots = slots_of(policy) or 1
     probs = np.zeros(offers.eligible.shape) if offers and not slates else None
-    draws = _Draws(np.zeros(shape, np.int32), np.zeros(shape), probs, policy.action_names, slates)
     if not len(context):
-        return draws
-    candidates = Candidates(offers.eligible, offers.action_features) if offers else Candidates()
-    # Other contexts get other draws, even from a script that passes one seed every day.
-    batch = hashlib.sha256(context.tobytes())
+        return _Draws(
+            np.zeros((0, slots), np.int32), np.zeros((0, slots)), probs, policy.action_names, slates
+        )
+    given, salt = Candidates(), b""
     if offers:
-        batch.update("\n".join([*offers.request, *offers.action[offers.eligible]]).encode())
-    words = np.random.SeedSequence([seed, int.from_bytes(batch.digest())]).generate_state(2)
-    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-    if offers:
-        width = max(part[0].size for part in candidates if part is not None)
-    else:
-        width = policy.size if isinstance(policy, Shortlist) else policy._n_scores(context[:1])
-    step = max(_CELLS_AT_ONCE // max(width * shape[1], context.shape[1], 128), 1)
-    for number, start in enumerate(range(0, len(context), step)):
-        some = slice(start, start + step)
-        given = candidates.take(some).keywords_for(policy.sample)
-        action = np.asarray(policy.sample(jax.random.fold_in(key, number), context[some], **given))
-        draws.action[some] = action.reshape(-1, shape[1])
-        if slates and isinstance(policy, InSpace):
-            draws.propensity[some] = policy.slot_probs(context[some], action, **given)
-        else:
-            log_prob = np.asarray(policy.log_prob(context[some], action, **given), np.float64)
-            draws.propensity[some, 0] = np.exp(np.minimum(log_prob, 0))
-        if probs is not None:
-            probs[some] = policy.probs(context[some], **given)
-    if not (valid := (draws.propensity > 0).all(axis=1)).all():
+        given = Candidates(offers.eligible, offers.action_features)
+        salt = "\n".join([*offers.request, *offers.action[offers.eligible]]).encode()
+    action, propensity = (part.reshape(-1, slots) for part in draw(policy, context, given, seed, salt)[:2])
+    if not (valid := (propensity > 0).all(axis=1)).all():
         row = np.argmin(valid)
         where = f"request {offers.request[row]!r}" if offers else f"data row {row + 1}"
         raise ValueError(f"the policy's scores overflow on {where}, whose context is too extreme")
-    return draws
+    if probs is not None:
+        probs = in_chunks(
+            lambda some: policy.probs(context[some], **given.take(some).keywords_for(policy.probs)),
+            np.arange(len(context)),
+        ).astype(np.float64)
+    return _Draws(action, propensity, probs, policy.action_names, slates)
 
 
 def _named(rows: Rows, draws: _Draws, options: argparse.Namespace) -> Drawn:

@@ -16,10 +16,12 @@ from ocbjax.evaluation._inputs import Baseline, Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD
 from ocbjax.evaluation._predictions import Void, check_reward_model, knows_folds
 from ocbjax.evaluation._report import Report
+from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._slots import assumption_of
 from ocbjax.evaluation._targets import Target
 from ocbjax.intervals import BOUNDS, Bound, Padded, Pooled
 from ocbjax.logs import Logs
+from ocbjax.models import is_predictor
 from ocbjax.objectives import (
     IPS,
     SNIPS,
@@ -87,9 +89,10 @@ def evaluate(
             bound on their mean. A function declares nothing, so its interval is not called finite-sample.
         reward_model: for the estimators that use one: every action's predicted reward [n, n_actions]
             (for multi-label logs [n, n_labels, 2], as in `objectives.Fixed`), or a function from contexts
-            to that, which is called in chunks. By default `fit_reward_model(logs)`. Any other must not
-            have been fitted on these rows. For slates it gives [n, L, n_items]: what the slot and those below
-            it would earn under the target, given that item and the logged ones above.
+            to that, which is called in chunks. By default `fit_reward_model(logs)`, which also cross-fits a
+            scikit-learn style regressor or classifier given here. Any other must not have been fitted on
+            these rows. For slates it gives [n, L, n_items]: what the slot and those below it would earn
+            under the target, given that item and the logged ones above.
         weight_limit: the most that target / logger can be, over every action in any context; not the
             largest weight seen. None exists if the target plays an action that the logger never does.
             For an estimator with marginal weights, it need only limit those.
@@ -122,12 +125,14 @@ def evaluate(
     reads_model = any(
         _reads_model(_estimator(each).declare(limit)) for each in (estimator, *candidates.values())
     )
-    must_fit = declared.uses_reward_model and reward_model is None
+    must_fit = declared.uses_reward_model and (reward_model is None or is_predictor(reward_model))
     if in_parts(logs, mesh) and (must_fit or declared.holds_rows or not declared.rowwise):
         raise ValueError(
             "on a stream or in several processes, evaluate takes only IPS and other estimators of one row at "
             f"a time, and fits no reward model: {declared.name} needs all the rows at once"
         )
+    if reads_model and is_predictor(reward_model) and isinstance(logs, Logs):
+        reward_model = fit_reward_model(logs, model=reward_model)
     if reads_model:
         check_reward_model(reward_model, logs, mesh)
     audit = Audit.of(logs, mesh)

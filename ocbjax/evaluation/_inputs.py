@@ -15,6 +15,7 @@ from ocbjax.evaluation._slots import require_slots
 from ocbjax.evaluation._targets import Target
 from ocbjax.evaluation._terms import Role
 from ocbjax.logs import Logs
+from ocbjax.models import is_predictor
 from ocbjax.objectives import LOG_WEIGHT_CAP, BySlot
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
@@ -62,6 +63,10 @@ class Inputs:
         for name, value in given.items():
             if value is None or isinstance(value, Policy) or callable(value):
                 continue
+            if is_predictor(value):
+                how = "fit_reward_model(other_logs, model=...)"
+                how = how if name == "reward_model" else "Holdout(learner=...).fit(other_logs, key)"
+                raise ValueError(f"the {name} cannot be a {type(value).__name__} here: pass {how}")
             if isinstance(logs, LogStream):
                 wanted = "a function of contexts" if name == "reward_model" else "a policy"
                 raise ValueError(f"a stream needs {wanted} as the {name}, got a {type(value).__name__}")

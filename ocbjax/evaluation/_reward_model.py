@@ -18,7 +18,7 @@ from ocbjax._candidates import Candidates, score_at, scores_of
 from ocbjax._encoding import Encoding
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs, checked_logs
-from ocbjax.models import check_model, default_models, reads_pairs
+from ocbjax.models import Predictor, check_model, default_models, fit_predictor, is_predictor, reads_pairs
 from ocbjax.objectives import RewardModel
 from ocbjax.spaces import of_action
 from ocbjax.training import Runtime, Schedule
@@ -31,7 +31,7 @@ _PATIENCE = 3
 def fit_reward_model(
     logs: Logs,
     *,
-    model: Literal["linear", "mlp"] | nnx.Module | None = None,
+    model: Literal["linear", "mlp"] | nnx.Module | Predictor | None = None,
     folds: int = 3,
     seed: int = 0,
     mesh: Mesh | None = None,
@@ -47,7 +47,8 @@ def fit_reward_model(
 
     Args:
         model: as in `Holdout`. For multi-label logs a module gives [n, 2 n_labels] scores, for each
-            label off and on, and a set's reward is the mean of its labels' sigmoids.
+            label off and on, and a set's reward is the mean of its labels' sigmoids. Or a scikit-learn style
+            regressor or classifier, which is cloned for each fold and action, and reads unscaled features.
         folds: how many models to fit.
         seed, mesh, checkpoint, progress: as in `learn`.
 
@@ -62,24 +63,42 @@ def fit_reward_model(
         raise ValueError(
             f"fit_reward_model has no table of rewards for {logs.space}: pass a model of your own"
         )
-    check_model(model)
+    if not is_predictor(model):
+        check_model(model)
     runtime = Runtime(progress, mesh, checkpoint)
     runtime.require_one_process("fit_reward_model")
     _checks.scorable(logs.space.n_scores, "use an estimator with no reward model, or pass your own")
     folds, seed = _checks.count("folds", folds, minimum=2), _checks.seed(seed)
-    place, unit, reward = logs._dealt(folds, seed), logs._units(), logs._unit_reward()
-    fold, n_outputs = place % folds, math.prod(logs.space.shape)
-    share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
-    validates = (place < max(folds, share * len(place)))[unit]
+    place, actions = logs._dealt(folds, seed), reads_pairs(model) and logs.action.ndim == 1
+    encoding = Encoding.fit(logs, standardise=not is_predictor(model), actions=actions)
+    if is_predictor(model):
+        parts = (logs._take(place[logs._units()] % folds != number) for number in range(folds))
+        models = [fit_predictor(model, part, encoding, seed, logits=True) for part in parts]
+    else:
+        models = _networks(model, encoding.applied(logs), place, folds, seed, runtime)
+    return RewardModel(
+        tuple(models),
+        encoding.encoder,
+        jnp.asarray(place % folds),
+        jnp.asarray(ordered_digest(logs)),
+        jnp.asarray(Fingerprint.of(logs, actions=encoding.actions).to_array()),
+        logs.reward_range,
+        logs.action.ndim > 1,
+        encoding.actions,
+    )
 
-    encoding = Encoding.fit(logs, actions=reads_pairs(model) and logs.action.ndim == 1)
-    digest, reward_range = ordered_digest(logs), logs.reward_range
-    fingerprint = Fingerprint.of(logs, actions=encoding.actions)
-    logs = encoding.applied(logs)
-    data = jax.device_put((logs.context, logs.action, reward, logs.action_features))
+
+def _networks(
+    model: Any, logs: Logs, place: NDArray[np.intp], folds: int, seed: int, runtime: Runtime
+) -> list[Any]:
+    """For each fold, the best one trained on the other folds of these encoded logs."""
+    unit, n_outputs = logs._units(), math.prod(logs.space.shape)
+    share = min(_VALIDATION_SHARE, _MOST_VALIDATION_SCORES / max(n_outputs, 128) / len(logs))
+    fold, validates = (place % folds)[unit], (place < max(folds, share * len(place)))[unit]
+    data = jax.device_put((logs.context, logs.action, logs.reward, logs.action_features))
     schedule = Schedule.for_scorer(len(logs), logs.context.shape[1], model, seed=seed, runtime=runtime)
     training, validation = (
-        _equally_long([np.flatnonzero(part & (fold[unit] != number)) for number in range(folds)])
+        _equally_long([np.flatnonzero(part & (fold != number)) for number in range(folds)])
         for part in (~validates, validates)
     )
     models = []
@@ -89,7 +108,7 @@ def fit_reward_model(
             model,
             logs.context.shape[1],
             n_outputs,
-            level=reward[rows].mean(),
+            level=logs.reward[rows].mean(),
             seed=seed,
             action_features=logs.action_features,
         )
@@ -98,16 +117,7 @@ def fit_reward_model(
             for start in starts
         ]
         models.append(max(runs, key=lambda run: run.validation[run.step]).params)
-    return RewardModel(
-        tuple(models),
-        encoding.encoder,
-        jnp.asarray(fold),
-        jnp.asarray(digest),
-        jnp.asarray(fingerprint.to_array()),
-        reward_range,
-        logs.action.ndim > 1,
-        encoding.actions,
-    )
+    return models
 
 
 def _equally_long(parts: list[NDArray[np.intp]]) -> list[NDArray[np.intp]]:

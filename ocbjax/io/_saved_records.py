@@ -16,6 +16,7 @@ from ocbjax._scaling import ZScores
 from ocbjax.io import _own_modules
 from ocbjax.io._saved_file import Tensors
 from ocbjax.io._saved_kinds import KINDS
+from ocbjax.models import OnHost
 from ocbjax.retrieval import SplitTable
 
 _DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
@@ -193,6 +194,11 @@ def _refusal(value: Any, place: str) -> str:
         return (
             f"a {kind} is not an index that files hold. Swap in one from `retrieval.build` with "
             "dataclasses.replace, and yours back after loading"
+        )
+    if isinstance(getattr(value, "func", None), OnHost):
+        return (
+            "it is a scikit-learn style model, which only pickle can store, and files hold no code. For a "
+            'policy that can be saved, learn with Holdout() or Holdout(model="tree")'
         )
     what = "a plain function" if isinstance(value, jax.tree_util.Partial) else f"a {kind}"
     return f"it is {what}, and files hold no code. Make it a Flax NNX module"

@@ -14,12 +14,13 @@ from ocbjax._encoding import action_notes
 from ocbjax.certificate import Certificate
 from ocbjax.evaluation import Claims, OfTheseLogs, Pilot, certified
 from ocbjax.learners._protocol import Learner, marked
+from ocbjax.learners._regression import Regression
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
 from ocbjax.learners.tabular import Tabular, control_model
 from ocbjax.learners.tree import Tree
 from ocbjax.logs import Logs
-from ocbjax.models import check_model
+from ocbjax.models import Predictor, check_model, is_predictor
 from ocbjax.objectives import BySlot, require_loss
 from ocbjax.policies import Policy
 from ocbjax.retrieval import Index, checked_embeddings
@@ -28,6 +29,7 @@ from ocbjax.training import Loss, Runtime
 
 _PILOT_GROUPS = 1000
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
+_FOR_A_PREDICTOR = ("explore", "train_fraction", "group_limit")
 _FOR_A_TREE = ("model", "depth", "explore", "standardise", "train_fraction", "group_limit")
 _DEPTH = 3
 
@@ -81,10 +83,12 @@ class Holdout:
             calibrated on these logs.
         learner: your own `Learner`, a function `(logs, key) -> policy`, in place of the built-in ones. It
             gets only the training groups. Of the other options it takes `train_fraction` and `group_limit`.
+            Or, here or as `model`, a scikit-learn style regressor or classifier of the reward, which takes
+            `explore` too. It is cloned for each action, and the policy plays the highest prediction.
     """
 
     objective: Loss | Sequence[Loss] | None = None
-    model: Literal["linear", "mlp", "tree"] | nnx.Module | None = None
+    model: Literal["linear", "mlp", "tree"] | nnx.Module | Predictor | None = None
     depth: int | None = None
     explore: float = 0.0
     standardise: bool = True
@@ -96,7 +100,7 @@ class Holdout:
     learning_rate: float | None = None
     embeddings: ArrayLike | None = dataclasses.field(default=None, repr=False)
     index: Index | None = None
-    learner: Learner | None = None
+    learner: Learner | Predictor | None = None
 
     def _learn(self, claims: Claims, delta: float, runtime: Runtime) -> tuple[Policy, Certificate]:
         """`claims` are those to make of the policy, but so far of all the logs."""
@@ -141,8 +145,11 @@ class Holdout:
         return marked(policy, None, chunks, None)
 
     def _learner(self, runtime: Runtime, train_fraction: float, by_slot: BySlot | None = None) -> Learner:
+        if self._predictor is not None:
+            runtime.require_one_process(f"a {type(self._predictor).__name__}")
+            return Regression(self._predictor, self.explore)
         if self.learner is not None:
-            return self.learner
+            return self.learner  # pyright: ignore[reportReturnType]
         if self.model == "tree":
             return Tree(depth=self.depth or _DEPTH, explore=self.explore, mesh=runtime.mesh)
         shared = {
@@ -164,6 +171,10 @@ class Holdout:
         )
 
     @property
+    def _predictor(self) -> Predictor | None:
+        return next(filter(is_predictor, (self.learner, self.model)), None)
+
+    @property
     def _objectives(self) -> tuple[Loss, ...]:
         if isinstance(self.objective, list | tuple):
             return tuple(self.objective)
@@ -171,7 +182,11 @@ class Holdout:
 
     def __post_init__(self) -> None:
         _checks.fraction("explore", self.explore, closed=True)
-        check_model(self.model, "tree")
+        if self._predictor is not None:
+            given = "learner" if self.learner is self._predictor else "model"
+            self._require_only((given, *_FOR_A_PREDICTOR), f"is not for a {type(self._predictor).__name__}")
+        else:
+            check_model(self.model, "tree")
         if self.model == "tree":
             self._require_only(_FOR_A_TREE, "is not for a tree, which is searched for and not trained")
         elif self.depth is not None:
@@ -192,7 +207,7 @@ class Holdout:
             raise ValueError("objective scores every action, so it cannot be used with embeddings")
         if self.embeddings is not None and self.optimizer == "lbfgs":
             raise ValueError('optimizer="lbfgs" cannot be used with embeddings, whose gradient is sampled')
-        if self.learner is not None:
+        if self.learner is not None and self._predictor is None:
             self._check_learner()
 
     def _check_learner(self) -> None:

@@ -16,6 +16,12 @@ from ocbjax.models._defaults import (
 )
 from ocbjax.models._encoder import SessionEncoder as SessionEncoder
 from ocbjax.models._pairs import Pairs, WithKnown as WithKnown
+from ocbjax.models._predictors import (
+    OnHost as OnHost,
+    Predictor as Predictor,
+    fit_predictor as fit_predictor,
+    is_predictor as is_predictor,
+)
 from ocbjax.models._ranker import Ranker as Ranker
 from ocbjax.models._scorers import MLP, Gaussian, Linear, QueryTower as QueryTower
 

@@ -1,5 +1,6 @@
 """Policies: frozen models, each with its way of acting."""
 
+from ocbjax.policies._acting import Decision, draw as draw
 from ocbjax.policies._certifiable import Certifiable as Certifiable
 from ocbjax.policies._gaussian import LIG, GaussianPolicy as GaussianPolicy, MixedLogit
 from ocbjax.policies._rules import (
@@ -25,6 +26,7 @@ from ocbjax.policies._two_tower import TwoTower, checked_exclusions as checked_e
 
 __all__ = [
     "LIG",
+    "Decision",
     "Factorised",
     "Greedy",
     "GreedyFactorised",

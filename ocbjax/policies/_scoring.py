@@ -5,17 +5,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
+import jax
 import numpy as np
 from jax import Array
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates
-from ocbjax._columns import Schema, schema_of
+from ocbjax.policies._acting import Acting
 from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._lineage import lineage_of, register_policy
 from ocbjax.policies._serving import (
     Model,
-    Named,
     action_columns_of,
     candidates_of,
     features_of,
@@ -37,7 +37,7 @@ class Policy(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ScoringPolicy(Certifiable, Named, abc.ABC):
+class ScoringPolicy(Certifiable, Acting, abc.ABC):
     """All that the policies which score every choice share."""
 
     model: Model
@@ -86,8 +86,13 @@ class ScoringPolicy(Certifiable, Named, abc.ABC):
         return found
 
     @property
-    def _schema(self) -> Schema | None:
-        return schema_of(self.encoder)
+    def _encoder(self) -> Any:
+        return self.encoder
+
+    def _without_encoders(self) -> Self | None:
+        if isinstance(self.model, jax.tree_util.Partial):  # a plain function is never compiled
+            return None
+        return self._changed(encoder=None, action_encoder=None)
 
     def _n_scores(self, row: Any) -> int:
         table = self._candidates(row, None, None).action_features

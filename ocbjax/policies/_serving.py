@@ -11,9 +11,10 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates, scores_of
-from ocbjax._columns import Schema, TableEncoder, cells
+from ocbjax._columns import Regions, TableEncoder, cells
 from ocbjax._encoding import ActionEncoder
 from ocbjax._linen import without_bridge_keys
+from ocbjax._scaling import Standardiser
 from ocbjax.policies._lineage import lineage_of, mark_model
 
 Model = Callable[..., Array]
@@ -32,28 +33,12 @@ def frozen(model: Model) -> Model:
     return copy
 
 
-class Named:
-    """The names that a policy keeps from the logs that trained it."""
-
-    @property
-    def columns(self) -> tuple[str, ...] | None:
-        """The columns of a context, in order, if the logs named them."""
-        return None if self._schema is None else self._schema.names
-
-    @property
-    def action_names(self) -> tuple[str, ...] | None:
-        """The name of each action id, if the logs named them."""
-        return None if self._schema is None else self._schema.action_names
-
-    @property
-    def _schema(self) -> Schema | None:
-        raise NotImplementedError
-
-
-def checked_context(encoder: Model | None, context: Any) -> Any:
+def checked_context(encoder: Model | None, context: Any, *, serving: bool = False) -> Any:
     """A user's rows as a matrix that `encoder` can take."""
-    if isinstance(encoder, TableEncoder):
-        return encoder.schema.checked(context)
+    if isinstance(encoder, TableEncoder) and encoder.schema.columns is not None:
+        return encoder.schema.checked(context, serving=serving)
+    if isinstance(context, dict):
+        raise ValueError("this policy knows no column names: give an array, or learn from a data frame")
     if isinstance(context, Tracer):
         return context
     context = _checks.numeric("context", context, ndim=2)
@@ -66,6 +51,15 @@ def features_of(encoder: Model | None, context: Any) -> Array:
     """The one step from a user's rows to features on the device."""
     context = checked_context(encoder, context)
     return jnp.asarray(context, float) if encoder is None else encoder(context)
+
+
+def host_features(encoder: Model | None, rows: Any) -> Any:
+    """`features_of` checked rows, left in NumPy if they can be: a compiled call moves them faster."""
+    if isinstance(encoder, TableEncoder):
+        encoder, rows = encoder.scaler, encoder.unscaled(rows)
+    if encoder is None:
+        return rows.astype(jnp.result_type(float))
+    return encoder.scaled(rows) if isinstance(encoder, Standardiser | Regions) else encoder(rows)
 
 
 def action_columns_of(encoder: Model | None) -> tuple[str, ...] | None:

@@ -12,12 +12,13 @@ from jax import Array
 from jax.core import Tracer
 
 from ocbjax import _checks
-from ocbjax._columns import Schema, TableEncoder, schema_of
+from ocbjax._columns import TableEncoder
 from ocbjax._numerics import log_add, log_total
 from ocbjax._scaling import Standardiser, Whitener
+from ocbjax.policies._acting import Acting
 from ocbjax.policies._certifiable import Certifiable
 from ocbjax.policies._lineage import Lineage, lineage_of, register_policy
-from ocbjax.policies._serving import Model, Named, checked_context, features_of, run
+from ocbjax.policies._serving import Model, checked_context, features_of, run
 from ocbjax.policies._two_tower import TwoTower, checked_exclusions
 from ocbjax.retrieval import HostIndex, Index, size_of, without
 
@@ -28,7 +29,7 @@ _BLOCKS_AT_ONCE = (256, 16, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Shortlist(Certifiable, Named):
+class Shortlist(Certifiable, Acting):
     """A softmax over the `size` items that a `TwoTower` retrieves, mixed with uniform exploration.
 
     With S the items that the index returns for query q, and b_a their embeddings, it plays a with probability
@@ -102,8 +103,8 @@ class Shortlist(Certifiable, Named):
         )
 
     @property
-    def _schema(self) -> Schema | None:
-        return schema_of(self.recommender.encoder)
+    def _encoder(self) -> Any:
+        return self.recommender.encoder
 
     @property
     def _scores_held(self) -> int:

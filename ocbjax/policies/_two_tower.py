@@ -55,6 +55,7 @@ class TwoTower:
 def checked_exclusions(exclude: Any, rows: int, n_items: int | None) -> Any:
     if not isinstance(exclude, Tracer):
         exclude = _checks.ids("exclude", exclude, ndim=2, low=-1, count=n_items or np.iinfo(np.int32).max)
+        _checks.item_lists("exclude", exclude, n_items)
     if exclude.ndim != 2:
         raise ValueError(f"exclude must be [n, m] ids padded with -1, got shape {exclude.shape}")
     _checks.same_rows("exclude", len(exclude), "contexts", rows)

@@ -19,6 +19,10 @@ from ocbjax.retrieval._protocol import Traits, checked_queries
 
 # A callback that is sent 128 KiB can deadlock under `shard_map` on a CPU.
 _BYTES_AT_ONCE = 32 * 1024
+_USES_JAX = (
+    "top_k uses JAX, which can deadlock when compiled code calls it on the host: write it in NumPy or, to "
+    "search in JAX, give any pytree a method search(queries, k)"
+)
 
 TopK = Callable[[NDArray[np.float32], int], tuple[ArrayLike, ArrayLike]]
 Found = tuple[NDArray[np.int32], NDArray[np.float32]]
@@ -32,7 +36,7 @@ class HostIndex:
         top_k: maps finite float32 queries [n, d], n > 0, and k to integer ids and their scores, both
             [n, m] for any m. Larger scores are better. They may be unsorted and hold repeats; a
             negative id, or a score of -inf or NaN, is no item. One thread calls it at a time, and
-            equal queries must get equal answers.
+            equal queries must get equal answers. Under `jit` it must not use JAX.
         shape: the embeddings' (items, d), if known. The index then has a length, checks queries
             and ids, and never asks for more items than there are.
 
@@ -108,6 +112,8 @@ class HostIndex:
         with self._lock:  # until the result is copied: the function may reuse its buffers
             try:
                 result = self._top_k(rows, min(k, size))
+            except jax.errors.JAXTypeError:
+                raise ValueError(_USES_JAX) from None
             except Exception as error:
                 raise ValueError(
                     f"the index's top_k failed on queries {rows.shape} and k = {min(k, size)}: {error!r}"
@@ -168,6 +174,8 @@ def _checked(result: Any, rows: int, size: int) -> Found:
     """A copy of what a top-K function returned, with whatever is no item as padding."""
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise ValueError(f"top_k must return a pair (ids, scores), got {type(result).__name__}")
+    if any(isinstance(part, Tracer) for part in jax.tree.leaves(result)):
+        raise ValueError(_USES_JAX)
     ids = _checks.numeric("the ids from top_k", result[0], ndim=2)
     scores = _checks.numeric("the scores from top_k", result[1], ndim=2)
     if ids.shape != scores.shape or len(ids) != rows:

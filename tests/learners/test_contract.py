@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from support import bandit_logs, click_rates
 
 import ocbjax as ocb
@@ -32,6 +32,7 @@ LEARNERS = {
     "shortlist": ocb.Holdout(embeddings=np.eye(3), steps=100).fit,
     "tree": ocb.Holdout(model="tree").fit,
     "potec": ocb.POTEC(clusters=[0, 0, 1]),
+    "regressor": ocb.Holdout(learner=Ridge()).fit,
     "own": by_classifier,
 }
 

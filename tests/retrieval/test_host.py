@@ -142,3 +142,11 @@ assert (np.asarray(jax.jit(search)(queries))[:, 0] == queries.argmax(1)).all()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("convert", [np.asarray, lambda part: part])
+def test_a_function_that_uses_jax_is_refused_under_jit(convert):
+    index = HostIndex(lambda queries, k: tuple(map(convert, jax.lax.top_k(jax.numpy.abs(queries), k)[::-1])))
+    assert index.search(np.array([[1.0, 2]]), 1)[0].tolist() == [[1]]
+    with pytest.raises(ValueError, match="uses JAX"):
+        jax.jit(lambda queries: index.search(queries, 1))(np.ones((1, 2)))

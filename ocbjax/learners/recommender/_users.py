@@ -46,10 +46,7 @@ def checked_users(
     )
     if not isinstance(reward, Reward):
         relevant = _checks.ids("reward", reward, ndim=2, low=-1, count=n_items)
-        if relevant.shape[1] == n_items > 2 and np.isin(relevant, (0, 1)).all():
-            raise ValueError(
-                "reward looks like a 0/1 matrix of users by items: give each user's item ids instead"
-            )
+        _checks.item_lists("reward", relevant, n_items)
         reward = Reward.from_relevant(relevant)
     data = jax.tree.map(np.asarray, reward.data, is_leaf=lambda node: isinstance(node, list))
     reward = dataclasses.replace(reward, data=data, fixed=jax.device_put(reward.fixed))
