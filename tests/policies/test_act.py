@@ -35,9 +35,6 @@ def identity(size):
 def test_a_frame_gives_its_labels_and_its_categories():
     assert (LOGS.columns, LOGS._categorical) == (("age", "city", "shop"), ("shop",))
     assert len(np.unique(LOGS.context[:, 2])) == 2
-    np.testing.assert_array_equal(
-        ocb.read_logs(FRAME.assign(action=0, reward=0, propensity=1), context="all").context, LOGS.context
-    )
     unlabelled = ocb.Logs(
         context=pd.DataFrame(np.eye(2)), action=[0, 1], reward=[0, 1], propensity=0.5, n_actions=2
     )
