@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ocbjax._coded import expanded
 from ocbjax._columns import Column, Schema, TableEncoder, cells
 from ocbjax._scaling import Standardiser
 from ocbjax.logs import Logs
@@ -41,7 +42,7 @@ class ActionEncoder:
         each = np.broadcast_to(some.action_features, (len(rows), *features.shape[-2:]))
         sample = each[np.ones(each.shape[:2], bool) if some.eligible is None else some.offered]
         schema = Schema(_fitted(training.action_columns, sample, training), None)
-        scaler = Standardiser.fit(schema.encode(sample)) if standardise else None
+        scaler = Standardiser.fit(schema.compact(sample)) if standardise else None
         encoder = cls(scaler, None, schema, features.shape[-1])
         return (
             dataclasses.replace(encoder, table=jax.device_put(encoder(features)))
@@ -56,16 +57,18 @@ class ActionEncoder:
 
     def __call__(self, features: Any) -> Any:
         """Of checked cells [..., n_features], in NumPy if they are; or the table, for None."""
+        return self.table if features is None else expanded(self.compact(features))
+
+    def compact(self, features: Any) -> Any:
+        """The same, but `Coded` if each row has its own and they are wide."""
         if features is None:
             return self.table
-        *leading, width = features.shape
-        if width != self.n_features:
+        if (width := features.shape[-1]) != self.n_features:
             raise ValueError(
                 f"action_features has {width} features but there were {self.n_features} in training"
             )
-        rows = self.schema.encode(features.reshape(math.prod(leading), width))
-        rows = rows.astype(np.float32) if self.scaler is None else self.scaler.scaled(rows)
-        return rows.reshape(*leading, rows.shape[1])
+        rows = self.schema.compact(features) if features.ndim > 2 else self.schema.encode(features)
+        return rows.astype(np.float32) if self.scaler is None else self.scaler.scaled(rows)
 
 
 class Encoding(NamedTuple):
@@ -81,7 +84,7 @@ class Encoding(NamedTuple):
         encoder = ActionEncoder.fit(training, standardise=standardise) if actions else None
         by_place = encoder is not None and encoder.table is None  # so that no name is an action's for good
         schema = fit_schema(training._replace(action_names=None) if by_place else training)
-        sample = training.context if schema is None else schema.encode(training.context)
+        sample = training.context if schema is None else schema.compact(training.context)
         return cls(schema, Standardiser.fit(sample) if standardise else None, encoder)
 
     @property
@@ -89,11 +92,11 @@ class Encoding(NamedTuple):
         return table_encoder(self.scaler, self.schema)
 
     def applied(self, logs: Logs) -> Logs:
-        """As every objective takes them, with rewards in [0, 1]."""
+        """As every objective takes them, with rewards in [0, 1]. Wide features are `Coded`."""
         context = encoded(logs, self.schema).context
         return logs._in_unit_range()._replace(
             context=self.scaler.scaled(context) if self.scaler else context,
-            action_features=self.actions and self.actions(logs.action_features),
+            action_features=self.actions and self.actions.compact(logs.action_features),
             columns=None,
             action_columns=None,
             action_names=None,
@@ -129,16 +132,23 @@ def unfitted_schema(logs: Logs, user: str) -> Schema | None:
 
 
 def encoded(logs: Logs, schema: Schema | None) -> Logs:
-    """The logs with finite features and no names. They must have the columns that `schema` was fitted on."""
+    """The logs with `compact` features and no names. They must have the columns of `schema`."""
     if schema is None:
         return logs
     return logs._replace(
-        context=schema.encode(logs.context), columns=None, action_names=None, _categorical=()
+        context=schema.compact(logs.context), columns=None, action_names=None, _categorical=()
     )
 
 
 def table_encoder(scaler: Any, schema: Schema | None) -> Any:
     return scaler if schema is None else TableEncoder(scaler, schema)
+
+
+def compact_features(encoder: Any, context: Any) -> Any:
+    """What the encoder of an `Encoding` makes of checked cells, but `Coded` if that is wide."""
+    if isinstance(encoder, TableEncoder):
+        encoder, context = encoder.scaler, encoder.schema.compact(context)
+    return encoder(context)
 
 
 def action_notes(logs: Logs, played: ArrayLike) -> tuple[str, ...]:

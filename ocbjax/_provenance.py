@@ -11,12 +11,14 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from ocbjax import _devices
+from ocbjax._coded import dense_cells
 from ocbjax._columns.cells import TEXT, is_text, key
 from ocbjax.logs import Logs
 
@@ -59,12 +61,17 @@ class Fingerprint:
         the features that its encoder of `actions` reads, if it was fitted on each row's own candidates.
         """
         read, own = _places(columns, logs), getattr(actions, "table", True) is None
-        step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + logs.action[0].size + 1), 1)
+        coded = dense_cells(logs.action_features)
+        step = max(_CELLS_AT_ONCE // (logs.context.shape[1] + logs.action[0].size + 1 + coded), 1)
         names, digest = _name_hashes(logs), 0
         samples: list[Sample] = [()] * len(_DROPPED_BITS)
         for start in range(0, len(logs), step):
             rows = slice(start, start + step)
-            seen = logs.context[rows, read], logs.reward[rows], np.exp(logs.log_propensity[rows])
+            seen = (
+                np.asarray(logs.context[rows])[:, read],
+                logs.reward[rows],
+                np.exp(logs.log_propensity[rows]),
+            )
             bits = _bits(*seen, *_candidate_sums(logs, rows, actions.schema.names) if own else ())
             hashes = [_row_hashes((bits + (1 << dropped >> 1)) >> dropped) for dropped in _DROPPED_BITS]
             samples = [_extended(sample, more) for sample, more in zip(samples, hashes, strict=True)]
@@ -119,8 +126,8 @@ class Fingerprint:
 def ordered_digest(logs: Logs) -> NDArray[np.uint32]:
     """For a fold or a split, which goes by the rows' places: it changes with their order and groups."""
     digest = hashlib.blake2b(digest_size=8)
-    for column in (logs.context, logs.action, logs.reward, logs._units(), *logs._candidates):
-        digest.update(b"" if column is None else np.ascontiguousarray(column).ravel().data)
+    for column in jax.tree.leaves((logs.context, logs.action, logs.reward, logs._units(), logs._candidates)):
+        digest.update(np.ascontiguousarray(column).ravel().data)
     return np.frombuffer(digest.digest(), np.uint32)
 
 
@@ -201,7 +208,7 @@ def _candidate_sums(
     """A column that tells rows apart by their own candidates' features, whatever their order and padding."""
     if logs.action_features is None or logs.action_features.ndim == 2:
         return ()
-    features = logs.action_features[rows]
+    features = np.asarray(logs.action_features[rows])
     if logs.action_columns:
         wanted = set(map(key, names or logs.action_columns))
         features = features[..., [key(name) in wanted for name in logs.action_columns]]

@@ -1,6 +1,7 @@
 """Encoders that bring raw contexts to unit scale. Fit them on training rows only.
 
 They work on NumPy input in its own precision, so a large offset is removed before float32 rounds it.
+`Coded` input stays coded.
 """
 
 import dataclasses
@@ -11,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+
+from ocbjax._coded import Coded
 
 _FITTED_CELLS = 20_000_000
 _FEWEST_FITTED_ROWS = 4096
@@ -43,6 +46,8 @@ class ZScores:
             raise ValueError(
                 f"context has {context.shape[-1]} features but the policy was fitted on {len(self.centre)}"
             )
+        if isinstance(context, Coded):
+            return context.by_feature(self)
         shape = (1,) * (context.ndim - 1) + self.centre.shape
         z = (context - self.centre.reshape(shape)) / self.scale.reshape(shape)
         if self.fragile and np.float32 in (context.dtype, z.dtype):
@@ -65,9 +70,10 @@ class Standardiser:
         """A feature that never varied gets `constant_scale`. By default it is mapped to 0 for good."""
         sample = _sample(context)
         low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0, method="nearest")
-        bulk = sample.clip(low, high)
+        extent = np.ptp(sample, axis=0)
+        bulk = sample.clip(low, high, out=sample)
         # A rare feature has no spread in the bulk; its range keeps it from dwarfing the others.
-        scale = np.where(high > low, np.maximum(bulk.std(axis=0), (high - low) / 5), np.ptp(sample, axis=0))
+        scale = np.where(high > low, np.maximum(bulk.std(axis=0), (high - low) / 5), extent)
         return cls(ZScores.of(context, bulk.mean(axis=0), np.where(scale > 0, scale, constant_scale)))
 
     def __call__(self, context: Any) -> Array:
@@ -75,6 +81,8 @@ class Standardiser:
 
     def scaled(self, context: Any) -> Any:
         """The same, in NumPy if the context is."""
+        if isinstance(context, Coded):
+            return context.by_feature(jax.tree_util.Partial(Standardiser.scaled, self))
         z = self.z_scores(context).clip(-_HARD_LIMIT, _HARD_LIMIT).astype(np.float32)
         return _SOFT_LIMIT * z.__array_namespace__().asinh(z / _SOFT_LIMIT)
 
@@ -104,8 +112,12 @@ class Whitener:
         spread, axes = np.linalg.eigh(z.T @ z / len(z))
         return cls(z_scores, _frozen((axes / np.sqrt(spread + _RIDGE)) @ axes.T, np.float32))
 
-    def __call__(self, context: Any) -> Array:
-        z = jnp.asarray(self.z_scores(context), jnp.float32)
+    def __call__(self, context: Any) -> Any:
+        z = self.z_scores(context)
+        return z.finished_by(self) if isinstance(z, Coded) else self.finish(z)
+
+    def finish(self, z: Any) -> Array:
+        z = jnp.asarray(z, jnp.float32)
         return z if self.mixing is None else z @ self.mixing
 
     def inverse(self) -> NDArray[np.float64]:
@@ -125,4 +137,4 @@ def _sample(context: NDArray[Any]) -> NDArray[np.float64]:
     rows = max(_FITTED_CELLS // max(context.shape[1], 8), _FEWEST_FITTED_ROWS)
     if len(context) > rows:
         context = context[np.random.default_rng(0).choice(len(context), rows, replace=False)]
-    return context.astype(np.float64)
+    return np.array(context, np.float64)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ocbjax import _checks, _fields, _propensities
 from ocbjax._candidates import Candidates
 from ocbjax._chunks import in_chunks, rows_at_once
+from ocbjax._coded import Coded
 from ocbjax._columns import Sparse, cells, named_columns, read_context
 from ocbjax._joining import joined
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
@@ -413,7 +414,7 @@ class Logs:
         return {
             name: field
             for name, field in vars(self).items()
-            if isinstance(field, np.ndarray) and name != shared
+            if isinstance(field, np.ndarray | Coded) and name != shared
         }
 
     def _take(self, rows: NDArray[np.bool_ | np.intp] | slice) -> Self:

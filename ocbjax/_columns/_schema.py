@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax._columns import cells
 from ocbjax._columns._frames import by_label, read_context
+from ocbjax._columns._layout import Layout
 
 _MOST_CATEGORIES = 100
 _FEWEST_ROWS = 3
@@ -83,29 +85,6 @@ class Column:
     def width(self) -> int:
         return (self.kind == "number") + len(self.categories) + self.flagged
 
-    def write(self, values: NDArray[Any], features: NDArray[Any]) -> None:
-        """Fill in `features` [n, width], which start at 0."""
-        missing = np.isnan(values)
-        if self.flagged:
-            features[:, -1] = missing
-        if self.kind == "number":
-            self._require_numbers(values, missing)
-            features[:, 0] = np.where(missing, self.fill or 0.0, values)
-        elif self.categories:
-            categories = np.array(self.categories)
-            place = np.searchsorted(categories, values).clip(max=len(categories) - 1)
-            known = categories[place] == values
-            features[known, place[known]] = 1
-
-    def _require_numbers(self, values: NDArray[Any], missing: NDArray[np.bool_]) -> None:
-        if cells.is_text(values).any():
-            raise ValueError(
-                f"column {self.name!r} holds text, but held only numbers in training. If its values are "
-                "categories, learn from logs that name it in `categorical`"
-            )
-        if self.fill is None and missing.any():
-            raise ValueError(f"column {self.name!r} has a missing value, for which this policy fitted none")
-
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
@@ -144,23 +123,32 @@ class Schema:
                 )
 
     def encode(self, context: Any) -> Any:
-        """Finite features [n, width] of checked cells, on the host and in their own precision."""
+        """Finite features [..., width] of checked cells, on the host and in their own precision."""
         if self.columns is None:
             return context
-        plain = all(column.kind == "number" and not column.flagged for column in self.columns)
         if isinstance(context, Tracer):
-            if not plain:
+            if not self._layout.plain:
                 raise ValueError("text and missing values are encoded on the host: call this outside jit")
             return context
-        if plain and cells.all_numbers(context):
+        if self._layout.plain and cells.all_numbers(context):
             return context
-        ends = np.cumsum([column.width for column in self.columns]).tolist()
-        advice = "use fewer text columns, or a stream of logs"
-        _checks.fits("the encoded context", len(context), ends[-1], advice)
-        features = np.zeros((len(context), ends[-1]), np.promote_types(context.dtype, np.float32))
-        for column, values, end in zip(self.columns, context.T, ends, strict=True):
-            column.write(values, features[:, end - column.width : end])
-        return features
+        *leading, width = context.shape
+        rows = self._layout.dense(context.reshape(math.prod(leading), width))
+        return rows.reshape(*leading, self._layout.width)
+
+    def compact(self, context: Any) -> Any:
+        """The same features, but `Coded` if they are wide."""
+        coded = self.coded_width and not isinstance(context, Tracer)
+        return self._layout.coded(context) if coded else self.encode(context)
+
+    @property
+    def coded_width(self) -> int:
+        """The number of features, if there are many more than cells; else 0."""
+        return self._layout.width if self._layout.wide else 0
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.columns or ())
 
 
 @jax.tree_util.register_dataclass

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates, score_at, scores_of
+from ocbjax._coded import dense_cells, mean_of_blocks
 from ocbjax._encoding import Encoding
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs, checked_logs
@@ -140,4 +141,4 @@ def _cross_entropy(
 
 @jax.jit
 def _fit_on(rows: Array, data: tuple[Array, ...], model: Any) -> Array:
-    return -_cross_entropy(model, rows, None, data)[0]
+    return -mean_of_blocks(lambda some: _cross_entropy(model, some, None, data)[0], rows, dense_cells(*data))

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks, rows_at_once
+from ocbjax._encoding import compact_features
 from ocbjax.evaluation import Audit, fit_reward_model, logger_table
 from ocbjax.learners._protocol import seed_of
 from ocbjax.logs import Logs
 from ocbjax.models import ClusterFirst, default_models
 from ocbjax.objectives import RewardModel, best_fit, checked_clusters, fit_in_two_steps
-from ocbjax.policies import Greedy, features_of
+from ocbjax.policies import Greedy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +59,7 @@ class POTEC:
         _checks.fits("the clusters' rewards", len(logs), count, "use fewer clusters or rows")
         in_steps = fit_in_two_steps(logs, clusters, seed)
         rewards = in_steps or fit_reward_model(logs, seed=seed)
-        context, unit = features_of(rewards._encoder, logs.context), logs._units()
+        context, unit = compact_features(rewards._encoder, logs.context), logs._units()
         data = jax.device_put((context, *_cluster_values(logs, clusters, rewards, logger)))
         starts = default_models(None, context.shape[1], count, level=0.5, seed=seed)
         first = best_fit(_loss, starts, np.arange(len(logs)), unit, data, seed)

@@ -85,7 +85,7 @@ def pairs_model(crossed: NDArray[Any]) -> Pairs:
     return model
 
 
-def host_scores(model: Linear | MLP, context: NDArray[Any]) -> NDArray[Any]:
+def host_scores(model: Linear | MLP, context: Any) -> NDArray[Any]:
     """`model(context)` in NumPy, which compiles nothing."""
 
     def affine(layer: Any, inputs: NDArray[Any]) -> NDArray[Any]:

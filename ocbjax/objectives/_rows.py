@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ocbjax._coded import dense_cells, dense_rows_at_once, expanded
 from ocbjax._linen import without_bridge_keys
 from ocbjax._numerics import pooled
 from ocbjax.batch import Batch, Source
@@ -54,7 +55,12 @@ def needs_of(objective: Any) -> frozenset[str]:
 
 def start_of(objective: Any, model: Model, batch: Batch, fixed: Any) -> Any:
     """The parameters to train: the model, and any that the loss keeps beside it."""
-    return objective._start(model, batch, fixed) if hasattr(objective, "_start") else model
+    if not hasattr(objective, "_start"):
+        return model
+    if cells := dense_cells(*batch):  # a start needs only some of the rows
+        stride = len(batch.reward) // dense_rows_at_once(cells, len(batch.reward))
+        batch = jax.device_put(expanded(jax.tree.map(lambda column: column[::stride], batch)))
+    return objective._start(model, batch, fixed)
 
 
 def needed(fixed: Any, name: str, objective: object) -> Any:

@@ -11,7 +11,7 @@ from jax.core import Tracer
 
 from ocbjax import distributions
 from ocbjax.policies._scoring import ScoringPolicy
-from ocbjax.policies._serving import features_of, require_room
+from ocbjax.policies._serving import features_of, in_dense_chunks, require_room
 from ocbjax.spaces import OneOf, masked, of_action
 
 _CELLS_AT_ONCE = 2**13  # rows x actions; the quadrature multiplies them by its nodes
@@ -43,16 +43,23 @@ class GaussianPolicy(ScoringPolicy):
     def sample(self, key: Array, context: Any, *, eligible: Any = None, action_features: Any = None) -> Array:
         """Actions [n], drawn exactly, with no quadrature."""
         with jax.default_matmul_precision("highest"):
-            return _sample(type(self), self.model, *self._inputs(context, eligible), self.explore, key)
+            return _sample(type(self), *self._inputs(context, eligible), self.explore, key)
 
     def _log_probs(self, context: Any, eligible: Any) -> Array:
         with jax.default_matmul_precision("highest"):
-            return _log_probs(type(self), self.model, *self._inputs(context, eligible), self.explore)
+            return _log_probs(type(self), *self._inputs(context, eligible), self.explore)
 
-    def _inputs(self, context: Any, eligible: Any) -> tuple[Array, Any]:
-        features = features_of(self.encoder, context)
+    def _inputs(self, context: Any, eligible: Any) -> tuple[Array, Array, Any]:
+        """The scores, their deviations and the checked mask."""
+        scores, deviation = in_dense_chunks(self._moments, self.encoder, context) or self._moments(
+            self.encoder, context
+        )
+        return scores, deviation, self._candidates(scores, eligible, None).eligible
+
+    def _moments(self, encoder: Any, context: Any, _: None = None) -> tuple[Array, Array]:
+        features = features_of(encoder, context)
         require_room(self.model, features)
-        return features, self._candidates(features, eligible, None).eligible
+        return _moments(self.model, features)
 
     @staticmethod
     @abc.abstractmethod
@@ -118,11 +125,16 @@ class MixedLogit(GaussianPolicy):
         return (jax.nn.softmax(scores + noise) + jax.nn.softmax(scores - noise)) / 2
 
 
+@jax.jit
+def _moments(model: Any, features: Array) -> tuple[Array, Array]:
+    return model(features), model.deviation(features)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _log_probs(
-    kind: type[GaussianPolicy], model: Any, features: Array, eligible: Any, explore: float
+    kind: type[GaussianPolicy], scores: Array, deviation: Array, eligible: Any, explore: float
 ) -> Array:
-    scores, deviation = masked(model(features), eligible), model.deviation(features)
+    scores = masked(scores, eligible)
     rows = scores.reshape(-1, scores.shape[-1]), deviation.reshape(-1, deviation.shape[-1])
     batch_size = max(1, _CELLS_AT_ONCE // scores.shape[-1])
     probs = jax.lax.map(lambda row: kind._quadrature(*row), rows, batch_size=batch_size).reshape(scores.shape)
@@ -136,12 +148,12 @@ def _log_probs(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _sample(
-    kind: type[GaussianPolicy], model: Any, features: Array, eligible: Any, explore: float, key: Array
+    kind: type[GaussianPolicy], scores: Array, deviation: Array, eligible: Any, explore: float, key: Array
 ) -> Array:
     weights_key, action_key, coin_key, uniform_key = jax.random.split(key, 4)
-    scores = masked(model(features), eligible)
+    scores = masked(scores, eligible)
     scores -= scores.max(axis=-1, keepdims=True)  # or huge tied scores would round the noise away
-    drawn = scores + model.deviation(features) * jax.random.normal(weights_key, scores.shape, scores.dtype)
+    drawn = scores + deviation * jax.random.normal(weights_key, scores.shape, scores.dtype)
     uniform = jax.random.randint(uniform_key, scores.shape[:-1], 0, scores.shape[-1])
     if eligible is not None:
         uniform = jax.random.categorical(uniform_key, jnp.log(eligible * 1.0))

@@ -1,5 +1,6 @@
 """Running a frozen model on users' contexts."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from jax.core import Tracer
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates, scores_of
-from ocbjax._columns import Regions, TableEncoder, cells
+from ocbjax._coded import Coded, dense_cells, dense_rows_at_once, expanded
+from ocbjax._columns import Regions, TableEncoder, cells, schema_of
 from ocbjax._encoding import ActionEncoder
 from ocbjax._linen import without_bridge_keys
 from ocbjax._scaling import Standardiser
@@ -72,14 +74,15 @@ def candidates_of(encoder: Model | None, given: Candidates, context: Any, names:
         given = given.checked(len(context), action_columns_of(encoder), names)
     if encoder is None or (given.action_features is None and not isinstance(encoder, ActionEncoder)):
         return given
-    return given._replace(action_features=encoder(given.action_features))
+    encode = encoder.compact if isinstance(encoder, ActionEncoder) else encoder
+    return given._replace(action_features=encode(given.action_features))
 
 
 def output_width(model: Model, features: Array, action_features: Any = None) -> int:
     action_features = Candidates(None, action_features).take(slice(1)).action_features
     # A plain function need not be traceable, and a module that is run may change its state.
     if isinstance(model, jax.tree_util.Partial):
-        return np.shape(scores_of(model, features[:1], action_features))[-1]
+        return np.shape(scores_of(model, features[:1], expanded(action_features)))[-1]
     row = jax.ShapeDtypeStruct((1, *features.shape[1:]), features.dtype)
     return _compiled_apply.eval_shape(model, row, _UNCHANGED, action_features).shape[-1]
 
@@ -87,25 +90,54 @@ def output_width(model: Model, features: Array, action_features: Any = None) -> 
 def require_room(model: Model, features: Array, action_features: Any = None) -> None:
     """Refuse more outputs than memory holds. Only a large batch pays for asking how wide they are."""
     if not isinstance(features, Tracer) and len(features) > _FEW_ROWS:
-        width = output_width(model, features, action_features)
-        _checks.fits("the scores of all actions", len(features), width, "pass the rows in batches")
+        _require_room(len(features), output_width(model, features, action_features))
+
+
+def _require_room(rows: int, width: int) -> None:
+    _checks.fits("the scores of all actions", rows, width, "pass the rows in batches")
 
 
 def run(
     model: Model, encoder: Model | None, context: Any, finish: Model = _UNCHANGED, action_features: Any = None
 ) -> Array:
     """`finish` of the model's outputs [n, width], at the precision that certificates assume everywhere."""
+    if outputs := in_dense_chunks(
+        functools.partial(_run, model, _UNCHANGED), encoder, context, action_features
+    ):
+        return finish(*outputs)
+    return _run(model, finish, encoder, context, action_features)
+
+
+def in_dense_chunks(
+    function: Callable[..., Any], encoder: Model | None, context: Any, action_features: Any = None
+) -> list[Array] | None:
+    """The joined leaves of `function(encoder, context, action_features)`, if wide features need chunks."""
+    schema = schema_of(encoder)
+    if not (width := dense_cells(context, action_features) + (schema.coded_width if schema else 0)):
+        return None
+    context = context if isinstance(context, Coded) else checked_context(encoder, context)
+    if (size := dense_rows_at_once(width, len(context))) == len(context):
+        return None
+    parts = []
+    for rows in (slice(start, start + size) for start in range(0, len(context), size)):
+        features = Candidates(None, action_features).take(rows).action_features
+        parts.append(jax.block_until_ready(jax.tree.leaves(function(encoder, context[rows], features))))
+        _require_room(len(context), parts[0][0].shape[-1])
+    return [jnp.concatenate(leaves) for leaves in zip(*parts, strict=True)]
+
+
+def _run(model: Model, finish: Model, encoder: Model | None, context: Any, action_features: Any) -> Array:
     with jax.default_matmul_precision("highest"):
         features = features_of(encoder, context)
         require_room(model, features, action_features)
         if isinstance(model, jax.tree_util.Partial):
             # A function is not compiled, which would pin whatever it closes over to today's values.
-            return _apply(model, features, finish, jax.tree.map(jnp.asarray, action_features))
+            return _apply(model, features, finish, jax.tree.map(jnp.asarray, expanded(action_features)))
         return _compiled_apply(model, features, finish, action_features)
 
 
 def _apply(model: Model, features: Array, finish: Model, action_features: Any) -> Array:
-    outputs = jnp.asarray(_in_blocks(model, features, action_features))
+    outputs = jnp.asarray(_in_blocks(model, features, expanded(action_features)))
     if outputs.shape[:-1] != features.shape[:-1]:
         raise ValueError(
             f"the model must give one row for each context, got {outputs.shape} for {features.shape}"

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
 from ocbjax._chunks import coarse_size
+from ocbjax._coded import finisher_of
 from ocbjax.batch import Batch
 from ocbjax.logs import Logs
 from ocbjax.streams import Batches, LogStream
@@ -39,7 +40,8 @@ class Resident:
             data = layout.split(_as_one(batch, layout.mesh))
         else:
             data = jax.device_put(_in_a_common_shape(batch, count) if batch_size else batch)
-        return cls(Rows(data, batch_size, layout, count), -(-count // (batch_size or count)), batch)
+        rows = Rows(data, batch_size, layout, count, finisher=finisher_of(batch))
+        return cls(rows, -(-count // (batch_size or count)), batch)
 
     def between(self, start: int, stop: int) -> Iterator[tuple[Rows, int, int]]:
         """The rows for these steps, each time with the steps that they serve."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ocbjax._coded import Finisher, expanded
 from ocbjax.training._sharding import Layout
 
 _SWAPS = 12
@@ -30,9 +31,10 @@ class Rows:
     layout: Layout | None = dataclasses.field(metadata={"static": True})
     count: Any  # of the rows that are not padding; no program depends on it
     first_step: Any = 0  # on these rows, if they are a chunk of a stream
+    finisher: Finisher | None = None  # of `Coded` data, which a step gets dense
 
     def whole(self) -> Any:
-        return self.layout.without_padding(self.data) if self.layout else self.data
+        return expanded(self.layout.without_padding(self.data) if self.layout else self.data, self.finisher)
 
     def places(self, key: Array, first: Array, steps: int) -> Array | None:
         """Where the rows [steps, batch_size] of the steps from `first` are; None if each takes them all."""
@@ -51,8 +53,8 @@ class Rows:
 
     def take(self, places: Array) -> Any:
         if self.layout:
-            return self.layout.take(self.data, places)
-        return jax.tree.map(lambda column: column[places], self.data)
+            return expanded(self.layout.take(self.data, places), self.finisher)
+        return expanded(jax.tree.map(lambda column: column[places], self.data), self.finisher)
 
 
 def _shuffled(position: Array, length: Array, seed: Array) -> Array:

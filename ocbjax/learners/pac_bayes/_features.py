@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ocbjax._coded import Coded
 from ocbjax.models import MLP
 from ocbjax.policies import Model
 
@@ -23,9 +24,14 @@ class Features:
     scorer: Model | None = None
     network: MLP | None = None
 
-    def __call__(self, context: Any) -> Array:
-        scaled = jnp.asarray(context, float) if self.scaler is None else self.scaler(context)
-        return _joined(scaled, self.scorer, self.network)
+    def __call__(self, context: Any) -> Any:
+        scaled = context if self.scaler is None else self.scaler(context)
+        return scaled.finished_by(self) if isinstance(scaled, Coded) else self.finish(scaled)
+
+    def finish(self, scaled: Any) -> Array:
+        return _joined(
+            jnp.asarray(scaled, float) if self.scaler is None else scaled, self.scorer, self.network
+        )
 
 
 @jax.jit

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from ocbjax import pac_bayes
+from ocbjax._coded import dense_cells, expanded, finisher_of, mean_of_blocks
 from ocbjax.batch import Batch
 from ocbjax.learners.pac_bayes._bound import Inequality, Sizes
 from ocbjax.models import Gaussian
@@ -96,11 +97,17 @@ class Trainer:
         def start(setting: Setting) -> Gaussian:
             return Gaussian(sum(setting.prior_means) / len(setting.prior_means), per_weight=per_weight)
 
-        setting = max(settings, key=lambda each: float(_bound_on(loss, certified, each, start(each))))
-        validate = functools.partial(_bound_on, loss, certified, setting)
+        finisher = finisher_of(certified)
+        setting = max(
+            settings, key=lambda each: float(_bound_on(loss, certified, finisher, each, start(each)))
+        )
+        validate = functools.partial(_bound_on, loss, certified, finisher, setting)
         return self.maximise(loss, start(setting), batch, setting, validate=validate), setting
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _bound_on(loss: NegativeBound, batch: Batch, setting: Setting, model: Gaussian) -> Array:
-    return -loss(model, batch, jax.random.key(0), setting)[0]
+def _bound_on(loss: NegativeBound, batch: Batch, finisher: Any, setting: Setting, model: Gaussian) -> Array:
+    def of_block(rows: Batch) -> Array:
+        return loss(model, expanded(rows, finisher), jax.random.key(0), setting)[0]
+
+    return -mean_of_blocks(of_block, batch, dense_cells(*batch))

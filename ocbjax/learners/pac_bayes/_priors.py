@@ -34,10 +34,9 @@ class Priors(NamedTuple):
 
 
 def encoded(logs: Logs, encoder: Model | None) -> Batch:
+    batch = logs.batch()._replace(source=None)  # without it, logs of another size compile less
     with jax.default_matmul_precision("highest"):
-        context = features_of(encoder, logs.context)
-    # Without `source`, logs of another size compile less.
-    return logs.batch()._replace(context=context, source=None)
+        return batch if encoder is None else batch._replace(context=jax.device_put(encoder(logs.context)))
 
 
 def sizes_of(logs: Logs) -> Sizes:

@@ -199,5 +199,5 @@ def _on_host(vectors: ArrayLike) -> Array:
 
 
 def _encoded(users: Users, encoder: Whitener | None) -> Users:
-    contexts = encoder(users.contexts) if encoder else jnp.asarray(users.contexts, float)
-    return users._replace(contexts=np.asarray(contexts))
+    contexts = encoder(users.contexts) if encoder else users.contexts.astype(jnp.result_type(float))
+    return users._replace(contexts=jax.device_get(contexts))

@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ocbjax._chunks import in_chunks
+from ocbjax._coded import expanded, finisher_of
 from ocbjax.learners.recommender._searches import (
     Ids,
     candidate_count,
@@ -189,10 +190,12 @@ class Training:
 
 
 def _queries(tower: Any, contexts: NDArray[np.floating]) -> NDArray[np.float32]:
-    return in_chunks(functools.partial(_apply, tower), contexts, _QUERIES_AT_ONCE)
+    return in_chunks(
+        functools.partial(_apply, tower, finisher=finisher_of(contexts)), contexts, _QUERIES_AT_ONCE
+    )
 
 
-_apply = jax.jit(lambda function, rows: function(rows))
+_apply = jax.jit(lambda function, rows, finisher=None: function(expanded(rows, finisher)))
 
 
 @jax.jit

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
 from ocbjax._chunks import in_chunks
+from ocbjax._coded import Coded
 from ocbjax.objectives import item_rewards
 from ocbjax.policies import checked_exclusions
 from ocbjax.retrieval import without
@@ -36,7 +37,7 @@ class Users(NamedTuple):
 def checked_users(
     contexts: ArrayLike, reward: Reward | ArrayLike, exclude: ArrayLike | None, n_items: int
 ) -> Users:
-    contexts = _checks.finite_matrix("contexts", contexts)
+    contexts = contexts if isinstance(contexts, Coded) else _checks.finite_matrix("contexts", contexts)
     if len(contexts) < 2 or contexts.shape[1] == 0:
         raise ValueError(
             f"contexts needs two rows (one to validate on) and a feature, got shape {contexts.shape}"

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from ocbjax._chunks import in_chunks
+from ocbjax._coded import dense_cells, dense_rows_at_once
 from ocbjax.logs import Logs
 from ocbjax.objectives import LOG_WEIGHT_CAP
 from ocbjax.policies import Shortlist, TwoTower
@@ -34,12 +36,12 @@ def most_certifiable(
     if not earns.any():
         return best
     rows = validation._take(earns)  # the others add 0 to every policy's estimate
-    unit = rows._units()
+    unit, at_once = rows._units(), dense_rows_at_once(dense_cells(rows.context), len(rows))
     earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LOG_WEIGHT_CAP))
     for recommender in recommenders:
         most = min(_SIZES[-1], n_actions, traits_of(recommender.index).max_k or n_actions)
         widest = Shortlist(recommender, n_actions=n_actions, size=most)
-        ids, scores = map(np.asarray, widest._retrieve(rows.context))
+        ids, scores = in_chunks(widest._retrieve, rows.context, at_once, pad=False)
         for size, temperature, prob in _spreads(ids, scores, rows.action):
             sums = np.bincount(unit, earned * ((1 - explore) * prob + explore / n_actions))
             promise = _promise(sums, len(validation), certified_rows)

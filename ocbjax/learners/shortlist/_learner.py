@@ -130,7 +130,7 @@ class OverCatalogue:
         # Adam ignores a gradient's scale only above its epsilon.
         logged = _Logged(action, *((factor / factor.mean()).astype(np.float32) for factor in factors))
         encoder = start.encoder if start else None if context.shape[1] else NO_FEATURES
-        context = np.asarray(encoder(context[rows])) if encoder else context[rows]
+        context = jax.device_get(encoder(context[rows])) if encoder else context[rows]
         tower = "linear" if self.model is None else self.model
         # `learn_recommender` would train a tower of its own making as gently as a user's module.
         default_rate = default_learning_rate(tower, len(rows), context.shape[1], self.embeddings.shape[1])

@@ -13,9 +13,10 @@ from typing import Any, Self
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 from ocbjax._candidates import features_at
+from ocbjax._coded import Coded, dense_rows_at_once
 from ocbjax.logs import Logs
 from ocbjax.models import Pairs, pairs_model
 
@@ -34,9 +35,8 @@ class Bilinear:
 
     @classmethod
     def fit(cls, logs: Logs, seed: int) -> Self:
-        (x, x_spread, x_map), (f, f_spread, f_map) = map(
-            _rotated, (logs.context, features_at(logs.action_features, logs.action))
-        )
+        sides = logs.context, features_at(logs.action_features, logs.action)
+        (x, x_turn, x_spread, x_map), (f, f_turn, f_spread, f_map) = map(_rotated, sides)
         reward, spread = logs.reward, np.outer(x_spread, f_spread)
         block = 2 * (np.arange(len(x_spread)) > 0)[:, None] + (np.arange(len(f_spread)) > 0)[None]
 
@@ -44,14 +44,13 @@ class Bilinear:
             return np.bincount(block.ravel(), values.ravel(), 4)
 
         def logits_of(crossed: Floats) -> Floats:
-            return np.einsum("ij,ij->i", x @ crossed.astype(np.float32), f).astype(np.float64)
+            return _paired(x, (x_turn @ crossed @ f_turn.T).astype(np.float32), f).astype(np.float64)
 
         def loss(scaled: Floats, scale: Floats, precision: Floats) -> tuple[float, Floats]:
             crossed = scaled.reshape(scale.shape) * scale
             logits = logits_of(crossed)
-            slope = (
-                x.T @ (f * (special.expit(logits) - reward).astype(np.float32)[:, None]) + precision * crossed
-            )
+            error = (special.expit(logits) - reward).astype(np.float32)
+            slope = x_turn.T @ (x.T @ (f * error[:, None])) @ f_turn + precision * crossed
             value = np.sum(np.logaddexp(0, logits) - reward * logits) + np.sum(precision * crossed**2) / 2
             return float(value), (slope * scale).ravel()
 
@@ -81,11 +80,35 @@ class Bilinear:
         return pairs_model(self.crossed)
 
 
-def _rotated(features: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
-    """A 1 and the principal components of each row; their mean squares; and the map to them from [1, row]."""
+def _rotated(features: Any) -> tuple[Any, Any, Floats, Floats]:
+    """A 1 and the principal components of each row; their mean squares; and the map to them from [1, row].
+
+    The first come as two factors, so that the rows of `Coded` features stay sparse.
+    """
+    if isinstance(features, Coded):
+        base, rest = features.astype(np.float64).as_sum()
+        shift = rest.mean(axis=0)
+        covariance = (rest.T @ rest).toarray() / len(features) - np.outer(shift, shift)
+        spread, mapping = _principal(base + shift, covariance)
+        rows = sparse.hstack([sparse.csr_array(np.ones((len(features), 1))), rest], "csr", np.float32)
+        return rows, np.vstack([np.r_[1, base] @ mapping, mapping[1:]]), spread, mapping
     mean = features.mean(axis=0, dtype=np.float64)
     centred = (features - mean[None]).astype(np.float32)
-    spread, axes = np.linalg.eigh((centred.T @ centred / len(centred)).astype(np.float64))
+    spread, mapping = _principal(mean, centred.T @ centred / len(centred))
+    rows = np.column_stack([np.ones(len(centred), np.float32), centred @ mapping[1:, 1:].astype(np.float32)])
+    return rows, sparse.eye_array(len(spread), format="csr"), spread, mapping
+
+
+def _principal(mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    spread, axes = np.linalg.eigh(covariance.astype(np.float64))
     mapping = np.block([[np.ones((1, 1)), -mean[None] @ axes], [np.zeros((len(mean), 1)), axes]])
-    rows = np.column_stack([np.ones(len(centred), np.float32), centred @ axes.astype(np.float32)])
-    return rows, np.r_[1, np.maximum(spread, 0)], mapping
+    return np.r_[1, np.maximum(spread, 0)], mapping
+
+
+def _paired(x: Any, crossed: Floats, f: Any) -> Floats:
+    """x W f for each row."""
+    if isinstance(f, np.ndarray):
+        return np.einsum("ij,ij->i", x @ crossed, f)
+    size = dense_rows_at_once(f.shape[1], f.shape[0])
+    chunks = (slice(start, start + size) for start in range(0, f.shape[0], size))
+    return np.concatenate([(f[rows] * (x[rows] @ crossed)).sum(axis=1) for rows in chunks])

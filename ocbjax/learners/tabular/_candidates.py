@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
+from ocbjax._coded import dense_cells, expanded, mean_of_blocks
 from ocbjax.batch import Batch
 from ocbjax.evaluation import fit_reward_model
 from ocbjax.learners.tabular._sharing import AnyOf, batch_of_any_size
@@ -90,4 +91,7 @@ class Fitter:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _negative_loss(objective: Loss, params: Any, batch: Batch, fixed: Any) -> Array:
-    return -objective(params, batch, jax.random.key(0), fixed)[0]
+    def loss(rows: Batch) -> Array:
+        return objective(params, expanded(rows), jax.random.key(0), fixed)[0]
+
+    return -mean_of_blocks(loss, batch, dense_cells(*batch))

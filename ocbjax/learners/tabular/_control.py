@@ -55,7 +55,7 @@ def control_model(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Calla
             logits = host_scores(model, context)
         else:
             logits = np.asarray(
-                run(model, None, context, action_features=encoding.actions(action_features) @ sides)
+                run(model, None, context, action_features=encoding.actions.compact(action_features) @ sides)
             )
         return np.clip(low + (high - low) * special.expit(logits.astype(np.float64)), low, high)
 
@@ -70,6 +70,7 @@ def _principal(context: NDArray[Any], most: int, seed: int) -> NDArray[Any]:
     """Orthonormal directions [features, at most `most`] along which the contexts vary most."""
     if context.shape[1] <= most:
         return np.eye(context.shape[1], dtype=np.float32)
+    context = np.asarray(context)
     basis = np.random.default_rng(seed).standard_normal((context.shape[1], most), np.float32)
     for _ in range(2):
         basis = np.linalg.qr(context.T @ (context @ basis))[0]
@@ -81,4 +82,4 @@ def _features(context: NDArray[Any], schema: Schema | None) -> NDArray[Any]:
     if schema is None or schema.columns is None:
         return context
     numeric = np.array([column.kind == "number" for column in schema.columns], bool)
-    return schema.encode(np.where(numeric & cells.is_text(context), np.nan, context))
+    return schema.compact(np.where(numeric & cells.is_text(context), np.nan, context))

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy import special
 
+from ocbjax._coded import joined
 from ocbjax.learners.tabular._sampling import thinned
 from ocbjax.logs import Logs
 from ocbjax.models import Ranker
@@ -45,7 +46,7 @@ class Unrolling:
         row, slot = np.nonzero(logs.action >= 0)
         space: Any = logs.space
         return logs._replace(
-            context=np.column_stack([logs.context[row], self.offsets[slot]]),
+            context=joined(logs.context[row], self.offsets[slot]),
             action=logs.action[row, slot],
             reward=_by_slot(logs)[row, slot],
             log_propensity=np.asarray(logs._slot_log_propensity)[row, slot],

@@ -89,9 +89,9 @@ class _ByAction(NamedTuple):
     @classmethod
     def of(cls, logs: Logs, leaning: Floats) -> Self:
         order = np.argsort(action := logs.action % len(leaning), kind="stable")
-        action, context = action[order], logs.context[order]
+        action, context = action[order], np.asarray(logs.context[order])
         if logs.action_features is not None:
-            own = features_at(logs.action_features, logs.action)[order]
+            own = np.asarray(features_at(logs.action_features, logs.action)[order])
             context = np.column_stack(
                 [context, own, (context[:, :, None] * own[:, None]).reshape(len(own), -1)]
             )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._candidates import reads_features
+from ocbjax._coded import dense_cells, mean_of_blocks
 from ocbjax._encoding import Encoding
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs
@@ -107,4 +108,4 @@ def _rounded_up(examples: NDArray[Any]) -> NDArray[Any]:
 
 @jax.jit(static_argnums=0)
 def _score(loss: Any, examples: Array, data: Any, model: Any) -> Array:
-    return -loss(model, examples, None, data)[0]
+    return -mean_of_blocks(lambda some: loss(model, some, None, data)[0], examples, dense_cells(*data))

@@ -46,7 +46,7 @@ def fit_in_two_steps(logs: Logs, clusters: NDArray[np.int32], seed: int) -> Scor
     """Cross-fitted. None unless most rows share their context and cluster with a row of another action."""
     folds, rng, cluster = Folds.of(logs, seed), np.random.default_rng(seed), clusters[logs.action]
     context, features, reward = folds.encoded.context, folds.encoded.action_features, folds.encoded.reward
-    cell = np.unique(row_hashes(context, cluster[:, None]), return_inverse=True)[1]
+    cell = np.unique(row_hashes(*jax.tree.leaves(context), cluster[:, None]), return_inverse=True)[1]
     # Cut up, a large cell can both train and validate, with no row on both sides.
     part = place_in_group(cell, rng.random(len(cell))) // _LARGEST_CELL
     cell = np.unique(part * len(cell) + cell, return_inverse=True)[1]
