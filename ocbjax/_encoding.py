@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ocbjax._candidates import Candidates
 from ocbjax._coded import expanded
 from ocbjax._columns import Column, Schema, TableEncoder, cells
 from ocbjax._scaling import Standardiser
@@ -38,9 +39,10 @@ class ActionEncoder:
             return None
         most = max(_FITTED_CELLS // max(math.prod(features.shape[-2:]), 1), _FEWEST_FITTED_ROWS)
         rows = np.unique(np.linspace(0, len(training) - 1, min(most, len(training))).astype(int))
-        some = training._candidates.take(rows)
-        each = np.broadcast_to(some.action_features, (len(rows), *features.shape[-2:]))
-        sample = each[np.ones(each.shape[:2], bool) if some.eligible is None else some.offered]
+        some = Candidates(training.eligible).take(rows)
+        offered = np.ones((len(rows), features.shape[-2]), bool) if some.eligible is None else some.offered
+        row, action = np.nonzero(offered)
+        sample = features[action] if features.ndim == 2 else features[rows[row], action]
         schema = Schema(_fitted(training.action_columns, sample, training), None)
         scaler = Standardiser.fit(schema.compact(sample)) if standardise else None
         encoder = cls(scaler, None, schema, features.shape[-1])

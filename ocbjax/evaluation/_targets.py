@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -58,7 +59,7 @@ class TargetOnLogs:
         # Logs of about one size then share their programs.
         enough = max(_FEWEST_PADDED, 2 ** (len(logs) - 1).bit_length())
         if logs.action_features is not None and logs.action_features.ndim == 3:
-            width = logs.action_features[0].size
+            width = math.prod(logs.action_features.shape[1:])
         size = min(
             rows_at_once(max(width or logs.space.n_scores * (logs.space.slots or 1), logs.context.shape[1])),
             enough,

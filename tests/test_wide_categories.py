@@ -1,0 +1,148 @@
+"""Wide categories stay codes, and everything gets from them what it gets from their dense encoding."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ocbjax as ocb
+from ocbjax import _checks, _coded, _scaling, models, objectives, policies
+from ocbjax._coded import Coded
+from ocbjax._columns import Column, Schema, _layout
+from ocbjax._encoding import Encoding
+from ocbjax._scaling import Standardiser, Whitener
+from ocbjax.learners.tabular import _bilinear, _control
+
+ROWS, VALUES, WIDTH = 8000, 70, 3 * 70 + 2
+RNG = np.random.default_rng(0)
+CODES, ACTION = RNG.integers(VALUES, size=(ROWS, 3)), RNG.integers(2, size=ROWS)
+NUMBER = np.where(RNG.random(ROWS) < 0.1, np.nan, RNG.normal(size=ROWS))
+REWARD = RNG.random(ROWS) < np.where(CODES[:, 0] % 2 == ACTION, 0.8, 0.1)
+OFFERS = RNG.integers(VALUES, size=(ROWS, 2, 2))
+
+
+def text(codes):
+    return np.char.add("value ", codes.astype(str)).astype(object)
+
+
+def logs_of(**changes):
+    fields = {"action": ACTION, "reward": REWARD, "propensity": np.full(ROWS, 0.5), "n_actions": 2}
+    return ocb.Logs(context=np.column_stack([text(CODES), NUMBER]), columns=list("abcx"), **fields | changes)
+
+
+def one_hot(cells):
+    return np.hstack([column[:, None] == np.unique(column)[None] for column in cells.T])
+
+
+LOGS = logs_of()
+PAIRS = logs_of(action_features=text(OFFERS), action_columns=["f", "g"])
+DENSE = np.column_stack(
+    [one_hot(LOGS.context[:, :3]), np.nan_to_num(NUMBER, nan=np.nanmedian(NUMBER)), np.isnan(NUMBER)]
+)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(_coded, "_CELLS_AT_ONCE", 1)
+
+
+def test_each_cell_sets_the_features_of_its_own_column():
+    columns = (
+        Column("a", "category", categories=(1.0, 5.0), flagged=True),
+        Column("id", "category"),
+        Column("x", fill=7.0, flagged=True),
+        Column("b", "category", categories=(-2.0, 0.0, 5.0)),
+    )
+    rows = np.array([[5, 1, 0.5, 5], [9, 1, np.nan, -2], [np.nan, np.nan, 2, np.nan], [-2, 5, 3, -0.0]])
+    expected = [
+        [0, 1, 0, 0.5, 0, 0, 0, 1],
+        [0, 0, 0, 7.0, 1, 1, 0, 0],
+        [0, 0, 1, 2.0, 0, 0, 0, 0],
+        [0, 0, 0, 3.0, 0, 0, 1, 0],
+    ]
+    assert Schema(columns, None).encode(rows).tolist() == expected
+    assert np.asarray(_layout.Layout(columns).coded(rows)).tolist() == expected
+    assert Schema(columns, None).encode(rows[:0]).shape == (0, 8)
+
+
+@pytest.mark.parametrize("kind", [Standardiser, Whitener])
+def test_scaled_codes_are_the_scaled_one_hot_rows(kind):
+    coded = Encoding.fit(LOGS, standardise=False).applied(LOGS).context
+    assert coded.values.shape == (ROWS, 5)
+    np.testing.assert_array_equal(coded, DENSE)
+    scaled, expected = kind.fit(coded)(coded), kind.fit(DENSE)(DENSE)
+    assert isinstance(scaled, Coded)
+    np.testing.assert_allclose(scaled, expected, atol=1e-5)
+    np.testing.assert_allclose(
+        jax.jit(_coded.expanded)(scaled[5:9], scaled.finisher), expected[5:9], atol=1e-4
+    )
+
+
+def test_products_and_added_columns_are_those_of_the_dense_rows():
+    coded, dense = Encoding.fit(LOGS).applied(LOGS).context, Standardiser.fit(DENSE).scaled(DENSE)
+    matrix = np.random.default_rng(1).normal(size=(WIDTH, 3))
+    np.testing.assert_allclose(coded @ matrix, dense @ matrix, atol=1e-4)
+    np.testing.assert_allclose(_coded.joined(coded, CODES), np.hstack([dense, CODES]), atol=1e-6)
+
+
+def test_the_bilinear_regression_is_that_of_the_dense_rows(small_chunks, monkeypatch):
+    monkeypatch.setattr(_bilinear, "_UPDATES", 2)
+    logs = Encoding.fit(PAIRS).applied(PAIRS)
+    offers = one_hot(PAIRS.action_features.reshape(-1, 2)).astype(float)
+    offers = Standardiser.fit(offers).scaled(offers).reshape(ROWS, 2, -1)
+    np.testing.assert_allclose(logs.action_features, offers, atol=1e-6)
+    dense = logs._replace(context=np.asarray(logs.context), action_features=offers)
+    found, expected = (_bilinear.Bilinear.fit(each._take(slice(600)), 0).crossed for each in (logs, dense))
+    np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())
+
+
+def test_a_users_objective_gets_dense_standardised_rows():
+    seen = []
+
+    def objective(model, batch, key, fixed):
+        jax.debug.callback(lambda rows: seen.append(rows), batch.context)
+        return jnp.mean(model(batch.context) ** 2), {}
+
+    method = ocb.Holdout(objective=objective, model="linear", steps=1, imitate=False)
+    method.fit(LOGS, jax.random.key(0))
+    expected = {row.tobytes() for row in Standardiser.fit(DENSE).scaled(DENSE).round(3)}
+    assert {len(context) for context in seen} == {256, ROWS // 5}
+    assert all(row.tobytes() in expected for context in seen for row in np.asarray(context).round(3))
+
+
+@pytest.mark.parametrize("kind", [policies.Softmax, policies.LIG])
+def test_chunks_change_no_probability_and_no_draw(kind, small_chunks, monkeypatch):
+    model, key = models.Gaussian(np.random.default_rng(1).normal(size=(WIDTH, 2))), jax.random.key(0)
+    plain = kind(model)
+    probs, draws = plain.probs(DENSE), plain.sample(key, DENSE)
+    policy = kind(model, encoder=Encoding.fit(LOGS, standardise=False).encoder)
+    monkeypatch.setattr(_checks, "MOST_CELLS", 300 * WIDTH)
+    np.testing.assert_allclose(policy.probs(LOGS.context), probs, atol=1e-5)
+    np.testing.assert_array_equal(policy.sample(key, LOGS.context), draws)
+
+
+def certified(logs, **options):
+    method = options.pop("method", None) or ocb.Holdout(steps=40, **options)
+    return ocb.learn(logs, method=method, progress=False).certificate.value
+
+
+JOBS = {
+    "default": lambda: certified(LOGS),
+    "reward model of pairs": lambda: certified(
+        PAIRS, model="linear", objective=objectives.DoublyRobust(), imitate=False
+    ),
+    "pac-bayes": lambda: certified(LOGS, method=ocb.PacBayes(steps=40, prior="last_layer")),
+    "shortlist": lambda: certified(LOGS, embeddings=np.eye(2), imitate=False),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_learner_needs_few_dense_rows_and_learns_the_same(job, small_chunks, monkeypatch):
+    monkeypatch.setattr(_scaling, "_FITTED_CELLS", 1)
+    monkeypatch.setattr(_scaling, "_FEWEST_FITTED_ROWS", 700)
+    monkeypatch.setattr(_control, "_MOST_ROWS", 700)
+    with monkeypatch.context() as limited:
+        limited.setattr(_checks, "MOST_CELLS", 4200 * WIDTH)  # any dense array with more is refused
+        found = JOBS[job]()
+    monkeypatch.setattr(_layout, "_FEW_FEATURES", 10**6)
+    assert found == pytest.approx(JOBS[job](), abs=0.01)
