@@ -11,7 +11,7 @@ from ocbjax._coded import Coded
 from ocbjax._columns import Column, Schema, _layout
 from ocbjax._encoding import Encoding
 from ocbjax._scaling import Standardiser, Whitener
-from ocbjax.learners.tabular import _bilinear, _control
+from ocbjax.learners.tabular import _bilinear, _control, _learner
 
 ROWS, VALUES, WIDTH = 8000, 70, 3 * 70 + 2
 RNG = np.random.default_rng(0)
@@ -121,28 +121,39 @@ def test_chunks_change_no_probability_and_no_draw(kind, small_chunks, monkeypatc
     np.testing.assert_array_equal(policy.sample(key, LOGS.context), draws)
 
 
-def certified(logs, **options):
-    method = options.pop("method", None) or ocb.Holdout(steps=40, **options)
-    return ocb.learn(logs, method=method, progress=False).certificate.value
-
-
-JOBS = {
-    "default": lambda: certified(LOGS),
-    "reward model of pairs": lambda: certified(
-        PAIRS, model="linear", objective=objectives.DoublyRobust(), imitate=False
-    ),
-    "pac-bayes": lambda: certified(LOGS, method=ocb.PacBayes(steps=40, prior="last_layer")),
-    "shortlist": lambda: certified(LOGS, embeddings=np.eye(2), imitate=False),
-}
-
-
-@pytest.mark.parametrize("job", JOBS)
-def test_a_learner_needs_few_dense_rows_and_learns_the_same(job, small_chunks, monkeypatch):
+@pytest.fixture
+def few_dense_rows(small_chunks, monkeypatch):
+    """Any dense array of the training rows is refused. The samples that may be dense shrink to fit."""
     monkeypatch.setattr(_scaling, "_FITTED_CELLS", 1)
-    monkeypatch.setattr(_scaling, "_FEWEST_FITTED_ROWS", 700)
     monkeypatch.setattr(_control, "_MOST_ROWS", 700)
-    with monkeypatch.context() as limited:
-        limited.setattr(_checks, "MOST_CELLS", 4200 * WIDTH)  # any dense array with more is refused
-        found = JOBS[job]()
+    monkeypatch.setattr(_learner, "_SHRUNK_WORK", 1)
+    monkeypatch.setattr(_checks, "MOST_CELLS", 4200 * WIDTH)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("logs", "method"),
+    [
+        (LOGS, ocb.Holdout(steps=60)),
+        (LOGS, ocb.PacBayes(steps=40, prior="last_layer")),
+        slow(LOGS, ocb.Holdout(steps=60, embeddings=np.eye(2))),
+        slow(LOGS, ocb.Holdout(learner=ocb.POTEC(clusters=[0, 1]))),
+        slow(LOGS, ocb.Holdout(steps=60, objective=objectives.DRODual(), model="linear")),
+        slow(PAIRS, ocb.Holdout(steps=60, objective=objectives.DoublyRobust(), model="linear")),
+    ],
+)
+def test_a_learner_needs_few_dense_rows_and_certifies_the_same(logs, method, few_dense_rows, monkeypatch):
+    found = ocb.learn(logs, method=method, progress=False).certificate.value
+    monkeypatch.setattr(_checks, "MOST_CELLS", 2**30)
     monkeypatch.setattr(_layout, "_FEW_FEATURES", 10**6)
-    assert found == pytest.approx(JOBS[job](), abs=0.01)
+    assert found == pytest.approx(ocb.learn(logs, method=method, progress=False).certificate.value, abs=0.01)
+    assert found > (0.6 if logs is LOGS else 0.3)  # the candidates' features do not say which action is which
+
+
+def test_a_reward_model_needs_few_dense_rows(few_dense_rows):
+    predicted = ocb.fit_reward_model(LOGS, model="linear", folds=2, progress=False)(LOGS.context)
+    rates = np.where(CODES[:, :1] % 2 == np.arange(2)[None], 0.8, 0.1)
+    assert np.abs(np.asarray(predicted) - rates).mean() < 0.1
