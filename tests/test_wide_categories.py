@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import special
 
 import ocbjax as ocb
 from ocbjax import _checks, _coded, _scaling, models, objectives, policies
@@ -121,6 +122,23 @@ def test_chunks_change_no_probability_and_no_draw(kind, small_chunks, monkeypatc
     np.testing.assert_array_equal(policy.sample(key, LOGS.context), draws)
 
 
+def test_candidates_with_wide_text_are_served_in_chunks(small_chunks, monkeypatch):
+    encoding, crossed = (
+        Encoding.fit(PAIRS, standardise=False),
+        np.random.default_rng(1).normal(size=(WIDTH + 1, 2 * VALUES + 1)),
+    )
+    offers = one_hot(PAIRS.action_features.reshape(-1, 2)).reshape(ROWS, 2, -1)
+    query = DENSE @ crossed[1:, 1:] + crossed[0, 1:]
+    expected = special.softmax(np.einsum("nkf,nf->nk", offers, query), axis=1)
+    encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
+    policy = policies.Softmax(models.pairs_model(crossed), **encoders)
+    monkeypatch.setattr(_checks, "MOST_CELLS", 600 * WIDTH)
+    found = policy.probs(PAIRS.context, action_features=PAIRS.action_features)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    action, propensity = policy.act(PAIRS.context[:9], action_features=PAIRS.action_features[:9])
+    np.testing.assert_allclose(propensity, expected[np.arange(9), action], atol=1e-4)
+
+
 @pytest.fixture
 def few_dense_rows(small_chunks, monkeypatch):
     """Any dense array of the training rows is refused. The samples that may be dense shrink to fit."""
@@ -138,7 +156,7 @@ def slow(*values):
     ("logs", "method"),
     [
         (LOGS, ocb.Holdout(steps=60)),
-        (LOGS, ocb.PacBayes(steps=40, prior="last_layer")),
+        slow(LOGS, ocb.PacBayes(steps=40, prior="last_layer")),
         slow(LOGS, ocb.Holdout(steps=60, embeddings=np.eye(2))),
         slow(LOGS, ocb.Holdout(learner=ocb.POTEC(clusters=[0, 1]))),
         slow(LOGS, ocb.Holdout(steps=60, objective=objectives.DRODual(), model="linear")),

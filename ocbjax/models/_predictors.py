@@ -55,13 +55,11 @@ def fit_predictor(
     def fitted(rows: NDArray[np.intp]) -> _Fitted:
         if len(rows) < _FEWEST_ROWS:  # with one more row at the mean, so that luck seldom decides
             return _Fitted(None, None, (logs.reward[rows].sum() + logs.reward.mean()) / (len(rows) + 1))
-        features = np.asarray(
-            encoding.encoder(logs.context[rows]) if encoding.encoder else logs.context[rows]
-        )
-        if encoding.actions is not None:
-            own = features_at(logs._candidates.take(rows).action_features, logs.action[rows])
-            features = np.column_stack([features, encoding.actions(own)])
-        return _Fitted.of(model, features.astype(np.float32), logs.reward[rows], classes, seed)
+        own = encoding.applied(logs._take(rows))
+        features = np.asarray(own.context.astype(np.float32))
+        if own.action_features is not None:
+            features = np.column_stack([features, features_at(own.action_features, own.action)])
+        return _Fitted.of(model, features, logs.reward[rows], classes, seed)
 
     limits = logs.reward_range if logits else None
     if encoding.actions is not None:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates
+from ocbjax._coded import expanded
 from ocbjax._columns import Schema, by_label, schema_of
 from ocbjax.policies._serving import candidates_of, checked_context, host_features
 
@@ -94,7 +95,10 @@ def draw(policy: Any, rows: NDArray[Any], given: Candidates, seed: int | None, s
     if server is None or not server.is_current():
         server = _SERVERS[policy] = _Server(policy)
     width, slots = server.sizes(policy, rows, given := _checked(policy, rows, given))
-    step, words = max(_CELLS_AT_ONCE // max(width * slots, rows.shape[1], 128), 1), _words(rows, seed, salt)
+    step, words = (
+        max(_CELLS_AT_ONCE // max(width * slots, rows.shape[1], server.coded_width, 128), 1),
+        _words(rows, seed, salt),
+    )
     parts = []
     for number, start in enumerate(range(0, max(len(rows), 1), step)):
         count = min(step, len(rows) - start)
@@ -116,6 +120,8 @@ class _Server:
     def __init__(self, policy: Any) -> None:
         self.names = policy.action_names and np.array([*policy.action_names, ""])
         self._width = policy._scores_held
+        schemas = policy._schema, getattr(getattr(policy, "action_encoder", None), "schema", None)
+        self.coded_width, self._of_candidate = (each.coded_width if each else 0 for each in schemas)
         self._leaves, self._program, self._parts = [], None, []
         # A user's subclass may override any method, or read state of its own.
         if type(policy).__module__.startswith("ocbjax.") and (bare := policy._without_encoders()):
@@ -135,6 +141,7 @@ class _Server:
         widths = [
             np.prod(part.shape[-2:] if part.ndim == 3 else given.width) for part in given if part is not None
         ]
+        widths += [given.width * self._of_candidate] if np.ndim(given.action_features) == 3 else []
         if not widths and self._width is None:
             self._width = policy._n_scores(_one_if_empty(rows[:1]))
         space = getattr(policy, "space", None)
@@ -186,7 +193,7 @@ def _program(structure: Any) -> Callable[..., tuple[Array, Array]]:
     """Policies of one structure share it."""
 
     def act(leaves: list[Array], words: Array, features: Array, *given: Any) -> tuple[Array, Array]:
-        return _decide(structure.unflatten(leaves), words, features, Candidates(*given))
+        return _decide(structure.unflatten(leaves), words, features, Candidates(*expanded(given)))
 
     return jax.jit(act)
 
