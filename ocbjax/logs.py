@@ -323,7 +323,7 @@ class Logs:
     def _log_prob_under(self, probs: NDArray[Any]) -> NDArray[np.float64]:
         """The log-probability [n] of each logged action, or slot, given probabilities [n, n_scores]."""
         if isinstance(self.space, Slates):
-            return self.space.slot_log_probs(probs, self.action, self.eligible)
+            return self.space._slot_log_probs(probs, self.action, self.eligible)
 
         def of_chunk(rows: tuple[NDArray[Any], NDArray[np.int32]]) -> NDArray[np.float64]:
             table, action = self.space.table_of(rows[0].astype(np.float64)), rows[1]

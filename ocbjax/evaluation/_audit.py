@@ -183,7 +183,7 @@ def _cut_short(logs: Logs) -> bool:
     if not (logs.space.slots and (short := (logs.action < 0).any(axis=1)).any()):
         return False
     space, some = cast(Slates, logs.space), logs._take(np.flatnonzero(short)[:_MOST_CHECKED])
-    return bool(space.available(some.action, some.eligible)[some.action < 0].any())
+    return bool(space._available(some.action, some.eligible)[some.action < 0].any())
 
 
 def _plays(logs: Logs, rows: NDArray[np.intp]) -> Terms:

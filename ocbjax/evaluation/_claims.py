@@ -183,7 +183,7 @@ class Claims:
             return self._terms_of_groups(chunks)
         chunk, found = chunks["target"], {}
         if by_slot := self.inputs.by_slot:
-            w = _FIXED_WEIGHTS | {role: by_slot.multipliers(each.slot_w[1]) for role, each in chunks.items()}
+            w = _FIXED_WEIGHTS | {role: by_slot._multipliers(each.slot_w[1]) for role, each in chunks.items()}
             reward = chunk.on_logs.logs._unit_slot_reward()[chunk.kept]
             return {
                 wager: plain_terms(w[wager.contrast.plus], w[wager.contrast.minus], reward).mean(axis=1)

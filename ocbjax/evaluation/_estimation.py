@@ -195,7 +195,7 @@ class Estimation:
             return low * (w if self.declared.linear else 1) + (high - low) * terms
 
         if by_slot := self.inputs.by_slot:
-            each = in_units(rows.slots.w, by_slot.slot_terms(rows.slots)).T
+            each = in_units(rows.slots.w, by_slot._slot_terms(rows.slots)).T
             whole = each.mean(axis=0)
         else:
             rewards = [] if logs._slot_reward is None else logs._unit_slot_reward()[chunk.kept].T

@@ -197,7 +197,7 @@ def _on_logs(estimator: Any, audit: Audit) -> tuple[Vouched, BySlot | None]:
     """The estimator for such logs; and its record, if it weighs a slate's slots."""
     record = ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, BySlot):
-        sized = record.sized(audit.like.space.slots or 1)
+        sized = record._sized(audit.like.space.slots or 1)
         return Vouched(sized), sized
     vouched = _estimator(estimator)
     if audit.like.space.slots and _reads_model(declared := vouched.declare(np.inf)):

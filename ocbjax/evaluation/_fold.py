@@ -49,7 +49,7 @@ class Chunk(NamedTuple):
         slot_w, used = (), w
         if inputs.by_slot:
             slot_w = slot_weights(inputs.by_slot, on_logs, audit)
-            used = inputs.by_slot.mean_weight(slot_w[0])
+            used = inputs.by_slot._mean_weight(slot_w[0])
         overlaps = Overlap.of(used, logs.log_propensity), Overlap.of(used[kept])
         largest = 0 if logs.group is None else int(np.bincount(unit).max())
         counts = Counts(*overlaps, int(unit.max()) + 1, largest, group_limit)

@@ -45,7 +45,7 @@ class Inputs:
         cls, logs: Logs | LogStream, like: Logs, mesh: Mesh | None, *, by_slot: Any = None, **given: Any
     ) -> Self:
         """`like` is some rows of the logs."""
-        by_slot = by_slot and by_slot.sized(like.space.slots)
+        by_slot = by_slot and by_slot._sized(like.space.slots)
         with _devices.failing_together(mesh):
             inputs = dataclasses.replace(cls._read(logs, like, given), by_slot=by_slot)
         if by_slot is not None:

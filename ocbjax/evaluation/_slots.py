@@ -34,15 +34,15 @@ def require_slots(estimator: BySlot, like: Logs) -> None:
     name = estimator.declare(np.inf).name
     if not like.space.slots:
         raise ValueError(f"{name} needs logs of slates, but these have {like.space}")
-    if estimator.splits_reward and like._slot_reward is None:
+    if estimator._splits_reward and like._slot_reward is None:
         raise ValueError(f"{name} needs a reward for each slot, but these logs have one for the page")
 
 
 def require_logger(estimator: BySlot, audit: Audit) -> None:
     name = estimator.declare(np.inf).name
-    if estimator.reads == "conditional" or audit.separate:
+    if estimator._reads == "conditional" or audit.separate:
         return
-    if estimator.reads == "separate":
+    if estimator._reads == "separate":
         raise ValueError(
             f"{name} is biased unless the logger draws the slots independently, which it cannot if two "
             "may take one item, even at random. Each item needs a slot of its own in `eligible`"
@@ -55,7 +55,7 @@ def require_logger(estimator: BySlot, audit: Audit) -> None:
 
 
 def assumption_of(estimator: BySlot, audit: Audit) -> str:
-    of_logger = estimator.reads != "conditional" and audit.separate and audit.like.space.slots > 1
+    of_logger = estimator._reads != "conditional" and audit.separate and audit.like.space.slots > 1
     return (
         f"{estimator.declare(np.inf).assumes}"
         + ", and a logger that draws the slots independently" * of_logger
@@ -66,14 +66,14 @@ def slot_weights(estimator: BySlot, on_logs: TargetOnLogs, audit: Audit) -> tupl
     """[n, L]: as logged, and the least that they can be if the propensities were rounded."""
     logs, name = on_logs.logs, estimator.declare(np.inf).name
     require_logger(estimator, audit)
-    if estimator.reads == "conditional" or audit.separate:
-        target = _conditionals(on_logs, name, independent=estimator.reads != "conditional")
+    if estimator._reads == "conditional" or audit.separate:
+        target = _conditionals(on_logs, name, independent=estimator._reads != "conditional")
         logged: Any = logs._slot_log_propensity
         ends = np.exp(logged), np.exp(audit.rounding.log_ends(logged)[1])
-        if estimator.reads == "marginal":  # an item can be shown only where it was
+        if estimator._reads == "marginal":  # an item can be shown only where it was
             target, *ends = (each[..., None] * np.eye(logs.space.slots)[None] for each in (target, *ends))
-        return estimator.slot_weights(target, ends[0]), estimator.slot_weights(target, ends[1])
-    w = on_logs.in_chunks(lambda rows: estimator.slot_weights(*_marginals(on_logs, rows, audit, name)))
+        return estimator._slot_weights(target, ends[0]), estimator._slot_weights(target, ends[1])
+    w = on_logs.in_chunks(lambda rows: estimator._slot_weights(*_marginals(on_logs, rows, audit, name)))
     return w, w
 
 

@@ -19,7 +19,7 @@ from ocbjax.objectives._rows import Model
 class Slots(NamedTuple):
     """What a `BySlot` estimator gets of n slates, with each slot's reward mapped to [0, 1]."""
 
-    w: Any  # [n, L], from its `slot_weights`
+    w: Any  # [n, L], from its `_slot_weights`
     reward: Any  # [n, L]; or [n, 1], the whole page's
     zero: Any  # [n, 1], what a reward of 0 was mapped to
     predicted_logged: Any = None  # [n, L], of the sum of this slot's reward and the later ones'
@@ -30,40 +30,40 @@ class BySlot(abc.ABC):
     """An `Estimator` whose terms are the mean of one for each slot.
 
     Attributes:
-        reads: which probabilities of the logged items `slot_weights` takes. "conditional" ones [n, L] are
+        _reads: which probabilities of the logged items `_slot_weights` takes. "conditional" ones [n, L] are
             given the slots above. "marginal" ones [n, L, L] are of each slot's item being shown in each slot.
             "separate" ones are conditional, from slots that are drawn independently.
-        splits_reward: whether it needs a reward for each slot.
+        _splits_reward: whether it needs a reward for each slot.
     """
 
-    reads: ClassVar[Literal["conditional", "marginal", "separate"]]
-    splits_reward: ClassVar[bool] = True
+    _reads: ClassVar[Literal["conditional", "marginal", "separate"]]
+    _splits_reward: ClassVar[bool] = True
 
     @abc.abstractmethod
     def declare(self, weight_limit: float) -> Declaration:
         """As in `Estimator`."""
 
     @abc.abstractmethod
-    def slot_weights(self, target: Any, logger: Any) -> Any:
+    def _slot_weights(self, target: Any, logger: Any) -> Any:
         """[n, L], from the two policies' probabilities."""
 
-    def mean_weight(self, w: Any) -> Any:
+    def _mean_weight(self, w: Any) -> Any:
         """[n], which averages 1 if the logger covers the target."""
         return w.mean(axis=1)
 
-    def multipliers(self, w: Any) -> Any:
+    def _multipliers(self, w: Any) -> Any:
         """What the rewards are multiplied by."""
         return w
 
-    def slot_terms(self, slots: Slots) -> Any:
+    def _slot_terms(self, slots: Slots) -> Any:
         """[n, L], whose means estimate each slot's mapped reward."""
-        return self.multipliers(slots.w) * slots.reward
+        return self._multipliers(slots.w) * slots.reward
 
     def row_terms(self, rows: Rows) -> Any:
-        """The mean of `slot_terms`."""
-        return self.slot_terms(rows.slots).mean(axis=1)
+        """The mean of `_slot_terms`."""
+        return self._slot_terms(rows.slots).mean(axis=1)
 
-    def sized(self, slots: int) -> Self:
+    def _sized(self, slots: int) -> Self:
         """For slates of so many."""
         return self
 
@@ -89,13 +89,13 @@ def _certifiable(name: str, assumes: str, floor: float | None = None) -> Declara
 class Cascade(BySlot, Estimate):
     """`estimators.slate_cascade`, as a loss on logged slates and as an estimator."""
 
-    reads = "conditional"
+    _reads = "conditional"
     row_terms = BySlot.row_terms  # which `evaluate` then prefers to `terms`
 
     def declare(self, weight_limit: float) -> Declaration:
         return _certifiable("slate_cascade", "that a slot's reward depends on no slot below it")
 
-    def slot_weights(self, target: Any, logger: Any) -> Any:
+    def _slot_weights(self, target: Any, logger: Any) -> Any:
         xp = target.__array_namespace__()
         with np.errstate(divide="ignore"):
             return xp.exp(xp.minimum(xp.cumsum(xp.log(target) - xp.log(logger), axis=1), LOG_WEIGHT_CAP))
@@ -116,8 +116,8 @@ class Cascade(BySlot, Estimate):
 class CascadeDoublyRobust(BySlot):
     """`estimators.slate_cascade_doubly_robust`."""
 
-    reads = "conditional"
-    slot_weights = Cascade.slot_weights  # pyright: ignore[reportAssignmentType]
+    _reads = "conditional"
+    _slot_weights = Cascade._slot_weights  # pyright: ignore[reportAssignmentType]
 
     def declare(self, weight_limit: float) -> Declaration:
         return dataclasses.replace(
@@ -129,7 +129,7 @@ class CascadeDoublyRobust(BySlot):
             doubt="its terms have no floor",
         )
 
-    def slot_terms(self, slots: Slots) -> Any:
+    def _slot_terms(self, slots: Slots) -> Any:
         above = slots.w.__array_namespace__().column_stack([np.ones(len(slots.w)), slots.w[:, :-1]])
         return slots.w * (slots.reward - slots.predicted_logged) + above * slots.direct
 
@@ -138,12 +138,12 @@ class CascadeDoublyRobust(BySlot):
 class Independent(BySlot):
     """`estimators.slate_independent`."""
 
-    reads = "marginal"
+    _reads = "marginal"
 
     def declare(self, weight_limit: float) -> Declaration:
         return _certifiable("slate_independent", "that a slot's reward depends on no other slot")
 
-    def slot_weights(self, target: Any, logger: Any) -> Any:
+    def _slot_weights(self, target: Any, logger: Any) -> Any:
         return target.diagonal(axis1=1, axis2=2) / logger.diagonal(axis1=1, axis2=2)
 
 
@@ -153,20 +153,20 @@ class PseudoInverse(BySlot):
 
     slots: int = 1
 
-    reads = "separate"
-    splits_reward = False
+    _reads = "separate"
+    _splits_reward = False
 
-    def sized(self, slots: int) -> Self:
+    def _sized(self, slots: int) -> Self:
         return type(self)(slots)
 
     def declare(self, weight_limit: float) -> Declaration:
         assumes = "that a page's expected reward is a sum over its slots' items"
         return _certifiable("slate_pseudo_inverse", assumes, 1.0 - self.slots)
 
-    def slot_weights(self, target: Any, logger: Any) -> Any:
+    def _slot_weights(self, target: Any, logger: Any) -> Any:
         return target / logger
 
-    def multipliers(self, w: Any) -> Any:
+    def _multipliers(self, w: Any) -> Any:
         return 1 + (w - 1).sum(axis=1, keepdims=True)
 
 
@@ -184,7 +184,7 @@ class PositionBased(BySlot):
 
     examination: Sequence[float]
 
-    reads = "marginal"
+    _reads = "marginal"
 
     def __post_init__(self) -> None:
         given = _checks.numeric("examination", self.examination, ndim=1)
@@ -196,7 +196,7 @@ class PositionBased(BySlot):
         assumes = f"that an item earns in the slots in the proportions {rates}, whatever the others hold"
         return _certifiable("position_based", assumes, 1 - self._relative.mean())
 
-    def slot_weights(self, target: Any, logger: Any) -> Any:
+    def _slot_weights(self, target: Any, logger: Any) -> Any:
         if target.shape[1] != len(self.examination):
             raise ValueError(
                 f"examination has {len(self.examination)} slots but the logs have {target.shape[1]}"
@@ -204,10 +204,10 @@ class PositionBased(BySlot):
         # [n, L, L]: a logged slot's weight, in a part for each slot where the target would show its item.
         return target * self._relative[None, None] / (logger @ self._relative)[..., None]
 
-    def mean_weight(self, w: Any) -> Any:
+    def _mean_weight(self, w: Any) -> Any:
         return w.sum(axis=2) @ self._relative / self._relative.sum()
 
-    def slot_terms(self, slots: Slots) -> Any:
+    def _slot_terms(self, slots: Slots) -> Any:
         # The mapping's shift is not examined as a reward is, so it gets weights whose mean is known.
         relative = self._relative[None]
         xp = slots.w.__array_namespace__()

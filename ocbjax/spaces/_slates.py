@@ -67,7 +67,7 @@ class Slates(ActionSpace):
             raise ValueError(f"eligible has {eligible.shape[1]} slots, which does not fit {self}")
         OneOf(self.n_items).check_eligible(eligible if eligible.ndim == 2 else eligible.max(axis=1))
 
-    def available(self, action: Any, eligible: Any = None) -> Any:
+    def _available(self, action: Any, eligible: Any = None) -> Any:
         """[n, size, n_items]: what each slot may take, given those above it. In NumPy if `action` is."""
         xp = action.__array_namespace__()
         placed = xp.equal(*xp.broadcast_arrays(action[..., None], xp.arange(self.n_items)))
@@ -77,14 +77,14 @@ class Slates(ActionSpace):
         return free & (eligible if eligible.ndim > action.ndim else eligible[..., None, :])
 
     def choices(self, scores: Array, action: Array) -> Array:
-        return jnp.where(self.available(jnp.asarray(action)), scores[..., None, :], -jnp.inf)
+        return jnp.where(self._available(jnp.asarray(action)), scores[..., None, :], -jnp.inf)
 
     def log_table(self, scores: Array, action: Any, *, eligible: Any = None, **policy: Any) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
         if eligible is not None:
             masked(
                 scores, eligible[..., 0, :] if eligible.ndim > scores.ndim else eligible
             )  # checks its width
-        free = self.available(jnp.asarray(action), eligible)
+        free = self._available(jnp.asarray(action), eligible)
         some = free.any(axis=-1, keepdims=True)
         each = jnp.where(some, scores[..., None, :], 0)
         return jnp.where(
@@ -101,16 +101,16 @@ class Slates(ActionSpace):
     def log_uniform(
         self, action: NDArray[np.int32], eligible: NDArray[np.bool_] | None
     ) -> NDArray[np.float64]:
-        return self.slot_log_probs(None, action, eligible).sum(axis=1)
+        return self._slot_log_probs(None, action, eligible).sum(axis=1)
 
-    def slot_log_probs(
+    def _slot_log_probs(
         self, odds: NDArray[Any] | None, action: NDArray[np.int32], eligible: Any
     ) -> NDArray[np.float64]:
         """On the host, [n, size], of a policy that draws in proportion to `odds` [n, n_items], or evenly."""
 
         def of_chunk(rows: tuple[Any, ...]) -> NDArray[np.float64]:
             odds, action, eligible = rows
-            left = self.available(action, eligible) * (
+            left = self._available(action, eligible) * (
                 1.0 if odds is None else odds[:, None].astype(np.float64)
             )
             own = np.take_along_axis(left, action[..., None], axis=-1)[..., 0]

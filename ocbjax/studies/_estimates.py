@@ -83,15 +83,15 @@ def _slate_rows(record: Any, batch: Any, tables: Tables) -> Rows:
         if declared.uses_reward_model or declared.uses_tables or declared.marginal:
             raise ValueError(f"{declared.name} needs a table of all actions, which slates lack")
         return Rows(record.row_weights(log_probs.sum(axis=1), batch.log_propensity), reward)
-    if record.reads == "separate":
+    if record._reads == "separate":
         raise ValueError(
             f"{declared.name} needs a logger that draws the slots independently, unlike this one"
         )
-    if record.reads == "marginal":
+    if record._reads == "marginal":
         pair = (table[jnp.arange(len(action))[:, None], :, action] for table in tables.marginals)
     else:
         pair = jnp.exp(log_probs), jnp.exp(batch.slot_log_propensity)
-    slots = Slots(record.slot_weights(*pair), batch.slot_reward, jnp.zeros((len(action), 1)))
+    slots = Slots(record._slot_weights(*pair), batch.slot_reward, jnp.zeros((len(action), 1)))
     if declared.uses_reward_model:
         if tables.predicted is None:
             raise ValueError(f"in a study, {declared.name} needs a reward_model [m, L, n_items]")

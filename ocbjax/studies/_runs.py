@@ -42,7 +42,7 @@ def of_estimators(
             f"intervals.betting_lower, or None for the normal interval; got {interval!r}"
         )
     records = tuple(_record(name, given) for name, given in named.items())
-    marginals = any(getattr(record, "reads", None) == "marginal" for record in records)
+    marginals = any(getattr(record, "_reads", None) == "marginal" for record in records)
     draw, truth = drawing(env, target, reward_model, marginals=marginals), float(env.value(target))
     plan, notes = (records, interval, float(delta), rows), []
     with jax.default_matmul_precision("highest"):

@@ -52,7 +52,7 @@ class Unrolling:
             log_propensity=np.asarray(logs._slot_log_propensity)[row, slot],
             space=OneOf(space.n_scores),
             group=logs._units()[row],
-            eligible=space.available(logs.action, logs.eligible)[row, slot],
+            eligible=space._available(logs.action, logs.eligible)[row, slot],
             action_features=logs._candidates.take(row).action_features,
             **dict.fromkeys(("time", "logging_probs", "_slot_reward", "_slot_log_propensity")),
         )
@@ -109,7 +109,7 @@ def _draws(space: ActionSpace, key: Array, logits: Array, eligible: Array | None
 def _weights(scores: NDArray[Any], logs: Logs, by_slot: BySlot | None) -> NDArray[np.float64]:
     """[n], with a slot's counted by its share of the rewards. Conditional ones stand in for marginals."""
     space: Any = logs.space
-    left = np.where(space.available(logs.action, logs.eligible), scores[:, None], np.float32(-1e30))
+    left = np.where(space._available(logs.action, logs.eligible), scores[:, None], np.float32(-1e30))
     left -= left.max(axis=2, keepdims=True)
     log_prob = np.take_along_axis(left, logs.action[..., None], axis=2)[..., 0] - np.log(
         np.exp(left).sum(axis=2)
@@ -118,7 +118,7 @@ def _weights(scores: NDArray[Any], logs: Logs, by_slot: BySlot | None) -> NDArra
     if by_slot is None:
         return np.exp(np.minimum(log_w.sum(axis=1), LOG_WEIGHT_CAP))
     log_w, shares = (
-        np.cumsum(log_w, axis=1) if by_slot.reads == "conditional" else log_w,
+        np.cumsum(log_w, axis=1) if by_slot._reads == "conditional" else log_w,
         _by_slot(logs).mean(axis=0) + 1e-9,
     )
     return np.exp(np.minimum(log_w, LOG_WEIGHT_CAP)) @ shares / shares.sum()
