@@ -1,6 +1,9 @@
 """Checks of values on the host, made once where data enters."""
 
 import numbers
+import os
+import pathlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -134,6 +137,18 @@ def scorable(n_actions: int, advice: str) -> None:
             f"there are {n_actions:,} actions, and a model that scores each is limited to "
             f"{MOST_SCORED_ACTIONS:,}: {advice}"
         )
+
+
+def path(name: str, value: Any) -> pathlib.Path:
+    """A path on this machine, in which ~ is the home folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"{name} must be a file's path, got a {type(value).__name__}")
+    text = os.fsdecode(value)
+    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", text):  # a Path has lost the second slash
+        raise ValueError(
+            f"{name} must be a local path, but {text!r} is a URL: copy the files, or mount their store"
+        )
+    return pathlib.Path(os.path.expanduser(text))
 
 
 def count(name: str, value: Any, *, minimum: int = 1) -> int:

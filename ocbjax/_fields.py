@@ -11,7 +11,7 @@ from ocbjax._columns import cells
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
-_SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
+SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
 
 
 def floats(values: NDArray[Any]) -> NDArray[np.floating]:
@@ -106,12 +106,12 @@ def checked_log_propensity(
 ) -> NDArray[np.float64]:
     if propensity is not None and log_propensity is None:
         given = _by_slot("propensity", propensity, empty, 1)
-        _checks.require("propensity", given, (given > 0) & (given <= 1 + _SUMMED), "must be in (0, 1]")
+        _checks.require("propensity", given, (given > 0) & (given <= 1 + SUMMED), "must be in (0, 1]")
         return np.minimum(np.log(given.astype(np.float64)), 0)
     if log_propensity is not None and propensity is None:
         given = _by_slot("log_propensity", log_propensity, empty, 0)
         _checks.require(
-            "log_propensity", given, np.isfinite(given) & (given <= _SUMMED), "must be finite and at most 0"
+            "log_propensity", given, np.isfinite(given) & (given <= SUMMED), "must be finite and at most 0"
         )
         return np.minimum(given.astype(np.float64), 0)
     raise ValueError(

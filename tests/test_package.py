@@ -1,9 +1,12 @@
+import ast
+import inspect
 import re
 import subprocess
 import sys
 
 import pytest
 
+import ocbjax
 from ocbjax import cli
 
 
@@ -11,6 +14,7 @@ def test_importing_is_light_and_changes_no_setting():
     script = """
 import sys, jax
 before = dict(jax.config.values)
+from ocbjax import *
 import ocbjax
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"numba", "duckdb", "matplotlib", "orbax.checkpoint", "sklearn"} & set(sys.modules)
@@ -37,3 +41,12 @@ def test_a_missing_command_shows_the_usage(capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main([])
     assert "usage: ocbjax" in capsys.readouterr().err
+
+
+def test_names_load_as_the_type_checker_sees_them():
+    tree = ast.parse(inspect.getsource(ocbjax))
+    declared = {}
+    exec(ast.unparse(next(node.body for node in tree.body if isinstance(node, ast.If))), declared)
+    assert {name: getattr(ocbjax, name) for name in ocbjax.__all__} == {
+        n: declared[n] for n in ocbjax.__all__
+    }

@@ -18,3 +18,4 @@ __all__ = [
     "read_context",
     "schema_of",
 ]
+from ocbjax._columns._other_readings import as_fitted as as_fitted

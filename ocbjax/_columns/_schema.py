@@ -74,7 +74,14 @@ class Column:
     def long_ids_as_text(self) -> bool:
         """Whether to read whole numbers beyond 2^53 as text. Some saved policies know them rounded."""
         rounded = any(cells.EXACT <= abs(cell) <= cells.LARGEST for cell in self.categories)
-        return self.kind == "category" and not rounded
+        return self.kind == "category" and (self.knows_long_ids or not rounded)
+
+    @functools.cached_property
+    def knows_long_ids(self) -> bool:
+        """Whether some category is a whole number beyond 2^53, as text."""
+        return any(
+            cells.cell(label, ids=True) != cells.cell(label) for label in self.labels if label[-1:].isdigit()
+        )
 
     @functools.cached_property
     def _seen(self) -> frozenset[float] | None:

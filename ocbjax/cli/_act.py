@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
     columns = list(map(Column, names)) if policy.columns is None else columns_of(policy)
     wanted = names + feature_names(policy, options)
     long_form = None if options.request is None else (policy, options.request, options.action)
-    rows = read_rows(options.source, columns, long_form, **reading)
+    rows = read_rows(options.sources, columns, long_form, **reading)
     slates = bool(slots_of(policy))
     mark = ["position"] if slates else ["chosen"] if long_form else []
     _require_new_columns(rows.header, [*mark, *([] if long_form else ["action"]), "propensity"], options)
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         with replacing(options.out) as draft:
             if suffix == ".parquet":
-                write_parquet(draft, options.source, reading, wanted, rows, drawn)
+                write_parquet(draft, options.sources, reading, wanted, rows, drawn)
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     write_delimited(file, rows, drawn, decimal=decimal, tabs=suffix == ".tsv")
@@ -80,7 +80,7 @@ def _checked_suffix(options: argparse.Namespace) -> str:
         if options.json:
             raise ValueError("--json needs --out, or the actions would share stdout with it")
         return ".csv"
-    require_writable(options.out, options.source, options.policy)
+    require_writable(options.out, options.sources, options.policy)
     suffix = Path(options.out).suffix.lower()
     if suffix not in (".csv", ".tsv", ".parquet"):
         raise ValueError(f"--out must end in .csv, .tsv or .parquet, got {options.out}")

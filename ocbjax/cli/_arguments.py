@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from ocbjax._display import printable
+
 _OVERVIEW = """\
 a round of improvement:
   ocbjax learn logs.csv --context age,city --out policy.safetensors
@@ -21,6 +23,8 @@ examples:
   ocbjax learn logs.csv --context age,city --out policy.safetensors
   ocbjax learn shop.parquet --context all --action offer --reward revenue \\
       --reward-range 0 200 --group user --out policy.safetensors --json
+  ocbjax learn ab_test.csv --context age,city --propensity 0.5 \\
+      --model tree --depth 2 --out policy.safetensors
   ocbjax learn logs.csv --context age,city --time shown_at \\
       --baseline today.safetensors --out policy.safetensors
   ocbjax learn lines.csv --request id --action article --context age \\
@@ -44,7 +48,7 @@ examples:
   ocbjax act visitors.csv --policy policy.safetensors > next.csv
   ocbjax act visitors.parquet --policy policy.safetensors --out next.parquet
   ocbjax act lines.csv --policy policy.safetensors --request id --action article"""
-_TABLE = "a CSV, TSV, JSON Lines or Parquet file, compressed or not"
+_TABLE = "a CSV, TSV, JSON Lines or Parquet file, compressed or not; or several, or a folder or a pattern"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +57,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"ocbjax: error: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"ocbjax: error: {printable(message)} (see {self.prog} --help)\n")
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -71,12 +75,14 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.command is None:
         parser.exit(2, parser.format_help())
+    if sources := vars(options).get("sources"):
+        options.source = sources[0] + f" and {len(sources) - 1:,} more" * (len(sources) > 1)  # for messages
     return options
 
 
 def _learn(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="LOGS", help=_TABLE)
+    add("sources", nargs="+", metavar="LOGS", help=_TABLE)
     add(
         "--context",
         metavar="COLUMNS",
@@ -86,6 +92,12 @@ def _learn(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", metavar="POLICY", required=True, help="the file to save the policy in")
     add("--method", choices=("holdout", "pac-bayes"), default="holdout", help="(default: holdout)")
+    add(
+        "--model",
+        choices=("tree", "linear", "mlp"),
+        help="the form of a holdout policy. A tree prints as rules (default: the one that does best)",
+    )
+    add("--depth", metavar="N", type=_whole(1), help="the most questions that a tree asks (default: 3)")
     add(
         "--explore",
         metavar="SHARE",
@@ -126,7 +138,7 @@ def _learn(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="LOGS", help=_TABLE)
+    parser.add_argument("sources", nargs="+", metavar="LOGS", help=_TABLE)
     _policy(parser)
     _verdict(parser)
     parser.add_argument(
@@ -139,7 +151,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _act(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="CONTEXTS", help=_TABLE)
+    add("sources", nargs="+", metavar="CONTEXTS", help=_TABLE)
     _policy(parser)
     add("--out", metavar="FILE", help="a .csv, .tsv or .parquet file to write (default: CSV on stdout)")
     add("--request", metavar="COLUMN", help="the request of each line, if there is a line for each candidate")
@@ -192,8 +204,20 @@ def _verdict(parser: argparse.ArgumentParser) -> None:
 def _logs(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("the logs")
     add = group.add_argument
-    for role in ("action", "reward", "propensity"):
+    for role in ("action", "reward"):
         add(f"--{role}", metavar="COLUMN", help=f"(default: {role})")
+    add(
+        "--propensity",
+        metavar="COLUMN",
+        help="or, for an A/B test, one number such as 0.5 or 1/3, or each arm's share as in a=0.2,b=0.8 "
+        "(default: propensity)",
+    )
+    add(
+        "--estimate-propensities",
+        action="store_true",
+        default=None,
+        help="if none was logged, predict them from the context. The result is then no certificate",
+    )
     add("--group", metavar="COLUMN", help="the user of each row, if a user can have several")
     add(
         "--time",

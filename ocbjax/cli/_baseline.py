@@ -31,7 +31,9 @@ class Rival:
     @property
     def files(self) -> list[str]:
         """One or none."""
-        return [self.text] if "file" in self.readings and os.path.isfile(self.text) else []
+        return (
+            [self.text] if "file" in self.readings and os.path.isfile(os.path.expanduser(self.text)) else []
+        )
 
     def policy(self) -> Served | None:
         try:

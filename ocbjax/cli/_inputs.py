@@ -23,6 +23,7 @@ _LOGS_OPTIONS = (
     "time",
     "reward_range",
     "exact_propensities",
+    "estimate_propensities",
     "skip_malformed",
 )
 _LINE_OPTIONS = ("request", "chosen", "position", "reward_per", "action_features")
@@ -46,7 +47,7 @@ def logs_of(options: argparse.Namespace, **implied: Any) -> Logs | LogStream:
             raise ValueError(f"{flag(keyword)} does not go with {other}")
     if options.reward_range:
         keywords["reward_range"] = tuple(options.reward_range)
-    return reader(options.source, **keywords | implied)
+    return reader(options.sources, **keywords | implied)
 
 
 def served(path: str) -> Served:

@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     if options.per == "group" and options.group is None:
         raise ValueError("--per group needs --group, the column of each row's user")
     rival = Rival.of(options.baseline)
-    require_writable(options.out, options.source, *rival.files)
+    require_writable(options.out, options.sources, *rival.files)
     saved = rival.policy()
     if options.action_features and rival.needs_names(saved):
         action = beyond([options.action or "action"], options.categorical)
@@ -58,16 +58,24 @@ def run(options: argparse.Namespace) -> None:
     certificate = dataclasses.replace(
         result.certificate, **{name: tuple(map(note_in_flags, texts)) for name, texts in words.items()}
     )
+    rules = {"rules": str(result.policy)} if getattr(result.policy, "_in_words", None) else {}
     if options.json:
-        conclusion = {"deploy": bool(certificate.deploy), "verdict": certificate.verdict}
+        conclusion = {"deploy": bool(certificate.deploy), "verdict": certificate.verdict} | rules
         show_json(conclusion | dataclasses.asdict(certificate) | columns_read(result.policy, columns))
     else:
         show("\n".join((note_in_flags(str(dataclasses.replace(certificate, notes=()))), *certificate.notes)))
+        if rules:
+            show(f"\n{rules['rules']}")
 
 
 def _method(options: argparse.Namespace) -> Holdout | PacBayes:
     if options.method == "holdout":
-        return Holdout(explore=_EXPLORE if options.explore is None else options.explore)
+        if options.depth is not None and options.model != "tree":
+            raise ValueError("--depth is that of a tree: give --model tree too")
+        explore = _EXPLORE if options.explore is None else options.explore
+        return Holdout(explore=explore, **given(options, ("model", "depth")))
+    if options.model or options.depth:
+        raise ValueError("--model and --depth do not go with --method pac-bayes, whose policy is linear")
     if options.explore is not None:
         raise ValueError("--explore does not go with --method pac-bayes, whose policy is already random")
     if options.stream:

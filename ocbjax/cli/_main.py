@@ -5,49 +5,69 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from jax.errors import JaxRuntimeError
-
-from ocbjax import _demo
-from ocbjax.cli import _act, _evaluate, _learn
 from ocbjax.cli._arguments import parse
 from ocbjax.cli._messages import in_flags, tell
+from ocbjax.cli._stopping import INTERRUPTED, Signals
 
-_COMMANDS = {"demo": lambda _: _demo.run(), "learn": _learn.run, "evaluate": _evaluate.run, "act": _act.run}
-_INTERRUPTED, _BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+_BROKEN_PIPE = 141  # what a shell reports for SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status. A mistake in its syntax exits with status 2."""
+    signals = Signals()
+    if own_process := arguments is None:
+        signals.listen()
     options = parse(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # what the readers expect
     try:
+        command = _command(options.command)
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
-            _COMMANDS[options.command](options)
+            signals.work = True
+            command(options)
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
         return _BROKEN_PIPE
-    except (KeyboardInterrupt, ValueError, OSError, MemoryError, RuntimeError) as error:
-        if isinstance(error, KeyboardInterrupt) or error.args == ("Query interrupted",):  # DuckDB's Ctrl-C
+    except (KeyboardInterrupt, Exception) as error:
+        signals.work = False
+        # DuckDB, like other libraries, turns an interruption into an error of its own.
+        if signals.received or isinstance(error, KeyboardInterrupt) or error.args == ("Query interrupted",):
+            if own_process:
+                signals.exit()
             tell("interrupted")
-            if arguments is None:
-                # The process is ours. At a normal exit, a checkpoint's threads would print tracebacks.
-                os._exit(_INTERRUPTED)
-            return _INTERRUPTED
+            return INTERRUPTED
         if (reason := _reason(error, options)) is None:
             raise
         tell(f"error: {reason}")
         return 1
+    finally:
+        signals.work = False
     return 0
+
+
+def _command(name: str) -> Callable[[argparse.Namespace], None]:
+    """It imports JAX, which takes seconds."""
+    from ocbjax import _demo
+    from ocbjax.cli import _act, _evaluate, _learn
+
+    commands = {
+        "demo": lambda _: _demo.run(),
+        "learn": _learn.run,
+        "evaluate": _evaluate.run,
+        "act": _act.run,
+    }
+    return commands[name]
 
 
 def _reason(error: BaseException, options: argparse.Namespace) -> str | None:
     """None for a fault of ocbjax's own, which deserves its traceback."""
+    from jax.errors import JaxRuntimeError
+
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, OSError | ValueError):

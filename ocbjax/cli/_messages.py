@@ -17,9 +17,13 @@ _OPTIONS = {
     'per="row"': "--per row",
     'assume="cascade"': "--assume cascade",
     "exact_propensities=True": "--exact-propensities",
+    "estimate_propensities=True": "--estimate-propensities",
     "skip_malformed=True": "--skip-malformed",
 }
 _PHRASES = _OPTIONS | {
+    "propensity=0.5": "--propensity 0.5",
+    'propensity={"a": 0.2, "b": 0.8}': "--propensity a=0.2,b=0.8",
+    "estimate_propensities": "--estimate-propensities",
     "Holdout(embeddings=...)": "Holdout(embeddings=...) in Python",
     "Holdout": "--method holdout",
     "PacBayes": "--method pac-bayes",
@@ -33,7 +37,7 @@ _KEYWORDS = (
 )
 _MENTION = (
     rf'(?P<given>{_KEYWORDS})=(?P<value>"[^"]*"|\d+)'
-    rf"|`(?P<quoted>{_KEYWORDS})`"
+    rf"|`(?P<quoted>{_KEYWORDS}|propensity)`"
     rf"|^(?P<subject>{_KEYWORDS})(?= (must|does|has|holds|is) )"
     r"|(?P<bare>n_actions|reward_range|skip_rows)"
 )
@@ -51,7 +55,7 @@ def counted(count: int, noun: str) -> str:
 
 def in_flags(message: str, options: argparse.Namespace) -> str:
     """An error of the library, with flags in place of its keywords. Paths and quoted values are spared."""
-    paths = [path for name in _PATHS if (path := vars(options).get(name))]
+    paths = [path for name in _PATHS if (path := vars(options).get(name))] + vars(options).get("sources", [])
     spared = "|".join([_USERS_TEXT, *map(re.escape, paths)])
 
     def translated(match: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._candidates import Candidates, reads_features
-from ocbjax._columns import Picker, Schema, SparseColumns, cells, schema_of
+from ocbjax._columns import Picker, Schema, SparseColumns, as_fitted, cells, schema_of
 from ocbjax.logs import Logs
 from ocbjax.objectives import RewardModel
 from ocbjax.policies import Certifiable, Policy, action_columns_of
@@ -114,6 +114,8 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
         raise ValueError(f"a {type(target).__name__} policy cannot keep to the logs' eligible actions")
     if logs.action_features is not None and reads_features(target._model):
         return logs, Matched(target, columns, None, _feature_places(encoder, logs))
+    if schema is None and _plays_codes(logs, target):
+        schema = Schema(None, None)
     if schema is None:
         return _widened(logs, target), target if logs.action_features is None else Matched(target)
     if schema.action_names and not logs.action_names and np.ndim(logs._candidates.action_features) == 3:
@@ -200,12 +202,17 @@ def _feature_places(encoder: Any, logs: Logs) -> Picker:
 def _picker(
     schema: Schema, found: tuple[str, ...] | None, sparse: SparseColumns | None, where: str
 ) -> Picker:
-    if found is None or (found == schema.names and not (sparse and sparse.former_codes)):
+    as_they_are = found == schema.names and not (sparse.former_codes if sparse else _has_categories(schema))
+    if found is None or as_they_are:
         return _as_they_are
     if sparse:
         return sparse.picker(schema.columns or (), found, where)
-    places = cells.positions(schema.names or (), found, where)
-    return lambda given: given[..., places]
+    places = slice(None) if found == schema.names else cells.positions(schema.names or (), found, where)
+    return lambda given: as_fitted(given[..., places], schema.columns or ())
+
+
+def _has_categories(schema: Schema) -> bool:
+    return any(column.categories for column in schema.columns or ())
 
 
 def _in_todays_names(schema: Schema | None, logs: Logs) -> Schema | None:
@@ -223,10 +230,12 @@ def _with_features(logs: Logs, encoder: Any) -> Logs:
 
 
 def as_trained_on(logs: Logs, schema: Schema | None) -> Logs:
-    """Sparse logs with the cells and names that a model would have seen, to tell whether it saw them."""
-    if not (logs._sparse and schema and schema.names and logs.columns is not None):
+    """The logs with the cells and names that a model would have seen, to tell whether it saw them."""
+    if not (schema and schema.columns and logs.columns is not None):
         return logs
-    if schema.action_names == logs._sparse.former_actions and logs._sparse.fixed_features:
+    if not logs._sparse and all(column.long_ids_as_text for column in schema.columns if column.categories):
+        return logs
+    if logs._sparse and schema.action_names == logs._sparse.former_actions and logs._sparse.fixed_features:
         logs = logs._replace(action_names=schema.action_names)
     return logs._replace(context=_column_places(schema, logs, "")(logs.context), columns=schema.names)
 
@@ -238,6 +247,14 @@ def _by_position(schema: Schema, logs: Logs) -> bool:
     if logs.action_names or logs._actions_inferred:
         return False
     return schema.action_names is None or len(schema.action_names) == logs.space.n_scores
+
+
+def _plays_codes(logs: Logs, target: Any) -> bool:
+    """Whether a policy with no names has an id for each of the numbers that a file's actions are named by."""
+    names = logs.action_names if logs._actions_inferred else None
+    if not (names and all(name.isdecimal() for name in names)):
+        return False
+    return len(names) != (width := n_scores_of(target, logs)) and width > max(map(int, names))
 
 
 def _widened(logs: Logs, target: Any) -> Logs:

@@ -9,6 +9,7 @@ from ocbjax.io._contexts import (
     read_rows as read_rows,
 )
 from ocbjax.io._dsjson import read_dsjson
+from ocbjax.io._files import files_of as files_of
 from ocbjax.io._logs import read_logs as read_logs
 from ocbjax.io._obp import from_obp, read_obd
 from ocbjax.io._replacing import replacing as replacing

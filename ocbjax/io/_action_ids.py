@@ -1,5 +1,6 @@
 """From the text of an action column to ids."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax._columns import cells
 
-_ID = re.compile("0|[1-9][0-9]{0,17}")
+_ID = re.compile("0|[1-9][0-9]{0,99}")
+_FEW_GAPS, _SPARSE = 8, 3
 _AS_NAMES = "If these are names, list them in `action_names`, or the column in `categorical`"
 
 
@@ -34,8 +36,11 @@ class Actions:
         return None if n_actions is None else cls(_checks.count("n_actions", n_actions), None, inferred=False)
 
     @classmethod
-    def infer(cls, rows: Mapping[str, int], *, categorical: bool) -> Self:
-        """From the number of rows with each text. Mostly numbers are ids, so a stray word is refused."""
+    def infer(cls, rows: Mapping[str, int], *, categorical: bool, codes: bool = True) -> Self:
+        """From the number of rows with each text. Among mostly numbers, a stray word is refused.
+
+        Numbers are ids, unless they may be `codes` and are plainly sparse.
+        """
         keys = {text: cells.action_key(text) for text in rows}
         numbers = sum(rows[text] for text, key in keys.items() if _is_number(key))
         if categorical or 2 * numbers <= sum(rows.values()):
@@ -43,7 +48,12 @@ class Actions:
                 {*keys.values()} - {""}, key=lambda key: (len(key) if key.isdigit() else np.inf, key)
             )
             return cls(len(names), tuple(names), inferred=True)
-        ids = [int(key) for key in keys.values() if _ID.fullmatch(key)]
+        ids: collections.Counter[int] = collections.Counter()
+        for text, key in keys.items():
+            if _ID.fullmatch(key):
+                ids[int(key)] += rows[text]
+        if codes and _sparse(ids):
+            return cls(len(ids), tuple(map(str, sorted(ids))), inferred=True)
         largest = max((id_ for id_ in ids if id_ < _checks.MOST_SCORED_ACTIONS), default=0)
         return cls(largest + 1, None, inferred=True)
 
@@ -71,6 +81,16 @@ class Actions:
             f"must be an id from 0 to {_checks.MOST_SCORED_ACTIONS - 1:,}",
             f"{_AS_NAMES}; a larger catalogue of ids needs `n_actions`",
         )
+
+
+def _sparse(ids: Mapping[int, int]) -> bool:
+    """Whether these ids, with so many rows each, leave most of their range empty for good.
+
+    Ids that were seen once suggest others that were not seen, as in short logs of a large catalogue. Their
+    number is taken as the largest that Chao's estimator gives.
+    """
+    width, once = max(ids, default=0) + 1, sum(rows == 1 for rows in ids.values())
+    return width - len(ids) >= _FEW_GAPS and width > _SPARSE * (len(ids) + once * (once - 1) // 2)
 
 
 def _is_number(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._candidates import Candidates
-from ocbjax._columns import Column, cells
+from ocbjax._columns import Column, Schema, cells
 from ocbjax._encoding import ActionEncoder
 from ocbjax.io import _sql
 from ocbjax.io._action_ids import Actions
 from ocbjax.io._open_table import open_table
 from ocbjax.io._requests import Requests, id_columns
-from ocbjax.io._table import Loaded, Options
+from ocbjax.io._table import NUMERIC, Loaded, Options, Table
 
 _LongForm = tuple[Any, str, str]  # a policy, and the columns of the request and the candidate
 
@@ -51,7 +52,8 @@ def read_contexts(
 ) -> NDArray[np.float64]:
     """The contexts [n, len(policy.columns)] that `policy.probs`, `log_prob` and `sample` take.
 
-    Columns are found by name, and others are ignored. Unseen categories and missing values are allowed.
+    Columns are found by name, and others are ignored. Missing values are allowed, and so are
+    unseen categories, with a warning.
 
     Args:
         path: a file or a table, as in `read_logs`. A delimited file's blank rows are skipped.
@@ -114,21 +116,48 @@ def _read(
             table = dataclasses.replace(table, blank="false")
         places, keys = table.places(names), table.places(ids)
         fitted = dict(zip(places, inputs, strict=True))
-        selected = {
-            f"x{place}": table.cell(place, categorical=column.kind == "category")
-            for place, column in fitted.items()
-        }
-        copied = {f"t{alias}": f"{alias}::VARCHAR" for alias in _sql.aliases(len(table.names) * keep_text)}
-        loaded = table.load(selected | copied | (id_columns(*keys) if keys else {}))
+        _warn_of_longer_lists(table, places)
+        selected = {f"x{place}": table.cell(place, _reading(column)) for place, column in fitted.items()}
+        copied = {f"t{place}": _written(table, place) for place in range(len(table.header) * keep_text)}
+        exact = keys + [place for place, column in fitted.items() if column.knows_long_ids]
+        loaded = table.load(selected | copied | (id_columns(*keys) if keys else {}), exact)
         read, offers = functools.partial(_as_in_training, fitted), None
         if keys:
             requests = Requests.of(loaded, *keys)
             offers = _offers(requests, policy, keys[1], places[: len(columns)], places[len(columns) :], read)
         context = offers.context if offers else loaded.matrix(places, read)
+        texts = table.texts([place for place, column in fitted.items() if column.categories])
+        Schema(tuple(columns), None).warn_of_new(context, texts)
+        if offers and offers.action_features is not None:
+            described = Schema(tuple(inputs[len(columns) :]), None)
+            described.warn_of_new(offers.action_features[offers.eligible], texts)
         query = f"SELECT {', '.join(copied)} FROM loaded WHERE NOT blank"
         return Rows(
-            list(table.names), table.db.execute(query).fetchall() if keep_text else [], context, offers
+            list(table.header), table.db.execute(query).fetchall() if keep_text else [], context, offers
         )
+
+
+def _reading(column: Column) -> _sql.Reading:
+    if column.kind == "category":
+        return "id" if column.long_ids_as_text else "category"
+    return "answer" if column.fill in (0, 0.5, 1) else "any"  # the medians of true and false
+
+
+def _written(table: Table, place: int) -> str:
+    """The SQL for a cell as text, with the table's decimal mark."""
+    text = f"c{place}::VARCHAR"
+    numeric = NUMERIC.fullmatch(table.types[place])
+    return f"replace({text}, '.', {_sql.literal(table.options.decimal)})" if numeric else text
+
+
+def _warn_of_longer_lists(table: Table, places: Sequence[int]) -> None:
+    for place, elements in table.elements.items():
+        if (read := len(set(elements).intersection(places))) < len(elements):
+            warnings.warn(
+                f"{table.label}: column {table.names[place]!r} has lists of {len(elements)} values, of which "
+                f"the policy reads {read}",
+                stacklevel=4,
+            )
 
 
 def _as_in_training(fitted: dict[int, Column], loaded: Loaded, place: int) -> NDArray[np.float64]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ocbjax._columns import cells
 from ocbjax.io import _formula_guard, _sql
+from ocbjax.io._lists import columns_behind
 from ocbjax.io._table import UNCLOSED, Options, Table
 
-_DIALECT = """quote = '"', escape = '"', comment = ''"""
 _FIRST_LINES = 2048
 
 
@@ -24,12 +24,23 @@ def open_delimited(
     db: _sql.Connection, path: Path, label: str, options: Options, wanted: Sequence[str]
 ) -> Table:
     """`path` must be UTF-8, and its header must have the `wanted` columns."""
-    file = _sql.file(path)
-    header = _header(_first_lines(db, file, options), label, options, wanted)
+    header = _header(_first_lines(db, _sql.file(path), options), label, options, wanted)
+    table = _table(db, path, label, options, header, escape='"')
+    # Spark writes a quotation mark inside a field as \". The standard way is kept if it reads every line.
+    if _holds(path, b'\\"') and not _reads_whole(table):
+        escaped = _table(db, path, label, options, header, escape="\\")
+        table = escaped if _reads_whole(escaped) else table
+    if header.delimiter in "\t|" and len(header.names) > 1 and _holds(path, b'"'):
+        _require_no_rows_in_cells(table, header.delimiter)
+    return table
+
+
+def _table(db: _sql.Connection, path: Path, label: str, options: Options, header: _Row, escape: str) -> Table:
     columns = _sql.aliases(len(header.names))
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
     read = (
-        f"read_csv({file}, {_DIALECT}, auto_detect = false, header = true, store_rejects = true, "
+        f"""read_csv({_sql.file(path)}, quote = '"', escape = {_sql.literal(escape)}, comment = '', """
+        "auto_detect = false, header = true, store_rejects = true, "
         f"delim = {_sql.literal(header.delimiter)}, skip = {header.skip:d}, columns = {{{types}}})"
     )
     guarded = _sql.literal(_formula_guard.GUARDED)
@@ -44,9 +55,38 @@ def open_delimited(
         options=options,
         names=header.names,
         types=["VARCHAR"] * len(header.names),
-        query=f"SELECT {', '.join(unguarded)} FROM {read}",
+        source=f"SELECT {', '.join(unguarded)} FROM {read}",
         blank=f"regexp_full_match(concat({', '.join(columns)}), '\\s*')",
     )
+
+
+def _holds(path: Path, text: bytes) -> bool:
+    with path.open("rb") as file:
+        return any(text in block for block in iter(lambda: file.read(2**20) + file.readline(), b""))
+
+
+def _reads_whole(table: Table) -> bool:
+    table.db.execute(f"SELECT count({table.blank}) FROM ({table.source})").fetchall()
+    whole = table.broken_line() is None
+    table.db.execute("DELETE FROM reject_errors")
+    return whole
+
+
+def _require_no_rows_in_cells(table: Table, delimiter: str) -> None:
+    """Such files are often written with no quoting, and two stray quotes would make one cell of many rows."""
+
+    def count(text: str, column: str) -> str:
+        return f"(strlen({column}) - strlen(replace({column}, {_sql.literal(text)}, '')))"
+
+    cases = " ".join(
+        f"WHEN contains({c}, chr(10)) AND "
+        f"{count(delimiter, c)} = {len(table.names) - 1} * {count(chr(10), c)} THEN {place}"
+        for place, c in enumerate(_sql.aliases(len(table.names)))
+    )
+    rows = f"SELECT CASE {cases} END AS place, row_number() OVER () - 1 AS row FROM ({table.source})"
+    for place, row in table.db.execute(f"FROM ({rows}) WHERE place IS NOT NULL LIMIT 1").fetchall():
+        advice = "A stray quotation mark has joined them: quote such cells, and double the marks in them"
+        table.refuse(place, row, "must not hold whole rows", advice)
 
 
 def _first_lines(db: _sql.Connection, file: str, options: Options) -> list[str]:
@@ -67,7 +107,7 @@ def _header(lines: Sequence[str], label: str, options: Options, wanted: Sequence
         raise ValueError(f"{label} has no lines left after skip_rows" if filled else f"{label} is empty")
 
     def lacking(row: _Row) -> int:
-        return len({*map(cells.key, wanted)} - {*map(cells.key, row.names)})
+        return len({*map(cells.key, columns_behind(wanted, row.names))} - {*map(cells.key, row.names)})
 
     def split(skip: int) -> _Row:
         rows = (_row(lines, skip, mark) for mark in (",;\t|" if options.decimal == "." else ";,\t|"))
@@ -79,7 +119,7 @@ def _header(lines: Sequence[str], label: str, options: Options, wanted: Sequence
     rows = (_row(lines, skip, best.delimiter) for skip in below)
     header = next(row for row in rows if options.skip_rows is not None or len(row.names) == len(best.names))
     try:
-        cells.positions(wanted, header.names, label)
+        cells.positions(columns_behind(wanted, header.names), header.names, label)
     except ValueError as error:
         advice = f". If line {best.skip + 1} is the header, give skip_rows={best.skip}"
         raise ValueError(f"{error}{advice if lacking(header) > lacking(best) else ''}") from None

@@ -3,12 +3,12 @@
 import json
 import marshal
 import math
-import os
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ocbjax.io._dsjson_features import Pairs, features_of, former_features_of
+from ocbjax.io._files import Paths
 from ocbjax.io._vowpal_events import (
     UNLABELLED,
     Action,
@@ -36,7 +36,7 @@ _SPELLINGS = {key.lower(): key for key in _LABEL} | {"_p": "p"}
 
 
 def read_dsjson(
-    path: str | os.PathLike[str],
+    path: Paths,
     *,
     context: Sequence[str] | str | None = "all",
     reward_range: tuple[float, float] = (0, 1),
@@ -64,7 +64,7 @@ def read_dsjson(
     file.warn()
     if reader.apprentice_line:
         warnings.warn(
-            f"{path}, line {reader.apprentice_line}: _label_cost is not _original_label_cost, as in "
+            f"{file.error(reader.apprentice_line, '_label_cost is not _original_label_cost')}, as in "
             "apprentice mode, so every bound on these logs is void.",
             stacklevel=2,
         )

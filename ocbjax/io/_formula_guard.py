@@ -5,7 +5,9 @@ import re
 from ocbjax._columns import cells
 
 # Text that already looks guarded gets one more apostrophe, so no two names are written alike.
-_RISKY = r"'*[=+\-@\t\r]"
+# Some spreadsheets trim a cell's spaces, and take the full-width signs for the usual ones.
+_RISKY = "'*(?: *[=+\\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])"
+_NUMBER = f" *{cells.NUMBER} *"
 GUARDED = f"^'({_RISKY})"
 
 
@@ -15,7 +17,7 @@ def guard(text: str) -> str:
     >>> guard("=x"), guard("'=x"), guard("'x"), guard("-1")
     ("'=x", "''=x", "'x", '-1')
     """
-    return f"'{text}" if re.match(_RISKY, text) and not re.fullmatch(cells.NUMBER, text) else text
+    return f"'{text}" if re.match(_RISKY, text) and not re.fullmatch(_NUMBER, text) else text
 
 
 def unguard(text: str) -> str:

@@ -1,17 +1,21 @@
 """Which columns play which part in logs, and reading them with every cell checked."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax._columns import cells
-from ocbjax._fields import checked_range
+from ocbjax._fields import SUMMED, checked_range
 from ocbjax.io import _sql
 from ocbjax.io._action_ids import Actions
-from ocbjax.io._table import Loaded, Table, names_in
+from ocbjax.io._lists import with_lists
+from ocbjax.io._open_table import open_table
+from ocbjax.io._stated_propensity import INSTEAD, Stated, parsed
+from ocbjax.io._table import Loaded, Options, Table, names_in
 from ocbjax.io._time_column import read_times, time_cell
 from ocbjax.logs import Logs
 
@@ -21,8 +25,8 @@ _STRAY = "Correct it, list it in `missing`, or name the column in `categorical`"
 class Places(NamedTuple):
     action: int
     reward: int
-    propensity: int
-    group: list[int]  # one or none
+    propensity: list[int]  # one or none
+    group: list[int]  # likewise
     time: list[int]  # likewise
     request: list[int]  # likewise
     mark: list[int]  # likewise: `chosen` or `position`
@@ -30,11 +34,20 @@ class Places(NamedTuple):
     features: list[int]
     categorical: set[int]
 
+    def maybe_percentages(self, table: Table) -> set[int]:
+        return {at for at in self.context + self.features if table.types[at] == "VARCHAR"} - self.categorical
+
     def cells(self, loaded: Loaded, place: int) -> NDArray[np.float64]:
         """A column of the context or of the action features, checked."""
         values = loaded.array(f"x{place}")
         loaded.require(place, ~np.isinf(values), "must hold plain, finite numbers or text", _STRAY)
         text = cells.is_text(values)
+        if place in self.maybe_percentages(loaded.table):
+            marked = loaded.array(f"percent{place}") & ~text
+            plain = ~marked & ~np.isnan(values) & (values != 0)
+            if marked.any() and plain.any():  # a plain 50 might be 50% or 5,000%
+                fewer = marked if marked.sum() <= plain.sum() else plain
+                loaded.require(place, ~fewer, "must hold only percentages, or none", _STRAY)
         # One slip would otherwise turn a column of numbers into categories.
         if place not in self.categorical and 2 * text.sum() <= (~np.isnan(values)).sum():
             loaded.require(place, ~text, "holds mostly numbers", _STRAY)
@@ -47,19 +60,21 @@ class Roles:
 
     action: str
     reward: str
-    propensity: str
+    propensity: str | Stated
     context: Sequence[str] | None
     group: str | None
     time: str | None
-    request: str | None
-    chosen: str | None
-    position: str | None
-    reward_per: str | None
-    action_features: Sequence[str] | None
+    request: str | None = None
+    chosen: str | None = None
+    position: str | None = None
+    reward_per: str | None = None
+    action_features: Sequence[str] | None = None
     exact_propensities: bool
-    reward_range: tuple[float, float]
-    categorical: Sequence[str]
+    reward_range: tuple[float, float] = (0, 1)
+    categorical: Sequence[str] = ()
     actions: Actions | None
+    action_codes: bool = True  # whether sparse whole numbers are names
+    estimate_propensities: bool = False
     time_examples: Sequence[str] = ()  # from the rest of the file, if the table is one chunk of it
 
     def __post_init__(self) -> None:
@@ -67,6 +82,14 @@ class Roles:
             if not (isinstance(given := getattr(self, option), str) and given == "all"):
                 object.__setattr__(self, option, names_in(option, () if given is None else given))
         self._require_one_form()
+        if self.estimate_propensities:
+            if not isinstance(self.propensity, str) or self.propensity != "propensity":
+                raise ValueError("estimate_propensities=True is for logs that have no `propensity`")
+            object.__setattr__(self, "propensity", 1.0)  # until the rest is read
+        if not isinstance(self.propensity, str | Stated):
+            raise ValueError(
+                f"propensity must be a column's name, a number or a dict, got {self.propensity!r}"
+            )
         if self.request is not None and self.chosen is None and self.position is None:
             object.__setattr__(self, "chosen", "chosen")
         for role, name in self._named.items():
@@ -76,6 +99,28 @@ class Roles:
             raise ValueError(f"{', '.join(self._named)} must be different columns")
         object.__setattr__(self, "categorical", names_in("categorical", self.categorical))
         object.__setattr__(self, "reward_range", checked_range(self.reward_range))
+
+    @contextlib.contextmanager
+    def opened(self, source: Any, options: Options) -> Iterator[tuple[Self, Table]]:
+        """The table, with its lists in columns, and these roles as its header settles them."""
+        stated = parsed(self.propensity) if isinstance(self.propensity, str) else None
+        roles = self if stated is None else dataclasses.replace(self, propensity=stated)
+        try:
+            with open_table(source, options, roles.wanted) as table:
+                if stated is not None and cells.key(str(self.propensity)) in map(cells.key, table.names):
+                    roles = self
+                if roles.position is not None and not isinstance(roles.propensity, str):
+                    raise ValueError("slates need a column with each slot's propensity")
+                inputs = [
+                    *roles._input_names(table, "context"),
+                    *roles._input_names(table, "action_features"),
+                ]
+                lists = [name for name in inputs if cells.key(name) not in map(cells.key, roles.categorical)]
+                yield roles, with_lists(table, cells.positions(lists, table.names, table.label))
+        except ValueError as error:
+            if self.position is None and str(error).startswith(f"there is no column {self.propensity!r}"):
+                raise ValueError(f"{error}. {INSTEAD}") from None
+            raise
 
     @property
     def wanted(self) -> list[str]:
@@ -94,6 +139,7 @@ class Roles:
             return [named[role] for role in roles if role in named]
 
         outcomes = of("reward", "propensity", "chosen", "position")
+        outcomes += self._unused_propensities(table)
         context = self._inputs(table, "context", outcomes + of("action"))
         features = self._inputs(table, "action_features", outcomes)
         categorical = set(table.places(self.categorical))
@@ -103,10 +149,9 @@ class Roles:
                 + " or `action_features`" * (self.request is not None)
             )
         categorical.update(set(of("action")) & set(features))
-        others = of("group"), of("time"), of("request"), of("chosen", "position")
-        return Places(
-            named["action"], named["reward"], named["propensity"], *others, context, features, categorical
-        )
+        categorical.update(table.categories.intersection(of("action") + context + features))
+        others = of("propensity"), of("group"), of("time"), of("request"), of("chosen", "position")
+        return Places(named["action"], named["reward"], *others, context, features, categorical)
 
     def read(self, table: Table) -> Logs:
         """A table with a row for each decision."""
@@ -118,13 +163,18 @@ class Roles:
 
     def load(self, table: Table, places: Places, more: dict[str, str]) -> Loaded:
         columns = {
-            f"x{place}": table.cell(place, categorical=place in places.categorical)
+            f"x{place}": table.cell(place, "id" if place in places.categorical else "any")
             for place in places.context + places.features
         }
-        columns |= {"reward": table.cell(places.reward), "p": table.cell(places.propensity)}
+        columns |= {
+            f"percent{at}": f"coalesce(contains(c{at}, '%'), false)" for at in places.maybe_percentages(table)
+        }
+        columns |= {"reward": table.cell(places.reward, "answer")}
+        columns |= {"p": table.cell(places.propensity[0]) if places.propensity else "'nan'::DOUBLE"}
         columns |= {"moment": time_cell(table, places.time[0])} if places.time else {}
         columns |= {"unit": group_key(table, places.group[0])} if places.group else {}
-        if not (loaded := table.load(columns | more)).rows:
+        ids = sorted({places.action, *places.group, *places.request, *places.categorical})
+        if not (loaded := table.load(columns | more, ids)).rows:
             raise ValueError(f"{table.label} has no rows of data")
         return loaded
 
@@ -132,30 +182,40 @@ class Roles:
         self, loaded: Loaded, places: Places, rewarded: Any = True, played: Any = True
     ) -> tuple[NDArray[np.floating], NDArray[np.float64]]:
         """Every row's reward and propensity, checked in the `rewarded` and the `played` rows."""
-        reward, propensity, (low, high) = places.reward, places.propensity, self.reward_range
+        reward, (low, high) = places.reward, self.reward_range
         rewards, shares = loaded.array("reward"), loaded.array("p")
         unrewarded, unplayed = np.logical_not(rewarded), np.logical_not(played)
         loaded.require(reward, unrewarded | (np.abs(rewards) <= cells.LARGEST), "must be a number")
-        loaded.require(propensity, unplayed | (np.abs(shares) <= cells.LARGEST), "must be a number")
         if loaded.table.types[reward] == "FLOAT":  # a float32 0.1 is not above a limit of 0.1
             rewards = rewards.astype(np.float32)
         within = (rewards >= low) & (rewards <= high)
         loaded.require(reward, unrewarded | within, f"must be within reward_range ({low:g}, {high:g})")
-        loaded.require(propensity, unplayed | ((shares > 0) & (shares <= 1)), "must be in (0, 1]")
+        for place in places.propensity:
+            loaded.require(place, unplayed | (np.abs(shares) <= cells.LARGEST), "must be a number")
+            loaded.require(place, unplayed | ((shares > 0) & (shares <= 1 + SUMMED)), "must be in (0, 1]")
         return rewards, shares
 
     def action_ids(self, loaded: Loaded, place: int, categorical: bool) -> tuple[NDArray[np.int64], Actions]:
         texts, which = loaded.distinct("action")
-        actions = self.actions or Actions.infer(
+        actions = self.actions or self.inferred(
             dict(zip(texts, np.bincount(which).tolist(), strict=True)), categorical=categorical
         )
         ids = actions.ids(texts)[which]
         loaded.require(place, ids >= 0, *actions.rule)
         return ids, actions
 
+    def inferred(self, rows: Mapping[str, int], *, categorical: bool) -> Actions:
+        """From the number of rows with each text. An arm with a stated propensity counts, even with none."""
+        arms = list(map(str, self.propensity)) if isinstance(self.propensity, Mapping) else []
+        if {*map(cells.action_key, arms)} & {*map(cells.action_key, rows)}:
+            rows = dict.fromkeys(arms, 0) | dict(rows)
+        return Actions.infer(rows, categorical=categorical, codes=self.action_codes)
+
     def logs(self, loaded: Loaded, places: Places, actions: Actions, **fields: Any) -> Logs:
         """With these fields, and the context, group and time of each loaded row."""
         group, time, table = places.group, places.time, loaded.table
+        if not isinstance(self.propensity, str):
+            fields["propensity"] = self.propensity
         logs = Logs(
             n_actions=actions.count,
             action_names=actions.names,
@@ -179,7 +239,8 @@ class Roles:
 
     @property
     def _named(self) -> dict[str, str]:
-        named = {"action": self.action, "reward": self.reward, "propensity": self.propensity}
+        named = {"action": self.action, "reward": self.reward}
+        named |= {"propensity": self.propensity} if isinstance(self.propensity, str) else {}
         optional = {role: getattr(self, role) for role in ("group", "time", "request", "chosen", "position")}
         return named | {role: name for role, name in optional.items() if name is not None}
 
@@ -202,17 +263,23 @@ class Roles:
 
     def _inputs(self, table: Table, option: str, outcomes: Sequence[int]) -> list[int]:
         """The places of `context` or of `action_features`."""
-        if (given := getattr(self, option)) == "all":
-            taken = set(table.places(self.wanted))
-            return table.places(
-                [name for i, name in enumerate(table.names) if name.strip() and i not in taken]
-            )
-        places = table.places(given)
+        places = table.places(self._input_names(table, option), lists=True)
         for place in set(places) & set(outcomes):
             raise ValueError(
                 f"{option} must be known before the action, so it cannot hold {table.names[place]!r}"
             )
         return places
+
+    def _input_names(self, table: Table, option: str) -> Sequence[str]:
+        if (given := getattr(self, option)) != "all":
+            return given
+        taken = cells.positions(self.wanted, table.names, table.label) + self._unused_propensities(table)
+        return [name for place, name in enumerate(table.header) if name.strip() and place not in taken]
+
+    def _unused_propensities(self, table: Table) -> list[int]:
+        """Such a column would betray the action, even where stated or estimated ones take its place."""
+        unused = not isinstance(self.propensity, str)
+        return [place for place, name in enumerate(table.names) if unused and cells.key(name) == "propensity"]
 
 
 def names_at(table: Table, places: Sequence[int]) -> tuple[str, ...]:

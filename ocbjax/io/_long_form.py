@@ -54,7 +54,8 @@ class LongForm:
     def read(cls, table: Table, roles: Roles) -> Self:
         places = roles.places(table)
         (request,), (place,) = places.request, places.mark
-        loaded = roles.load(table, places, id_columns(request, places.action) | {"mark": table.cell(place)})
+        marks = table.cell(place, "answer" if roles.position is None else "any")
+        loaded = roles.load(table, places, id_columns(request, places.action) | {"mark": marks})
         # Without times, only the file says in which order a group's requests came.
         as_listed = bool(places.group and not places.time)
         requests, mark = (
@@ -146,12 +147,13 @@ class LongForm:
     def _check_candidates(self, layout: Layout) -> None:
         """If some are missing, what is eligible would depend on what was played."""
         requests, played = self.requests, self._played
-        requests.require(
-            self.places.propensity,
-            ~self._open_ends | (requests.total(~played) > 0)[requests.row],
-            "must be 1 for the only candidate left",
-            "Give every candidate a line, whether it was played or not",
-        )
+        for place in self.places.propensity:
+            requests.require(
+                place,
+                ~self._open_ends | (requests.total(~played) > 0)[requests.row],
+                "must be 1 for the only candidate left",
+                "Give every candidate a line, whether it was played or not",
+            )
         if self.roles.position and not layout.unplayed and requests.total().min() <= requests.item.max():
             warnings.warn(
                 f"{requests.loaded.table.label}: every page's last slot has propensity 1, so its lines were "
@@ -188,7 +190,8 @@ class LongForm:
         sums_to_1 = np.abs(requests.total(shares) - 1) <= _ROUNDED * requests.total()
         valid = (shares == 0) | (shares == propensity[row]) | (sums_to_1[row] & (shares > 0))
         advice = "Or give every candidate's probability, so that they sum to 1"
-        requests.require(places.propensity, valid, rule, advice)
+        for place in places.propensity:
+            requests.require(place, valid, rule, advice)
         probs = None if layout.partial else requests.spread(column, width, shares)
         return {"reward": reward, "propensity": propensity, "logging_probs": probs}
 

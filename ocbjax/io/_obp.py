@@ -1,6 +1,5 @@
 """Open Bandit Pipeline's `bandit_feedback`, and the Open Bandit Dataset's CSV."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,10 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._columns import cells
-from ocbjax.io._logs import read_logs
+from ocbjax.io._action_ids import Actions
+from ocbjax.io._files import Paths
+from ocbjax.io._log_columns import Roles
+from ocbjax.io._table import Options
 from ocbjax.logs import Logs
 from ocbjax.spaces import Slates
 
@@ -96,11 +98,12 @@ def _column(given: Mapping[str, Any], key: str, rows: int, *, ndim: int) -> NDAr
 
 
 def read_obd(
-    path: str | os.PathLike[str],
+    path: Paths,
     *,
     context: Sequence[str] | str | None = _OBD_CONTEXT,
     n_actions: int | None = None,
-    time: str | None = None,
+    time: str | None = "timestamp",
+    group: str | None = "timestamp",
     exact_propensities: bool = False,
 ) -> Logs:
     """Read a campaign of the Open Bandit Dataset, such as `bts/men/men.csv`, in the file's order.
@@ -110,16 +113,23 @@ def read_obd(
         context: as in `read_logs`. By default the position and the four user features. Keep the position:
             a propensity is the probability of an item at its position. It counts from 1, as in the file.
         n_actions: the campaign's number of items. By default one more than the largest `item_id`.
-        time: "timestamp", to read that column as in `read_logs`.
+        time: as in `read_logs`. The Thompson sampling logger learned as it went.
+        group: as in `read_logs`. The rows of one page share a timestamp, so by default each page is a
+            group. The dataset does not say which pages one user saw.
         exact_propensities: as in `Logs`.
     """
-    return read_logs(
-        path,
+    by_time = group is not None and group == time
+    roles = Roles(
         action="item_id",
         reward="click",
         propensity="propensity_score",
         context=context,
-        n_actions=n_actions,
+        group=None if by_time else group,
         time=time,
         exact_propensities=exact_propensities,
+        actions=Actions.stated(None, n_actions),
+        action_codes=False,
     )
+    with roles.opened(path, Options()) as (roles, table):
+        logs = roles.read(table)
+    return logs._replace(group=np.unique(np.asarray(logs.time), return_inverse=True)[1]) if by_time else logs

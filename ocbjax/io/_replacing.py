@@ -7,11 +7,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ocbjax import _checks
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """An empty draft that takes the place of `path` only if it is finished."""
-    target = Path(path).resolve()  # a link keeps pointing at the file
+    target = _checks.path("path", path).resolve()  # a link keeps pointing at the file
     draft = target.with_name(f".ocbjax-{secrets.token_hex(8)}.tmp")
     try:
         draft.touch(exist_ok=False)

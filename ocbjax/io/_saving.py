@@ -3,11 +3,11 @@
 import dataclasses
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 from flax import nnx
 
+from ocbjax import _checks
 from ocbjax._kinds import name_of
 from ocbjax._provenance import Fingerprint
 from ocbjax.io import _saved_file
@@ -32,7 +32,7 @@ def save(path: str | os.PathLike[str], policy: Any) -> None:
     Warns:
         UserWarning: if the certificate is left out, because the loaded policy might act differently.
     """
-    path = _checked(path)
+    path = _checks.path("the first argument", path)
     if name_of(policy) is None and not isinstance(policy, nnx.Module):
         advice = ": pass its .policy" if hasattr(policy, "policy") else ""
         kind = type(policy).__name__
@@ -72,7 +72,7 @@ def load(
         ValueError: if the file is truncated, damaged, of another program or of a newer ocbjax; or if
             `model` or `encoder` is missing or does not match.
     """
-    path = _checked(path)
+    path = _checks.path("the first argument", path)
     contents, tensors = _saved_file.read(path)
     skeletons = {"model": model, "encoder": encoder}
     reader = Reader(tensors, skeletons)
@@ -93,12 +93,6 @@ def load(
         if skeleton is not None and option not in reader.used and name_of(skeleton) is None:
             raise ValueError(f"the {option} in {path} is not your own module: leave out {option}=")
     return policy
-
-
-def _checked(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ValueError(f"the first argument must be a file's path, got a {type(path).__name__}")
-    return Path(path)
 
 
 def _doubt(policy: Any, writer: Writer) -> str | None:

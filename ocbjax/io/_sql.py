@@ -6,16 +6,23 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ocbjax._columns import cells
+from ocbjax._display import printable
 
 Connection = Any
+# How to read a cell: as a number or text; likewise, but Yes is 1; as a category; or as a category in which
+# long whole numbers are text.
+Reading = Literal["any", "answer", "category", "id"]
 
 # Numbers with another decimal mark, separators of thousands, a currency or a percent sign.
 _UNIT = "[ \u00a0]?[$€£¥%]?[ \u00a0]?"
 _GROUPED = "[0-9]{1,3}([.,' \u00a0\u202f][0-9]{3})+([.,][0-9]+)?"
 _FORMATTED = f"[+-]?{_UNIT}({_GROUPED}|[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|[0-9]+){_UNIT}"
+_PERCENT_SIGN = " \u202f%"
+_PERCENTAGE = r"[+-]?([0-9]{1,30}(\.[0-9]+)?|\.[0-9]+)" "[ \u202f]?%"
+_ANSWERS = {1: ("yes", "y", "t", "on"), 0: ("no", "n", "f", "off")}
 _MISSING, _UNUSABLE = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
 
@@ -31,19 +38,24 @@ def connect(label: str) -> Iterator[tuple[Connection, Path]]:
             "enable_external_file_cache": False,
             "temp_directory": scratch,
         }
-        with duckdb.connect(config=settings) as db:
-            try:
-                db.execute("SET TimeZone = 'UTC'")
-                # In a notebook without ipywidgets the bar is off, and DuckDB refuses to set it at all.
-                if db.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
-                    db.execute("SET enable_progress_bar = false")
-                yield db, Path(scratch)
-            except duckdb.Error as error:
-                # The lines after the first advise on DuckDB's own options.
-                reason = re.sub(r' in file "[^"]*"', "", str(error).partition("\n")[0])
-                raise ValueError(
-                    f"{label} cannot be read: {reason.partition('Error: ')[2] or reason}"
-                ) from error
+        with duckdb.connect(config=settings) as db, blaming(label):
+            db.execute("SET TimeZone = 'UTC'")
+            # In a notebook without ipywidgets the bar is off, and DuckDB refuses to set it at all.
+            if db.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+                db.execute("SET enable_progress_bar = false")
+            yield db, Path(scratch)
+
+
+@contextlib.contextmanager
+def blaming(label: str) -> Iterator[None]:
+    import duckdb
+
+    try:
+        yield
+    except duckdb.Error as error:
+        # The lines after the first advise on DuckDB's own options.
+        reason = printable(re.sub(r' in file "[^"]*"', "", str(error).partition("\n")[0]))
+        raise ValueError(f"{label} cannot be read: {reason.partition('Error: ')[2] or reason}") from error
 
 
 def literal(text: str) -> str:
@@ -86,14 +98,20 @@ def number_cell(value: str, *, missing: Sequence[str]) -> str:
     )
 
 
-def text_cell(value: str, *, decimal: str, missing: Sequence[str], categorical: bool, nested: bool) -> str:
-    """The cell of text. Unless it is `categorical`, infinity if it is a number written some other way."""
+def text_cell(value: str, reading: Reading, *, decimal: str, missing: Sequence[str], nested: bool) -> str:
+    """The cell of text. Unless it is a category, infinity if it is a number written some other way."""
     value = f"{value}::VARCHAR"
 
+    def pointed(of: str) -> str:
+        return of if decimal == "." else f"translate({of}, ',.', '.,')"
+
     def number(of: str) -> tuple[str, str]:
-        pointed = of if decimal == "." else f"translate({of}, ',.', '.,')"
-        cast = f"try_cast({pointed} AS DOUBLE)"
-        return f"abs({cast}) <= {cells.LARGEST!r} AND NOT contains({of}, '_')", cast
+        cast = f"try_cast({pointed(of)} AS DOUBLE)"
+        test = f"abs({cast}) <= {cells.LARGEST!r} AND NOT contains({of}, '_')"
+        if reading == "id":
+            long = f"regexp_full_match(trim({of}), '[+-]?[0-9]+') AND trim({of}, ' +-') <> '{cells.EXACT}'"
+            test += f" AND NOT (abs({cast}) >= {cells.EXACT} AND {long})"
+        return test, cast
 
     def among(words: Sequence[str]) -> str:
         return f"lower(tidied) IN ({', '.join(f'lower({literal(word)})' for word in words)})"
@@ -103,7 +121,12 @@ def text_cell(value: str, *, decimal: str, missing: Sequence[str], categorical: 
         *((among([word]), f"{truth}::DOUBLE") for word, truth in cells.TRUTH.items()),
         number("tidied"),
     ]
-    if not categorical:
+    if reading == "answer":
+        cases += [(among(words), f"{truth}::DOUBLE") for truth, words in _ANSWERS.items()]
+    if reading in ("answer", "any"):
+        # An exponent gives the float nearest to 0.333 for 33.3%, which a division would not.
+        share = f"(rtrim({pointed('tidied')}, {literal(_PERCENT_SIGN)}) || 'e-2')::DOUBLE"
+        cases.append((f"regexp_full_match({pointed('tidied')}, {literal(_PERCENTAGE)})", share))
         pattern = _FORMATTED + (r"|\[.*\]|\{.*\}" if nested else "")
         cases.append((f"regexp_full_match(tidied, {literal(pattern)})", _UNUSABLE))
     fraction = f"('0x' || left(md5(tidied), {cells.HASH_DIGITS}))::UBIGINT::DOUBLE / {16**cells.HASH_DIGITS}"
@@ -114,6 +137,23 @@ def text_cell(value: str, *, decimal: str, missing: Sequence[str], categorical: 
         [(f"{value} IS NULL{absent}", _MISSING), number(value)],
         f"list_transform([{tidy(value)}], lambda tidied: {of_text})[1]",
     )
+
+
+def rounded(value: str, kind: str) -> str:
+    """Whether it is a float, or one written out, beyond the whole numbers that its type can tell apart."""
+    if kind in ("FLOAT", "DOUBLE"):
+        return f"isfinite({value}) AND abs({value}) >= {2**24 if kind == 'FLOAT' else cells.EXACT}"
+    text = f"{value}::VARCHAR"
+    large = f"abs(try_cast(replace({text}, ',', '.') AS DOUBLE)) >= {cells.EXACT}"
+    return _first([(f"length({text}) > 4 AND regexp_matches({text}, '[0-9]([.,]|[eE][+])')", large)], "false")
+
+
+def union(queries: Sequence[str]) -> str:
+    """Their rows, in order. It nests by halves, since DuckDB limits the depth of a query."""
+    if len(queries) == 1:
+        return queries[0]
+    half = len(queries) // 2
+    return f"({union(queries[:half])}) UNION ALL ({union(queries[half:])})"
 
 
 def _first(cases: Sequence[tuple[str, str]], otherwise: str) -> str:

@@ -3,18 +3,16 @@
 import dataclasses
 import functools
 import itertools
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from ocbjax import _checks
 from ocbjax.io import _sql
 from ocbjax.io._action_ids import Actions
+from ocbjax.io._files import Paths, files_of, format_of, is_paths
 from ocbjax.io._log_columns import Places, Roles, action_text, group_key
 from ocbjax.io._long_form import Layout, LongForm
-from ocbjax.io._open_table import is_parquet, open_table, parquet_rows
-from ocbjax.io._table import Options, Table
+from ocbjax.io._table import Options, Part, Table
 from ocbjax.io._time_column import time_examples
 from ocbjax.logs import Logs
 from ocbjax.streams import LogStream
@@ -23,11 +21,11 @@ _PLANNING_MEBIBYTES = 256
 
 
 def stream_logs(
-    path: str | os.PathLike[str],
+    path: Paths,
     *,
     action: str = "action",
     reward: str = "reward",
-    propensity: str = "propensity",
+    propensity: str | float | Mapping[Any, float] = "propensity",
     context: Sequence[str] | Literal["all"] | None = None,
     group: str | None = None,
     time: str | None = None,
@@ -45,7 +43,7 @@ def stream_logs(
     missing: Sequence[str] = (),
     decimal: str = ".",
 ) -> LogStream:
-    """`read_logs` for a Parquet file too large for memory. Its other options are the same.
+    """`read_logs` for Parquet files too large for memory. Its other options are the same.
 
     The action and group columns are scanned at once; the rest is checked as each chunk is read. With
     `request`, every chunk is read at once too, to find a width for them all.
@@ -55,7 +53,7 @@ def stream_logs(
         group: a group's rows must be adjacent.
         chunk_rows: the file's rows in a chunk, give or take a group or a request, which is never divided.
     """
-    if not (isinstance(path, str | os.PathLike) and is_parquet(Path(path))):
+    if not (is_paths(path) and all(format_of(file.path) == "parquet" for file in files_of(path))):
         raise ValueError("stream_logs needs a .parquet table on disk; for any other, use read_logs")
     chunk_rows = _checks.count("chunk_rows", chunk_rows)
     roles = Roles(
@@ -75,27 +73,25 @@ def stream_logs(
         categorical=categorical,
         actions=Actions.stated(action_names, n_actions),
     )
-    options, file = Options(decimal=decimal, missing=missing), Path(path).expanduser().absolute()
-    with open_table(path, options, roles.wanted) as table:
-        version = _version(file)
-        _limit_memory(table, file)
-        places = roles.places(table)
-        rows = table.db.execute(f"SELECT count(*) FROM ({table.query})").fetchone()[0]
+    with roles.opened(path, Options(decimal=decimal, missing=missing)) as (roles, table):
+        versions = list(map(_version, table.parts))
+        _limit_memory(table)
+        places, rows = roles.places(table), sum(part.rows for part in table.parts)
         if not rows:
             raise ValueError(f"{table.label} has no rows of data")
+        table = table.between(0, rows)
         if roles.by_name:
-            roles = dataclasses.replace(roles, actions=roles.actions or _actions(table, places))
+            roles = dataclasses.replace(roles, actions=roles.actions or _actions(roles, table, places))
         for place in places.time:
-            numbered = parquet_rows(file, len(table.names), numbered=True)
-            roles = dataclasses.replace(roles, time_examples=time_examples(table, place, numbered))
+            roles = dataclasses.replace(roles, time_examples=time_examples(table, place))
         starts = range(0, rows, chunk_rows)
         for place in places.request:
-            starts = _starts(table, file, place, _sql.action_key(f"c{place}"), "request", chunk_rows)
+            starts = _starts(table, place, _sql.action_key(f"c{place}"), "request", chunk_rows)
         for place in places.group:
-            starts = _starts(table, file, place, group_key(table, place), "group", chunk_rows)
+            starts = _starts(table, place, group_key(table, place), "group", chunk_rows)
+    closed = dataclasses.replace(table, db=None)
     chunks = [
-        functools.partial(_chunk, file, version, roles, options, *ends)
-        for ends in itertools.pairwise([*starts, rows])
+        functools.partial(_chunk, closed, versions, *ends) for ends in itertools.pairwise([*starts, rows])
     ]
     read: Callable[[Table], Logs] = roles.read
     if request is not None:
@@ -109,51 +105,51 @@ def _long_form(roles: Roles, layout: Layout, table: Table) -> Logs:
 
 
 def _chunk(
-    file: Path,
-    version: tuple[int, int],
-    roles: Roles,
-    options: Options,
+    table: Table,
+    versions: Sequence[tuple[int, int] | None],
     start: int,
     stop: int,
     read: Callable[[Table], Any],
 ) -> Any:
-    with open_table(file, options, roles.wanted) as table:
-        if _version(file) != version:
-            raise ValueError(f"{table.label} has changed since stream_logs opened it")
-        query = parquet_rows(file, len(table.names), where=f"row >= {start:d} AND row < {stop:d}")
-        return read(dataclasses.replace(table, query=query, rows_before=start))
+    for part, version in zip(table.parts, versions, strict=True):
+        if _version(part) != version:
+            raise ValueError(f"{part.label} has changed since stream_logs opened it")
+    with _sql.connect(table.label) as (db, _):
+        return read(dataclasses.replace(table.between(start, stop), db=db))
 
 
-def _version(file: Path) -> tuple[int, int]:
-    status = file.stat()
+def _version(part: Part) -> tuple[int, int] | None:
+    if not (part.parquet and part.parquet.exists()):
+        return None
+    status = part.parquet.stat()
     return status.st_size, status.st_mtime_ns
 
 
-def _limit_memory(table: Table, file: Path) -> None:
+def _limit_memory(table: Table) -> None:
     """Make DuckDB spill its list of groups to disk, leaving two threads room to unpack a row group each."""
+    files = ", ".join(_sql.pattern(part.parquet) for part in table.parts if part.parquet)
     (largest,) = table.db.execute(
-        f"SELECT coalesce(max(total_uncompressed_size), 0) FROM parquet_metadata({_sql.pattern(file)})"
+        f"SELECT coalesce(max(total_uncompressed_size), 0) FROM parquet_metadata([{files}])"
     ).fetchone()
     limit = _PLANNING_MEBIBYTES + 4 * largest // 2**20
     table.db.execute(f"SET threads = 2; SET memory_limit = '{limit:d}MiB'")
 
 
-def _actions(table: Table, places: Places) -> Actions:
+def _actions(roles: Roles, table: Table, places: Places) -> Actions:
     counts = table.db.execute(
         f"SELECT {action_text(places.action)}, count(*) FROM ({table.query}) GROUP BY 1"
     )
     named = bool(places.request) or places.action in places.categorical
-    return Actions.infer(dict(counts.fetchall()), categorical=named)
+    return roles.inferred(dict(counts.fetchall()), categorical=named)
 
 
-def _starts(table: Table, file: Path, place: int, key: str, unit: str, chunk_rows: int) -> list[int]:
+def _starts(table: Table, place: int, key: str, unit: str, chunk_rows: int) -> list[int]:
     """The first row of the first `unit`, a group or a request, to begin in each stretch of `chunk_rows`."""
     db = table.db
-    rows = parquet_rows(file, len(table.names), numbered=True)
     db.execute(
         "CREATE OR REPLACE TABLE runs AS SELECT row, unit "
         "FROM (SELECT row, unit, lag(unit) OVER () AS before "
-        f"FROM (SELECT row, {key} AS unit FROM ({rows}))) "
+        f"FROM (SELECT row, {key} AS unit FROM ({table.query}))) "
         "WHERE row = 0 OR unit IS DISTINCT FROM before"
     )
     (nameless,) = db.execute("SELECT min(row) FROM runs WHERE coalesce(unit::VARCHAR, '') = ''").fetchone()

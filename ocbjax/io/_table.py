@@ -2,19 +2,21 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._columns import cells
+from ocbjax._display import printable
 from ocbjax.io import _sql
 
 UNCLOSED = "has a quotation mark that is not closed at the end of its field"
 _TEXTS_KEPT = 500
-_NUMERIC = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
+NUMERIC = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _NESTED = re.compile(r"(STRUCT|MAP|UNION)\(.*|.*\]")
 
 
@@ -40,6 +42,22 @@ def names_in(option: str, given: Any) -> tuple[str, ...]:
     return cells.distinct_names(option, [given] if isinstance(given, str) else given, ignore_case=True)
 
 
+def described(db: _sql.Connection, relation: str) -> tuple[list[str], list[str], str]:
+    """The names and types of its columns, and a query for them as c0, c1, ..."""
+    columns = db.execute(f"DESCRIBE SELECT * FROM {relation}").fetchall()
+    query = f"SELECT * FROM {relation} AS source({', '.join(_sql.aliases(len(columns)))})"
+    return [column[0] for column in columns], [column[1] for column in columns], query
+
+
+class Part(NamedTuple):
+    """One file of a table."""
+
+    label: str
+    rows: int
+    query: str  # for the table's columns and `row`, from 0
+    parquet: Path | None = None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Table:
     """Rows that a connection can query.
@@ -47,9 +65,14 @@ class Table:
     Attributes:
         label: what errors call it.
         names, types: of the columns, as written and as DuckDB has them.
-        query: selects the columns as c0, c1, ...
+        source: selects the columns as c0, c1, ...
         blank: the condition on which a row is skipped.
-        rows_before: how many rows of the file precede those of `query`.
+        rows_before: how many rows of the files precede those of `source`.
+        parts: the files, if they are Parquet or several.
+        categories: the places of the columns whose type says that they hold categories.
+        arrays: those of the columns that hold JSON arrays, as text.
+        derived: the SQL for the last columns, which are elements of lists and not in `source`.
+        elements: their places, for the place of each list.
     """
 
     db: _sql.Connection
@@ -58,39 +81,78 @@ class Table:
     options: Options
     names: Sequence[str]
     types: Sequence[str]
-    query: str
+    source: str
     blank: str = "false"
     rows_before: int = 0
+    parts: Sequence[Part] = ()
+    categories: frozenset[int] = frozenset()
+    arrays: frozenset[int] = frozenset()
+    derived: Sequence[str] = ()
+    elements: Mapping[int, range] = dataclasses.field(default_factory=dict)
 
-    def places(self, wanted: Sequence[str]) -> list[int]:
+    @property
+    def query(self) -> str:
+        return f"SELECT {', '.join(['*', *self.derived])} FROM ({self.source})"
+
+    @property
+    def header(self) -> Sequence[str]:
+        """The names of the columns that it was written with."""
+        return self.names[: len(self.names) - len(self.derived)]
+
+    def between(self, start: int, stop: int) -> "Table":
+        """Some rows of its `parts`, with each one's number among all in a column `row`."""
+        queries, before = [], 0
+        for part in self.parts:
+            if max(start, before) < min(stop, before + part.rows):
+                queries.append(
+                    f"SELECT * REPLACE (row + {before:d} AS row) FROM (SELECT * FROM ({part.query}) "
+                    f"WHERE row >= {start - before:d} AND row < {stop - before:d})"
+                )
+            before += part.rows
+        return dataclasses.replace(self, source=_sql.union(queries), rows_before=start)
+
+    def places(self, wanted: Sequence[str], *, lists: bool = False) -> list[int]:
+        """With `lists`, a list's name stands for all its elements."""
         places = cells.positions(wanted, self.names, self.label)
+        if lists:
+            places = list(dict.fromkeys(at for place in places for at in self.elements.get(place, [place])))
         for place in places:
             if _NESTED.fullmatch(self.types[place]):
                 raise ValueError(
-                    f"{self.label}: column {self.names[place]!r} holds {self.types[place]}; give each of "
-                    "its values a column, or leave it out"
+                    f"{self.label}: column {self.names[place]!r} holds {printable(self.types[place])}; "
+                    "give each of its values a column, or leave it out"
                 )
         return places
 
-    def cell(self, place: int, *, categorical: bool = False) -> str:
+    def cell(self, place: int, reading: _sql.Reading = "any") -> str:
         """The SQL for a column's `cells`, with infinity for what cannot be used."""
-        if _NUMERIC.fullmatch(self.types[place]):
-            return _sql.number_cell(f"c{place}", missing=self.options.missing)
-        return _sql.text_cell(
-            f"c{place}",
-            decimal=self.options.decimal,
-            missing=self.options.missing,
-            categorical=categorical,
-            nested=self.kind == "json",
+        column, kind, missing = f"c{place}", self.types[place], self.options.missing
+        text = _sql.text_cell(
+            column, reading, decimal=self.options.decimal, missing=missing, nested=self.kind == "json"
         )
+        if not NUMERIC.fullmatch(kind):
+            return text
+        number = _sql.number_cell(column, missing=missing)
+        if reading != "id" or kind in ("FLOAT", "DOUBLE"):
+            return number
+        return f"CASE WHEN abs({column}::DOUBLE) >= {cells.EXACT} THEN {text} ELSE {number} END"
 
-    def load(self, columns: dict[str, str]) -> "Loaded":
-        """One pass over the rows, which keeps the given SQL expressions under the given identifiers."""
+    def load(self, columns: dict[str, str], ids: Sequence[int] = ()) -> "Loaded":
+        """One pass over the rows, which keeps the given SQL expressions under the given identifiers.
+
+        The columns at `ids` tell things apart, so it refuses numbers in them that a float has rounded.
+        """
+        doubtful = [place for place in ids if not self.types[place].endswith(("INT", "INTEGER"))]
+        columns = columns | {f"rounded{at}": _sql.rounded(f"c{at}", self.types[at]) for at in doubtful}
         selected = "".join(f"{expression} AS {name}, " for name, expression in columns.items())
         self.db.execute(f"CREATE TABLE loaded AS SELECT {selected}{self.blank} AS blank FROM ({self.query})")
-        if self.kind == "delimited":
-            self._require_whole_lines()
-        return Loaded(self, self.db.execute("SELECT count(*) FROM loaded WHERE NOT blank").fetchone()[0])
+        self.require_whole_lines()
+        for place in doubtful:
+            (row,) = self.db.execute(f"SELECT min(rowid) FROM loaded WHERE rounded{place}").fetchone()
+            if row is not None:
+                advice = "A float has rounded it, and may have merged ids: store them as integers or text"
+                self.refuse(place, row, "must hold exact ids", advice)
+        return Loaded(self, self.db.execute("SELECT count(*) FROM loaded WHERE NOT blank").fetchall()[0][0])
 
     def texts(self, places: Sequence[int]) -> dict[float, str]:
         """The text of each code, for the commonest values of these columns."""
@@ -107,19 +169,28 @@ class Table:
         number, other = self.rows_before + row + 1, "," if self.options.decimal == "." else "."
         if re.fullmatch(rf"[+-]?[0-9]*\{other}[0-9]+([eE][+-]?[0-9]+)?", value) and "number" in rule:
             advice = f'If "{other}" is the decimal mark, give decimal="{other}"' + (advice and f". {advice}")
+        label = self.label
+        for part in self.parts:
+            label = part.label
+            if number <= part.rows:
+                break
+            number -= part.rows
         raise ValueError(
-            f"{self.label}: column {self.names[place]!r} {rule}, but data row {number} is "
+            f"{label}: column {self.names[place]!r} {rule}, but data row {number} is "
             + (repr(value[:80]) if value else "empty")
             + (advice and f". {advice}")
         )
 
-    def _require_whole_lines(self) -> None:
+    def broken_line(self) -> tuple[int, str, str] | None:
         """DuckDB sets aside lines with too few or too many fields. Only blank ones may be lost."""
-        broken = self.db.execute(
+        return self.db.execute(
             "SELECT line, error_type, csv_line FROM reject_errors "
             r"""WHERE NOT regexp_full_match(csv_line, '[\s,;|]*') ORDER BY line LIMIT 1"""
         ).fetchone()
-        if broken:
+
+    def require_whole_lines(self) -> None:
+        """Of those that a query has read."""
+        if self.kind == "delimited" and (broken := self.broken_line()):
             line, kind, text = broken
             fault = {
                 "MISSING COLUMNS": f"has fewer fields than the header's {len(self.names)}",

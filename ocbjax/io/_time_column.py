@@ -39,11 +39,14 @@ def read_times(loaded: Loaded, place: int, name: str, examples: Sequence[str]) -
     return as_times(values, lambda row, *fault: loaded.refuse(place, row - skip, *fault))[skip:]
 
 
-def time_examples(table: Table, place: int, numbered: str) -> list[str]:
-    """Cells that settle the type of a column of text: its first, and the first that is no integer."""
+def time_examples(table: Table, place: int) -> list[str]:
+    """Cells that settle the type of a column of text: its first, and the first that is no integer.
+
+    The table must number its rows, as `between` does.
+    """
     if _DATES.fullmatch(table.types[place]) or _NUMBERS.fullmatch(table.types[place]):
         return []
-    texts = f"SELECT row, coalesce({time_cell(table, place)}, '') AS text FROM ({numbered})"
+    texts = f"SELECT row, coalesce({time_cell(table, place)}, '') AS text FROM ({table.query})"
     whole = "regexp_full_match(text, '[+-]?[0-9]+') AND try_cast(text AS BIGINT) IS NOT NULL"
     found = table.db.execute(
         f"SELECT row, text FROM ({texts}) WHERE row = 0 OR NOT ({whole}) ORDER BY row LIMIT 2"

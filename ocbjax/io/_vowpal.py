@@ -2,10 +2,10 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ocbjax import _checks
+from ocbjax.io._files import Paths
 from ocbjax.io._vowpal_events import (
     UNLABELLED,
     Action,
@@ -30,7 +30,7 @@ _END_EVENTS = "a blank line must end each event"
 
 
 def read_vw(
-    path: str | os.PathLike[str],
+    path: Paths,
     *,
     context: Sequence[str] | str | None = "all",
     n_actions: int | None = None,
@@ -47,7 +47,7 @@ def read_vw(
     a warning that counts them.
 
     Args:
-        path: UTF-8 text, gzipped if its name ends in .gz.
+        path: UTF-8 text, compressed or not; or a folder, a pattern or a list of files, as in `read_logs`.
         context: "all", None, or a list of features ("user^age") and namespaces ("user^"). A feature that a
             line lacks is 0.
         n_actions: the K of `--cb K`. By default the largest action in the file.

@@ -1,15 +1,16 @@
 """The events that both of Vowpal Wabbit's formats hold, and the file from which they come."""
 
+import bisect
 import collections
-import gzip
 import math
-import os
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ocbjax._columns import cells
+from ocbjax._display import printable
+from ocbjax.io._compressed import open_text
+from ocbjax.io._files import Paths, files_of, label_of
 
 Features = dict[str, float | str]
 
@@ -53,26 +54,28 @@ class Slot(NamedTuple):
 
 
 class LogFile:
-    """A file's lines, and a count of what was left out."""
+    """The lines of a file, or of several in turn, and a count of what was left out."""
 
-    def __init__(self, path: str | os.PathLike[str], skip_malformed: bool) -> None:
-        self.path, self._skip_malformed = path, skip_malformed
+    def __init__(self, path: Paths, skip_malformed: bool) -> None:
+        self._files, self.path, self._skip_malformed = files_of(path), label_of(path), skip_malformed
+        self._before: list[int] = []  # how many lines precede each file
         self._counts: collections.Counter[str] = collections.Counter()
         self._first: dict[str, str] = {}
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Bytes that are not UTF-8 spoil only their own line: see `require_utf8`."""
-        opener = gzip.open if os.fspath(self.path).lower().endswith(".gz") else open
-        try:
-            with opener(self.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-                yield from enumerate(file, 1)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(
-                f"{self.path} must be UTF-8 text, gzipped if its name ends in .gz: {error}"
-            ) from None
+        number, self._before = 0, []
+        for file in self._files:
+            if self._before:
+                yield (number := number + 1), "\n"  # an event ends with its file
+            self._before.append(number)
+            with open_text(file.path, file.label, "utf-8-sig", "surrogateescape") as text:
+                for line in text:
+                    yield (number := number + 1), line
 
     def error(self, line: int, problem: object) -> ValueError:
-        return ValueError(f"{self.path}, line {line}: {problem}")
+        label, number = self._located(line)
+        return ValueError(f"{label}, line {number}: {printable(problem)}")
 
     def malformed(self, line: int, problem: object) -> None:
         if not self._skip_malformed:
@@ -81,7 +84,13 @@ class LogFile:
 
     def leave_out(self, what: str, line: int, detail: str = "") -> None:
         self._counts[what] += 1
-        self._first.setdefault(what, f"{line}{detail}")
+        if what not in self._first:
+            label, number = self._located(line)
+            self._first[what] = f"{number}{f' of {label}' * (len(self._files) > 1)}{printable(detail)}"
+
+    def _located(self, line: int) -> tuple[str, int]:
+        place = bisect.bisect_left(self._before, line) - 1
+        return self._files[place].label, line - self._before[place]
 
     @property
     def left_out(self) -> str:
@@ -103,7 +112,7 @@ def require_utf8(text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise ValueError("the file must be UTF-8 text, gzipped if its name ends in .gz") from None
+        raise ValueError("the file must be UTF-8 text, compressed only if its name says so") from None
 
 
 def finite(name: str, value: Any) -> float:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pathlib
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ocbjax import _devices
+from ocbjax import _checks, _devices
 from ocbjax.training._steps import State
 
 Record = dict[str, NDArray[Any]]
@@ -58,7 +57,8 @@ class Checkpoints:
     ) -> None:
         import orbax.checkpoint as ocp
 
-        self._folder, self._identity, self._keep_all = pathlib.Path(folder).absolute(), identity, keep_all
+        self._folder = _checks.path("checkpoint", folder).absolute()
+        self._identity, self._keep_all = identity, keep_all
         if self._folder.exists() and not self._folder.is_dir():
             raise ValueError(f"checkpoint must be a folder, but {folder} is a file")
         # With a prefix, Orbax never takes a folder of the user's for an old step, and deletes it.

@@ -10,7 +10,7 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from ocbjax import _devices
+from ocbjax import _checks, _devices
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Runtime:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mesh", _devices.checked_mesh(self.mesh))
+        if self.checkpoint is not None:
+            object.__setattr__(self, "checkpoint", _checks.path("checkpoint", self.checkpoint))
         if self.checkpoint is not None and os.path.isfile(self.checkpoint):
             raise ValueError(f"checkpoint must be a folder, but {self.checkpoint} is a file")
 

@@ -131,6 +131,61 @@ def test_parquet_keeps_its_types_and_streams():
     assert streamed["value"] == pytest.approx(whole["value"])
 
 
+def test_act_keeps_every_type_and_reads_a_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    typed = {
+        "age": [31.5, 47.25],
+        "seen": pa.array([1_700_000_000_123, 5], pa.timestamp("ms", tz="Europe/Oslo")),
+        "waited": pa.array([1500, 20], pa.duration("ms")),
+        "note": pa.array(["a", None], pa.string_view()),
+    }
+    for city in "Oslo", "Århus":
+        os.makedirs(f"parts/city={city}")
+        pq.write_table(pa.table(typed), f"parts/city={city}/0.parquet")
+    assert run("act parts --policy policy --out ~/next.parquet").status == 0
+    written = pq.read_table(tmp_path / "next.parquet")
+    assert written.select(list(typed)).equals(pa.concat_tables([pa.table(typed)] * 2))
+    assert written["city"].to_pylist() == ["Oslo"] * 2 + ["Århus"] * 2
+    assert "\n31,5;" in run("act parts/city=Oslo parts/city=Århus --policy policy --decimal ,").out
+    assert "would overwrite" in run("act parts --policy policy --out parts/city=Oslo/0.parquet").err
+
+
+def test_no_cell_becomes_a_formula_or_a_terminal_code():
+    notes = ["fine\r=1+1", "\n=1", " =1", "\uff1d1", "a\t@b", "\x1b[2J"]
+    pq.write_table(pa.table({"age": [1] * 6, "city": ["Oslo"] * 6, "\r=note": notes}), "notes.parquet")
+    assert run("act notes.parquet --policy policy --out notes.csv").status == 0
+    with open("notes.csv", newline="", encoding="utf-8") as file:
+        written = [row[2] for row in csv.reader(file)]
+    assert written == ["'\r=note", notes[0], *(f"'{note}" for note in notes[1:4]), *notes[4:]]
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    with contextlib.redirect_stdout(Terminal()) as screen:
+        assert cli.main(["act", "notes.parquet", "--policy", "policy"]) == 0
+    assert (screen.getvalue().replace("\n", "").isprintable(), "\\x1b[2J" in screen.getvalue()) == (
+        True,
+        True,
+    )
+    assert "\x1b" not in run("act notes.parquet --policy policy --\x1b[2J").err
+
+
+def test_an_ab_test_gives_a_tree_that_prints_its_rules(monkeypatch):
+    monkeypatch.setattr(_learn, "Holdout", ocb.Holdout)
+    write("test.csv", [{key: row[key] for key in ("city", "action", "reward")} for row in fresh_logs(6)])
+    line = "learn test.csv --context city --out tree --model tree --depth 1"
+    assert (
+        "--propensity 0.5 or each arm's share, as in --propensity a=0.2,b=0.8; or give --est" in run(line).err
+    )
+    done = run(f"{line} --propensity 1/3")
+    assert done.out.startswith("Deploy")
+    assert done.out.endswith(f"\n\n{ocb.load('tree')}\n")
+    assert "if city is 'Århus': [bold]tea[/]" in str(ocb.load("tree"))
+    write("unlogged.csv", [row | {"propensity": ""} for row in fresh_logs(7)])
+    assert "with no guarantee" in run("evaluate unlogged.csv --policy tree --estimate-propensities").out
+
+
 def test_a_european_spreadsheet_stays_one():
     with open("europe.csv", "w", encoding="cp1252") as file:
         file.write("Visitors;;\nAge;City;Note\n-1,5;Århus;@home\n;;\n?;Oslo;\n")
@@ -311,6 +366,9 @@ LEARN = "learn logs.csv --context all --out new"
         (f"{LEARN} --action-names a,b --n-actions 2", "give --action-names"),
         (f"{LEARN} --time city", "column 'city' must be a number or an ISO 8601 date, but data row 1"),
         (f"{LEARN} --format vw --time t", "--time does not go with --format vw"),
+        (f"{LEARN} --depth 2", "give --model tree too"),
+        (f"{LEARN} --stream --estimate-propensities", "--estimate-propensities does not go with --stream"),
+        (f"{LEARN} --out s3://bucket/policy", "--out must be a local path"),
         (f"{LEARN} --per group", "--per group needs --group"),
         (f"{LEARN} --baseline absent", "--baseline 'absent' is no file, and none of the logs' actions"),
         (f"{LEARN} --baseline 3", "--baseline '3' is no file, and none of the logs' actions"),

@@ -155,7 +155,7 @@ def test_the_ways_to_write_outcomes_agree(others):
         ("", "", {"context": "all"}, "'price' must have one .* row 3 .* name it in `action_features`"),
         ("", "", {"group": "topic"}, "'topic' must have one value in request '10', but data row 3"),
         ("", "", {"time": "price"}, "'price' must have one value in request '10', but data row 3"),
-        (",41,", ",4%,", {"context": "age"}, "'age' must hold plain, finite .* data row 2 "),
+        (",41,", ",4%,", {"context": "age"}, "'age' must hold only percentages.* data row 2 "),
         (",8,", ",$8,", FEATURES, "'price' must hold plain, finite .* data row 5 "),
         ("9,mug,0,,", "9,mug,0,1,", {}, "'reward' must be empty, 0 or as on the chosen line in request '9'"),
         ("9,mug,0,,", "9,mug,0,,0.5", {}, "'propensity' must be empty, .* data row 2 .* sum to 1"),

@@ -98,7 +98,7 @@ def test_an_unknown_action_has_probability_0(learned):
     ],
 )
 def test_the_encoding_sees_no_certified_row(method, split, monkeypatch):
-    def stop(training, *, categorical):
+    def stop(training, **_):
         raise InterruptedError(training)
 
     monkeypatch.setattr(_encoding.Column, "fit", lambda name, values, **options: stop(values, **options))

@@ -70,6 +70,17 @@ def test_a_file_in_the_open_bandit_layout(tmp_path):
     assert chosen.context.tolist() == [[2], [0]]
 
 
+def test_the_rows_of_a_page_are_a_group_with_its_time(tmp_path):
+    seconds = [9, 9, 1]
+    lines = (f"0,2020-01-02 00:00:0{second}+00:00,30,1,0,0.5,a,b,c,d,0,0,0" for second in seconds)
+    (tmp_path / "men.csv").write_text("\n".join([OBD_HEADER, *lines]))
+    logs = ocb.io.read_obd(tmp_path / "men.csv")
+    assert (logs.group.tolist(), logs.n_actions) == ([1, 1, 0], 31)
+    assert [time.second for time in logs.time.tolist()] == seconds
+    plain = ocb.io.read_obd(tmp_path / "men.csv", time=None, group=None)
+    assert plain.time is plain.group is None
+
+
 @pytest.mark.parametrize(
     "read",
     [ocb.io.read_obd, lambda path: ocb.read_logs(path, **OBD_NAMES, context=["position"])],

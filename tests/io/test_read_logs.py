@@ -146,9 +146,9 @@ def test_odd_names_are_only_names(tmp_path):
         (CLEAN.splitlines()[0], {}, "has no rows"),
         ("", {}, "is empty"),
         (
-            "action,reward,propensity\n0,1,1\n4815162342,1,1",
+            "action,reward,propensity\n" + "".join(f"{250_000 - 7 * row},1,1\n" for row in range(999)),
             {},
-            "0 to 249,999, but data row 2 is '4815162342'",
+            "0 to 249,999, but data row 1 is '250000'",
         ),
         ("action,reward,propensity\n0,1,1\n1,1,1\n1.5,1,1", {}, "data row 3 is '1.5'"),
         ("action,reward,propensity\n0,1,1\n3,1,1", {"n_actions": 3}, "0 to 2, but data row 2 is '3'"),
@@ -163,14 +163,14 @@ def test_a_bad_file_is_named_with_the_cause(content, options, message, write):
 
 
 def test_other_mistakes(write, tmp_path):
-    row = '{"action": 0, "reward": 1, "propensity": 1, "x": [1, 2]}\n'
+    row = '{"action": 0, "reward": 1, "propensity": 1, "x": {"a": 1}}\n'
     for source, options, message in [
         (tmp_path / "absent.csv", {}, "does not exist"),
         (write("PAR1", "cut.parquet"), {}, "cut.parquet cannot be read"),
         (write(gzip.compress(CLEAN.encode())[:-9], "cut.csv.gz"), {}, "cut.csv.gz cannot be read"),
         (write(row + row[:20], "cut.jsonl"), {}, "cut.jsonl cannot be read"),
         (write(row, "nested.jsonl"), {"context": "all"}, "column 'x'"),
-        (FRAME.assign(x=[[1]] * 3), {"context": "all"}, "give each of its values a column"),
+        (FRAME.assign(x=[["a"]] * 3), {"context": "all"}, "give each of its values a column"),
         (FRAME.assign(age=np.inf), {"context": "all"}, "data row 1 is 'inf'"),
         (FRAME, {"context": ["reward"]}, "known before the action"),
         (FRAME, {"categorical": ["age"]}, "neither the action nor in context"),

@@ -205,7 +205,7 @@ def test_context_picks_features_and_lines_a_later_file_up(read):
         ("1:0:0.5 | x X", {}, "has the features 'X' and 'x'"),
         ("\n\n", {}, "holds no decisions"),
         (CB.encode("utf-16"), {}, "must be UTF-8 text"),
-        (gzip.compress(CB.encode(), mtime=0)[:-12], {"name": "logs.vw.gz"}, "must be UTF-8 text, gzipped"),
+        (gzip.compress(CB.encode(), mtime=0)[:-12], {"name": "logs.vw.gz"}, "cannot be read"),
     ],
 )
 def test_bad_input_names_the_file_the_line_and_the_value(read, text, options, message):
