@@ -72,6 +72,8 @@ nav:
       - notebooks/4-large-catalogue.md
       - notebooks/5-blob.md
       - notebooks/6-comparing-estimators.md
+      - notebooks/7-messy-table.md
+      - notebooks/8-candidates-and-slates.md
   - Reference:
       - reference/choosing.md
       - Data:
@@ -93,6 +95,7 @@ nav:
           - reference/recommenders.md
           - reference/indexes.md
           - reference/blob.md
+      - reference/upgrading.md
       - reference/thesis.md
       - API:
           - ocbjax: reference/api/ocbjax.md
