@@ -49,6 +49,8 @@ def format_of(path: Path) -> str | None:
 
 def files_of(source: Paths) -> list[File]:
     """In a list's order, or else by name. A path that matches nothing is kept, for its reader to blame."""
+    if "" in _listed(source):  # as from a variable that was not set; a Path takes it for this folder
+        raise ValueError("the path is empty")
     given = [_checks.path("path", each) for each in _listed(source)]
     paths = [path for each in given for path in _matches(each)]
     seen: dict[str, Path] = {}

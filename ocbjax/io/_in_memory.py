@@ -54,6 +54,10 @@ def _readable(db: _sql.Connection, column: Any) -> Any:
             array = pyarrow.array(column, from_pandas=True)
         else:
             array = column.to_arrow() if hasattr(column, "to_arrow") else column
+        if array.type == pyarrow.float16():  # which DuckDB lacks
+            array = array.cast(pyarrow.float32())
+        elif getattr(array.type, "value_type", None) == pyarrow.float16() and "list" in str(array.type):
+            array = array.cast(pyarrow.large_list(pyarrow.float32()))
         db.from_arrow(pyarrow.table([array[:0]], names=["column"]))
         # DuckDB would show a period or an interval as the numbers that store it.
         if "extension<pandas." not in str(array.type):

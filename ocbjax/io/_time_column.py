@@ -19,6 +19,7 @@ def time_cell(table: Table, place: int) -> str:
     """The SQL for a date, a number or else text. It is NULL if the time is missing."""
     cell, kind = f"c{place}", table.types[place]
     if _DATES.fullmatch(kind):
+        cell += "::TIMESTAMPTZ" * ("TZ" in kind)  # DuckDB has few functions of nanoseconds with a zone
         return f"CASE WHEN isfinite({cell}) THEN make_timestamp(epoch_us({cell})) END"
     if _NUMBERS.fullmatch(kind):
         number = f"{cell}::{'BIGINT' if 'INT' in kind else 'DOUBLE'}"

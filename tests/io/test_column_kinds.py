@@ -89,6 +89,9 @@ def test_a_column_of_any_type_is_ignored_or_read_as_text():
     odd |= {"mixed": [1, "a"] * 6, "complex": 1j, "half": np.float16(0.5), "huge": [2**70] * 12}
     logs = ocb.read_logs(table(**odd), context=["cut", "month", "half"])
     assert logs.context[-1].tolist() == [cells.text_code("(7.333, 11.0]"), cells.text_code("2025-12"), 0.5]
+    noon = pd.Timestamp("2025-01-01 12:00", tz="Europe/Oslo").as_unit("ns")
+    logs = ocb.read_logs(table(x=list(np.ones((12, 2), np.float16)), at=noon), context="x", time="at")
+    assert (logs.context[0].tolist(), logs.time[0]) == ([1, 1], np.datetime64("2025-01-01T11:00"))
 
 
 @pytest.mark.parametrize(

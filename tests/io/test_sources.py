@@ -121,6 +121,7 @@ def test_files_that_do_not_make_one_table_are_named():
         (["logs/a.csv", "d.csv"], "d.csv does not exist"),
         ("delta", "Delta table"),
         ("empty", "no files"),
+        ("", "the path is empty"),
         ("logs/*.tsv", "does not exist"),
     ]:
         with pytest.raises(ValueError, match=message):
