@@ -59,10 +59,9 @@ class Hedged:
         wealth, caps = np.full(len(means), delta * _GOAL), _MOST_AT_RISK / (max_size * means)
         with _devices.on_host():  # each step waits for the last, which no accelerator suits
             for groups in self._groups(state, max_size):
-                # A padding group has no rows, and changes nothing.
-                padded = np.pad(groups, ((0, -len(groups) % _STEPS_AT_ONCE), (0, 0)))
-                for block in padded.reshape(-1, _STEPS_AT_ONCE, 3):
-                    wealth = _played(wealth, block, means, caps)
+                for block in np.split(groups, range(_STEPS_AT_ONCE, len(groups), _STEPS_AT_ONCE)):
+                    padded = np.pad(block, ((0, _STEPS_AT_ONCE - len(block)), (0, 0)))  # for one program
+                    wealth = _played(wealth, padded, len(block), means, caps)
         return np.asarray(wealth) >= _GOAL
 
     def _groups(self, state: Histogram, max_size: int) -> Iterator[Terms]:
@@ -89,12 +88,12 @@ class Hedged:
 
 
 @jax.jit
-def _played(wealth: Array, groups: Array, means: Array, caps: Array) -> Array:
-    def step(u: Array, group: Array) -> tuple[Array, None]:
-        total, size, boldness = group
+def _played(wealth: Array, groups: Array, count: int, means: Array, caps: Array) -> Array:
+    def step(turn: Array, u: Array) -> Array:
+        total, size, boldness = groups[turn]
         density = jnp.exp(-(ndtri(jnp.clip(u, 1e-300, _GOAL)) ** 2) / 2) / (2 * np.pi) ** 0.5
         return jnp.where(
             u >= _GOAL, u, u + jnp.minimum(density * boldness, u * caps) * (total - means * size)
-        ), None
+        )
 
-    return jax.lax.scan(step, wealth, groups)[0]
+    return jax.lax.fori_loop(0, count, step, wealth)
