@@ -1,4 +1,8 @@
+import gc
 import os
+
+# Workers fill the cores already, so idle threads would only spin. NumPy reads this when it is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import jax
 import pytest
@@ -7,7 +11,7 @@ from hypothesis import settings
 # Most of the suite's time is compilation. With XLA_FLAGS set, even to nothing, it compiles as for users.
 if "XLA_FLAGS" not in os.environ:
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-    os.environ["XLA_FLAGS"] += " --xla_gpu_autotune_level=0"
+    os.environ["XLA_FLAGS"] += " --xla_gpu_autotune_level=0 --xla_cpu_parallel_codegen_split_count=1"
     if jax.__version_info__ < (0, 11):  # later versions abort on this flag
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # Workers share a GPU, and each would reserve three quarters of its memory.
@@ -29,9 +33,15 @@ def pytest_configure(config):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if not hasattr(config, "workerinput"):  # before the workers start
             _empty_if_large(folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # One worker may read an entry that another is still writing. JAX then compiles the program itself.
     config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache entry")
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and the collector need not look through every import each time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _empty_if_large(folder):
