@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,18 +14,20 @@ from ocbjax import _checks
 from ocbjax._columns import cells
 
 _MOST_TEXTS = 500  # of a column
+_SCALARS = frozenset({str, float, int, bool, type(None), np.str_, np.float64, np.float32, np.int64})
+_ELEMENT = re.compile(r"(.+)\[([0-9]+)\]")
 
 
 class Read(NamedTuple):
     """A user's rows, with a code in place of any text, and NaN for None."""
 
     cells: Any
-    texts: dict[float, str]  # for the codes of the commonest
+    texts: dict[float, Any]  # for the codes of the commonest
 
 
 def by_label(table: Any) -> Mapping[Any, Any] | None:
     """The columns of a data frame, an Arrow table, a dict or a list of dicts. None if they have no names."""
-    if isinstance(table, Mapping):
+    if isinstance(table, (dict, Mapping)):
         return table
     if isinstance(table, np.ndarray):
         return {label: table[label] for label in table.dtype.names} if table.dtype.names else None
@@ -42,28 +45,35 @@ def by_label(table: Any) -> Mapping[Any, Any] | None:
 
 
 def named_columns(table: Any) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
-    """A table's labels, if they tell its columns apart; and those of the columns of a categorical type."""
+    """A table's labels, if they tell its columns apart, with `x[0]` and on for lists; and the categorical."""
     found = by_label(table) or {}
-    labels = tuple(str(label).strip() for label in found)
-    if not labels or len(set(map(cells.key, labels))) < len(labels):
+    if not found or len({cells.key(str(label)) for label in found}) < len(found):
         return None, ()
-    kinds = [str(getattr(each, "dtype", getattr(each, "type", ""))).lower() for each in found.values()]
-    categorical = [kind.startswith(("categor", "enum", "dictionary")) for kind in kinds]
-    return labels, tuple(itertools.compress(labels, categorical))
+    names, categorical = [], []
+    for label, values in found.items():
+        name, kind = (
+            str(label).strip(),
+            str(getattr(values, "dtype", getattr(values, "type", "object"))).lower(),
+        )
+        lists = filter(_is_list, _listed(values)) if re.search("object|list|array", kind) else ()
+        names += [f"{name}[{at}]" for at in range(max(map(len, lists), default=0))] or [name]
+        categorical += [name] * kind.startswith(("categor", "enum", "dictionary"))
+    return tuple(names), tuple(categorical)
 
 
 def read(name: str, table: Any, columns: Sequence[str], ids: Sequence[bool] | None = None) -> Read:
     """`ids` marks the columns whose long whole numbers are text. The result may share the caller's memory."""
     ids, texts = ids or [False] * len(columns), {}
     if (found := by_label(table)) is not None:
-        labels = list(found)
-        places = _positions(tuple(columns), tuple(map(str, labels)), name)
-        picked = [found[labels[place]] for place in places]
+        labels = tuple(found)
+        places, lists = _places(tuple(columns), labels, name)
+        spread = {place: _elements(name, labels[place], found[labels[place]], size) for place, size in lists}
+        picked = [found[labels[place]] if at is None else spread[place][at] for place, at in places]
         if not picked:
             return Read(np.zeros((np.size(next(iter(found.values()), 0)), 0)), texts)
-        if all(isinstance(each, str | float | int | None) for each in picked):  # one row, and often served
+        if _SCALARS.issuperset(map(type, picked)):  # one row, and often served
             row = list(map(cells.cell, picked, ids))
-            return Read(np.array([row]), dict(zip(row, map(str, picked), strict=True)))
+            return Read(np.array([row]), dict(zip(row, picked, strict=True)))
         parts = [_column(name, *each, texts) for each in zip(columns, picked, ids, strict=True)]
         for column, part in zip(columns, parts, strict=True):
             _checks.same_rows(f"column {column!r}", len(part), f"column {columns[0]!r}", len(parts[0]))
@@ -112,18 +122,61 @@ class _Frame(Mapping[str, Any]):
 
 
 @functools.lru_cache(maxsize=64)
-def _positions(wanted: tuple[str, ...], found: tuple[str, ...], where: str) -> list[int]:
-    return cells.positions(wanted, found, where)
+def _places(wanted: tuple[str, ...], labels: tuple[Any, ...], where: str) -> tuple[list[Any], list[Any]]:
+    """Each column's place, and its index if it is an element `x[0]` of lists; then each list's length."""
+    found = list(map(str, labels))
+    keys = set(map(cells.key, found))
+    matches = [cells.key(name) not in keys and _ELEMENT.fullmatch(name) for name in wanted]
+    parts = [
+        (match[1], int(match[2])) if match and cells.key(match[1]) in keys else (name, None)
+        for name, match in zip(wanted, matches, strict=True)
+    ]
+    places = list(
+        zip(
+            cells.positions([part[0] for part in parts], found, where),
+            (part[1] for part in parts),
+            strict=True,
+        )
+    )
+    return places, list(dict(sorted((place, at + 1) for place, at in places if at is not None)).items())
+
+
+def _listed(values: Any) -> list[Any]:
+    """Through NumPy, whole numbers with gaps would be rounded, and dates would be counts of nanoseconds."""
+    if lister := getattr(values, "to_pylist", getattr(values, "to_list", None)):
+        return lister()
+    if isinstance(values, list | tuple):
+        return list(values)
+    array = np.atleast_1d(values)
+    return list(array) if array.dtype.kind in "mM" else array.tolist()
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray)
+
+
+def _elements(name: str, label: str, values: Any, size: int) -> NDArray[Any]:
+    """[size, n], from a column of lists of numbers, or from one list. A null or empty list is missing."""
+    rows = _listed(values)
+    rows = rows if any(map(_is_list, rows)) or np.isnan(list(map(cells.cell, rows))).all() else [rows]
+    elements = np.full((size, len(rows)), np.nan)
+    for row, each in enumerate(rows):
+        if _is_list(each) and len(each) >= size:
+            elements[:, row] = np.array(each[:size], float)
+        elif len(each) if _is_list(each) else not np.isnan(cells.cell(each)):
+            raise ValueError(f"column {label!r} of {name} must hold lists of {size}, but row {row} does not")
+    return elements
 
 
 def _column(name: str, label: str, values: Any, ids: bool, texts: dict[float, str]) -> NDArray[Any]:
-    typed = hasattr(values, "__array__")
-    array = np.atleast_1d(np.asarray(values, None if typed else object))
-    if array.dtype.kind in "biuf" and array.ndim == 1 and not (ids and (abs(array) >= cells.EXACT).any()):
+    if (
+        hasattr(values, "__array__")
+        and (array := np.atleast_1d(values)).dtype.kind in "biuf"
+        and array.ndim == 1
+        and not (ids and (abs(array) >= cells.EXACT).any())
+    ):
         return array
-    # Through NumPy, whole numbers with gaps would be rounded, and dates would be counts of nanoseconds.
-    lister = getattr(values, "to_pylist", getattr(values, "to_list", None))
-    listed = lister() if lister else list(array) if array.dtype.kind in "mM" else array.tolist()
+    listed = _listed(values)
     try:
         counts = collections.Counter(listed)
     except TypeError:

@@ -58,17 +58,19 @@ class Layout:
 
     def _fixed(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The numbers, and the flags."""
-        numbers = rows[..., self.numbers]
+        numbers = rows.take(self.numbers, -1)
         if not cells.all_numbers(numbers):
             numbers = np.where(np.isnan(numbers), self.fills, numbers)
             if not cells.all_numbers(numbers):
                 self._refuse(numbers)
+        if not len(self.flagged):
+            return numbers
         return np.concatenate([numbers, np.isnan(rows[..., self.flagged])], -1)
 
     def _found(self, rows: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
         """For each column of categories, the place of one of its features, and whether it is the cell's."""
         keys = np.empty((*rows.shape[:-1], len(self.named)), complex)
-        keys.real, keys.imag = self.named, rows[..., self.named]
+        keys.real, keys.imag = self.named, rows.take(self.named, -1)
         found = np.minimum(self.keys.searchsorted(keys), self.last_keys)
         return self.key_places[found], self.keys[found] == keys
 

@@ -110,7 +110,7 @@ class Schema:
             return context
         if self.columns is None:
             return _checks.finite_matrix("context", context)
-        found = read_context(context, self.names or (), [column.long_ids_as_text for column in self.columns])
+        found = read_context(context, self.names or (), self._long_ids)
         if serving or by_label(context) is not None:
             self.warn_of_new(found.cells, found.texts)
         return found.cells
@@ -118,9 +118,8 @@ class Schema:
     def warn_of_new(self, rows: NDArray[Any], texts: Mapping[float, str]) -> None:
         """A category that training never saw is often a known one, spelled in another way."""
         for place, column in enumerate(self.columns or ()):
-            if column._seen is None:
+            if column._seen is None or column._seen.issuperset(values := rows[..., place].ravel().tolist()):
                 continue
-            values = rows[..., place].ravel().tolist()
             if new := sorted(cell for cell in set(values) - column._seen if cell == cell):
                 shown = cells.listed([cells.shown(cell, texts) for cell in new], 3)
                 warnings.warn(
@@ -152,6 +151,10 @@ class Schema:
     def coded_width(self) -> int:
         """The number of features, if there are many more than cells; else 0."""
         return self._layout.width if self._layout.wide else 0
+
+    @functools.cached_property
+    def _long_ids(self) -> list[bool]:
+        return [column.long_ids_as_text for column in self.columns or ()]
 
     @functools.cached_property
     def _layout(self) -> Layout:

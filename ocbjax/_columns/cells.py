@@ -4,6 +4,7 @@ A number is itself, a missing value is NaN, and text is a hash placed far beyond
 and processes agree with no shared vocabulary, and no check for finite numbers lets text through.
 """
 
+import functools
 import hashlib
 import numbers
 import re
@@ -24,6 +25,7 @@ TRUTH = {"true": 1.0, "false": 0.0}
 LARGEST = float(np.finfo(np.float32).max)
 EXACT = 2**53  # in a column of categories, a whole number beyond this is the text of its digits
 
+_FEW_CELLS = 32
 _NUMBER, _WHOLE = re.compile(NUMBER), re.compile("-?[0-9]+")
 
 
@@ -83,7 +85,7 @@ def is_text(cells: NDArray[Any]) -> NDArray[np.bool_]:
 def shown(cell: float, texts: Mapping[float, str]) -> str:
     """As it was written; or the start of its hash, for text that is not among `texts`."""
     if TEXT <= cell < 2 * TEXT:
-        return texts.get(cell, f"#{int((cell / TEXT - 1) * 16**6):06x}")
+        return str(texts.get(cell, f"#{int((cell / TEXT - 1) * 16**6):06x}"))
     return repr(cell).removesuffix(".0")
 
 
@@ -111,14 +113,22 @@ def require_numbers(cells: Any, columns: Sequence[str] | None, user: str) -> Non
 
 
 def all_numbers(cells: NDArray[Any]) -> bool:
-    return not cells.size or (float(cells.min()) >= -LARGEST and float(cells.max()) <= LARGEST)
+    if cells.size <= _FEW_CELLS:  # as in one row that is served, for which NumPy's reductions are slow
+        return all(-LARGEST <= each <= LARGEST for each in cells.ravel().tolist())
+    return float(cells.min()) >= -LARGEST and float(cells.max()) <= LARGEST
 
 
 def cell(value: Any, ids: bool = False) -> float:
     """With `ids`, a whole number that float64 would round is text."""
-    if isinstance(value, numbers.Real | np.bool_) and not (ids and isinstance(value, numbers.Integral)):
+    number = not isinstance(value, str) and isinstance(value, (float, int, np.bool_, numbers.Real))
+    if number and not (ids and isinstance(value, numbers.Integral)):
         return float(value)
-    text = tidy(str(value))
+    return _parsed(str(value), ids)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(text: str, ids: bool) -> float:
+    text = tidy(text)
     if text.lower() in MISSING:
         return np.nan
     if text.lower() in TRUTH:

@@ -1,6 +1,7 @@
 """`ocbjax act`."""
 
 import argparse
+import hashlib
 import secrets
 import sys
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from ocbjax.cli._inputs import (
 from ocbjax.cli._messages import counted, show_json, tell
 from ocbjax.cli._out_path import require_writable
 from ocbjax.io import Added, Drawn, Rows, columns_of, read_rows, replacing, write_delimited, write_parquet
-from ocbjax.policies import draw
+from ocbjax.policies import Server
 
 
 class _Draws(NamedTuple):
@@ -110,11 +111,14 @@ def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
         return _Draws(
             np.zeros((0, slots), np.int32), np.zeros((0, slots)), probs, policy.action_names, slates
         )
-    given, salt = Candidates(), b""
+    given = Candidates(offers.eligible, offers.action_features) if offers else Candidates()
+    # Other contexts get other draws, even from a script that passes one seed every day.
+    batch = hashlib.sha256(context.tobytes())
     if offers:
-        given = Candidates(offers.eligible, offers.action_features)
-        salt = "\n".join([*offers.request, *offers.action[offers.eligible]]).encode()
-    action, propensity = (part.reshape(-1, slots) for part in draw(policy, context, given, seed, salt)[:2])
+        batch.update("\n".join([*offers.request, *offers.action[offers.eligible]]).encode())
+    key = np.random.SeedSequence([seed, int.from_bytes(batch.digest())]).generate_state(2).astype("<u4")
+    drawn = Server.of(policy).draw(policy, context, given, key.tobytes())
+    action, propensity = (part.reshape(-1, slots) for part in drawn)
     if not (valid := (propensity > 0).all(axis=1)).all():
         row = np.argmin(valid)
         where = f"request {offers.request[row]!r}" if offers else f"data row {row + 1}"

@@ -1,6 +1,6 @@
 """Policies: frozen models, each with its way of acting."""
 
-from ocbjax.policies._acting import Decision, draw as draw
+from ocbjax.policies._acting import Decision
 from ocbjax.policies._certifiable import Certifiable as Certifiable
 from ocbjax.policies._gaussian import LIG, GaussianPolicy as GaussianPolicy, MixedLogit
 from ocbjax.policies._rules import (
@@ -13,6 +13,7 @@ from ocbjax.policies._rules import (
     require_space as require_space,
 )
 from ocbjax.policies._scoring import Policy, ScoringPolicy as ScoringPolicy
+from ocbjax.policies._server import Server as Server
 from ocbjax.policies._serving import (
     Model as Model,
     action_columns_of as action_columns_of,

@@ -44,7 +44,9 @@ def checked_context(encoder: Model | None, context: Any, *, serving: bool = Fals
     if isinstance(context, Tracer):
         return context
     context = _checks.numeric("context", context, ndim=2)
-    if not cells.all_numbers(context) and cells.is_text(context).any():
+    if cells.all_numbers(context):
+        return context
+    if cells.is_text(context).any():
         raise ValueError("context holds a table's text, which only a policy learned from a table can read")
     return _checks.finite_matrix("context", context)
 
@@ -61,7 +63,7 @@ def host_features(encoder: Model | None, rows: Any) -> Any:
         encoder, rows = encoder.scaler, encoder.unscaled(rows)
     if encoder is None:
         return rows.astype(jnp.result_type(float))
-    return encoder.scaled(rows) if isinstance(encoder, Standardiser | Regions) else encoder(rows)
+    return encoder.scaled(rows) if isinstance(encoder, (Standardiser, Regions)) else encoder(rows)
 
 
 def action_columns_of(encoder: Model | None) -> tuple[str, ...] | None:

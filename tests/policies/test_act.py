@@ -35,6 +35,8 @@ def identity(size):
 def test_a_frame_gives_its_labels_and_its_categories():
     assert (LOGS.columns, LOGS._categorical) == (("age", "city", "shop"), ("shop",))
     assert len(np.unique(LOGS.context[:, 2])) == 2
+    table = FRAME.assign(action=0, reward=0, propensity=1)
+    np.testing.assert_array_equal(ocb.read_logs(table, context="all").context, LOGS.context)
     unlabelled = ocb.Logs(
         context=pd.DataFrame(np.eye(2)), action=[0, 1], reward=[0, 1], propensity=0.5, n_actions=2
     )
@@ -80,6 +82,19 @@ def test_actions_are_drawn_as_often_as_their_propensities_say_and_can_be_logged(
     np.testing.assert_allclose(np.bincount(logs.action, minlength=3) / len(rows), wanted, atol=0.015)
     np.testing.assert_allclose(propensity, wanted[logs.action], rtol=1e-4)
     assert (action[:200] != action[2**14 :][:200]).any()
+
+
+def test_a_column_of_lists_is_read_as_the_readers_read_it():
+    frame = pd.DataFrame({"x": [[1.0, 2.0], None, [5.0, 4.0]], "y": [3, 3, 0]})
+    logs = ocb.Logs(context=frame, action=[0] * 3, reward=[0] * 3, propensity=1, n_actions=1)
+    read = ocb.read_logs(frame.assign(action=0, reward=0), propensity=1, context="all")
+    assert logs.columns == read.columns == ("x[0]", "x[1]", "y")
+    np.testing.assert_array_equal(logs.context, read.context)
+    policy = ocb.policies.Greedy(identity(3), encoder=Encoding.fit(logs[::2], standardise=False).encoder)
+    assert policy.act(pl.from_pandas(frame[::2])).action.tolist() == [2, 0]
+    assert policy.act({"y": 0, "x": [1, 2]}).action == 1
+    with pytest.raises(ValueError, match="lists of 2"):
+        policy.act({"y": 0, "x": [1]})
 
 
 def test_only_the_same_seed_repeats_the_draws():
