@@ -12,6 +12,7 @@ from obp.ope import DoublyRobust
 from scipy import special
 
 import ocbjax as ocb
+from ocbjax import evaluate  # now, since a name loads on first use
 
 ROWS, ACTIONS, FEATURES = 5_000, 10_000, 32
 
@@ -30,7 +31,7 @@ def problem() -> tuple[ocb.Logs, np.ndarray, np.ndarray]:
 def by_ocbjax(logs: ocb.Logs, policy: np.ndarray, model: np.ndarray) -> float:
     scorer = ocb.models.Linear(FEATURES, ACTIONS)
     scorer.kernel[...] += policy
-    return ocb.evaluate(
+    return evaluate(
         logs,
         ocb.policies.Softmax(scorer),
         estimator="doubly_robust",

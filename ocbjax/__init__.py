@@ -3,7 +3,6 @@
 The public names are those in this `__all__` and in the `__all__` of each module that it lists.
 """
 
-import importlib.metadata
 import importlib.util
 import typing
 
@@ -55,7 +54,7 @@ if typing.TYPE_CHECKING:
     from ocbjax.studies import Study, study
     from ocbjax.training import Loss, Trained, train
 
-__version__ = importlib.metadata.version("ocbjax")
+__version__: str
 
 __all__ = [
     "POTEC",
@@ -125,6 +124,8 @@ def __dir__() -> list[str]:
 if not typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> typing.Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
         if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
             return importlib.import_module(f"{__name__}.{name}")
         for home in _HOMES.split() if name in __all__ else ():
