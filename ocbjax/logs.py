@@ -408,7 +408,7 @@ class Logs:
         slots = None if logs._slot_reward is None else logs._unit_slot_reward() / self.space.slots
         return logs._replace(reward=logs._unit_reward(), reward_range=(0.0, 1.0), _slot_reward=slots)
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
+    def _arrays(self) -> dict[str, Any]:
         """The fields that have a row for each row."""
         shared = "action_features" if np.ndim(self.action_features) == 2 else None  # pyright: ignore[reportArgumentType]
         return {

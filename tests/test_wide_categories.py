@@ -93,8 +93,10 @@ def test_the_bilinear_regression_is_that_of_the_dense_rows(small_chunks, monkeyp
     offers = Standardiser.fit(offers).scaled(offers).reshape(ROWS, 2, -1)
     np.testing.assert_allclose(logs.action_features, offers, atol=1e-6)
     dense = logs._replace(context=np.asarray(logs.context), action_features=offers)
-    found, expected = (_bilinear.Bilinear.fit(each._take(slice(600)), 0).crossed for each in (logs, dense))
-    np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())
+    expected = _bilinear.Bilinear.fit(dense._take(slice(600)), 0).crossed
+    for each in logs, logs._replace(context=dense.context), logs._replace(action_features=offers):
+        found = _bilinear.Bilinear.fit(each._take(slice(600)), 0).crossed
+        np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())
 
 
 def test_a_users_objective_gets_dense_standardised_rows():

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
 from ocbjax._candidates import features_at
-from ocbjax._coded import Coded, dense_rows_at_once
+from ocbjax._coded import Coded, joined
 from ocbjax.logs import Logs
 from ocbjax.models import Pairs, pairs_model
 
@@ -90,8 +90,8 @@ def _rotated(features: Any) -> tuple[Any, Any, Floats, Floats]:
         shift = rest.mean(axis=0)
         covariance = (rest.T @ rest).toarray() / len(features) - np.outer(shift, shift)
         spread, mapping = _principal(base + shift, covariance)
-        rows = sparse.hstack([sparse.csr_array(np.ones((len(features), 1))), rest], "csr", np.float32)
-        return rows, np.vstack([np.r_[1, base] @ mapping, mapping[1:]]), spread, mapping
+        rows = joined(features, np.ones((len(features), 1), np.float32)).as_sum()[1]
+        return rows, np.vstack([mapping[1:], np.r_[1, base] @ mapping]), spread, mapping
     mean = features.mean(axis=0, dtype=np.float64)
     centred = (features - mean[None]).astype(np.float32)
     spread, mapping = _principal(mean, centred.T @ centred / len(centred))
@@ -106,9 +106,14 @@ def _principal(mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
 
 
 def _paired(x: Any, crossed: Floats, f: Any) -> Floats:
-    """x W f for each row."""
+    """x W f for each row. The rows of a sparse side all have as many entries."""
     if isinstance(f, np.ndarray):
         return np.einsum("ij,ij->i", x @ crossed, f)
-    size = dense_rows_at_once(f.shape[1], f.shape[0])
-    chunks = (slice(start, start + size) for start in range(0, f.shape[0], size))
-    return np.concatenate([(f[rows] * (x[rows] @ crossed)).sum(axis=1) for rows in chunks])
+    total, count = np.zeros(f.shape[0], np.float32), f.shape[0]
+    for place, value in zip(f.indices.reshape(count, -1).T, f.data.reshape(count, -1).T, strict=True):
+        if isinstance(x, np.ndarray):
+            rows, weights = x, crossed.T[place]
+        else:
+            rows, weights = x.data.reshape(count, -1), crossed[x.indices.reshape(count, -1), place[:, None]]
+        total += value * np.einsum("ij,ij->i", rows, weights)
+    return total
