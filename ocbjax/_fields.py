@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ocbjax import _checks
-from ocbjax._columns import cells
+from ocbjax._columns import cells, read_context
 from ocbjax.spaces import ActionSpace, Labels, OneOf
 
 _FEWEST_ROWS_TO_LOOK_ONE_HOT = 20
@@ -17,6 +17,17 @@ SUMMED = 1e-6  # how far above 1 rounding may lift a sum of probabilities
 def floats(values: NDArray[Any]) -> NDArray[np.floating]:
     """A copy wide enough to lose nothing: a timestamp would not survive float32."""
     return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def checked_context(
+    context: Any, rows: int, columns: Sequence[str] | None, categorical: Sequence[str]
+) -> tuple[NDArray[np.floating], dict[float, str] | None]:
+    """A copy as cells, and the text of its commonest codes."""
+    context = np.zeros((rows, 0)) if context is None else context
+    if columns is None:
+        return floats(_checks.finite_matrix("context", context)), None
+    found = read_context(context, columns, [name in categorical for name in columns])
+    return floats(found.cells), found.texts
 
 
 def action_ids(action: Any, names: Sequence[str] | None) -> NDArray[Any]:

@@ -15,11 +15,28 @@ from ocbjax.spaces import ActionSpace, OneOf
 _FOLDS = 3
 
 _ROUNDING = 2e-3  # of a sum of shares
+_WIDEST_DESIGN = 64  # beyond so many arms, a table of them in every row costs more than it tightens
 _MOST_ESTIMATED_ACTIONS = 100
 _MOST_FITTED_ROWS, _MOST_FITTED_CELLS = 50_000, 2**24
 
 
-def of_arms(
+def of_rows(
+    given: Any, action: NDArray[np.int32], space: ActionSpace, names: Sequence[str] | None, eligible: Any
+) -> tuple[Any, NDArray[np.float64] | None]:
+    """Each row's propensity from one number or a dict of arms, and any `logging_probs` that follow."""
+    if isinstance(given, float | int) or getattr(given, "ndim", None) == 0:
+        return np.where(action < 0 if space.slots else np.zeros(len(action), bool), 1, given), None
+    if not isinstance(given, Mapping):
+        return given, None
+    arms = np.broadcast_to(_of_arms(given, space, names, eligible), (len(action), space.n_scores))
+    own = arms[np.arange(len(action)), action]
+    if not own.all() and (eligible is None or eligible[row := own.argmin(), action[row]]):
+        played = action[own.argmin()].item()
+        raise ValueError(f"propensity gives no share to the action {names[played] if names else played!r}")
+    return own, arms / arms.sum(axis=1, keepdims=True) if space.n_scores <= _WIDEST_DESIGN else None
+
+
+def _of_arms(
     shares: Mapping[Any, float], space: ActionSpace, names: Sequence[str] | None, eligible: Any
 ) -> NDArray[np.float64]:
     """The logger's probabilities, [1, K] or with `eligible` [n, K], from each action's by name or id."""
@@ -63,11 +80,15 @@ def estimated(logs: Any) -> NDArray[np.float64]:
     categorical = {place for place, name in enumerate(logs.columns or ()) if name in logs._categorical}
     columns = tuple(Column.fit("", each, categorical=at in categorical) for at, each in enumerate(table.T))
     schema, width = Schema(columns, None), sum(column.width for column in columns)
-    classifiers = [
+    classifiers: list[Any] = [
         None,
         pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression(max_iter=500)),
         ensemble.HistGradientBoostingClassifier(
-            max_iter=50, max_depth=3, min_samples_leaf=50, l2_regularization=1.0, early_stopping=False
+            max_iter=50,
+            max_depth=3,
+            min_samples_leaf=50,
+            l2_regularization=1.0,
+            early_stopping=False,  # pyright: ignore[reportArgumentType]
         ),
     ][: None if width and count > 1 else 1]
     fold, found = (logs._dealt(_FOLDS, 0) % _FOLDS)[logs._units()], np.zeros((len(classifiers), len(logs)))

@@ -13,14 +13,12 @@ from ocbjax import _checks, _fields, _propensities
 from ocbjax._candidates import Candidates
 from ocbjax._chunks import in_chunks, rows_at_once
 from ocbjax._coded import Coded
-from ocbjax._columns import Sparse, cells, named_columns, read_context
+from ocbjax._columns import Sparse, cells, named_columns
 from ocbjax._joining import joined
 from ocbjax._splits import choose_units, cut_in_time, held_share, place_in_group
 from ocbjax._times import checked_times
 from ocbjax.batch import Batch, Shared, Source
 from ocbjax.spaces import ActionSpace, Labels, Slates
-
-_WIDEST_DESIGN = 64  # beyond so many arms, a table of them in every row costs more than it tightens
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -95,7 +93,7 @@ class Logs:
     _actions_inferred: bool  # whether the actions are merely those that a table happened to hold
     _texts: Mapping[float, str] | None = None  # for the codes of the commonest text, to print them by
     _sparse: Sparse | None = None  # for logs in which an absent feature is 0
-    _estimated: bool = False  # whether the propensities are
+    _estimated: bool = False  # whether the propensities were estimated
     _apprentice: bool = False  # whether rewards may say only that the action agreed with another policy's
 
     def __init__(
@@ -143,26 +141,15 @@ class Logs:
             raise ValueError(f"action_names has {len(action_names)} names but {space}")
         reward_range = _fields.checked_range(reward_range)
         empty = action < 0 if space.slots else None
-        context, texts = np.zeros((len(action), 0)) if context is None else context, None
-        if columns is None:
-            context = _checks.finite_matrix("context", context)
-        else:
-            context, texts = read_context(context, columns, [name in categorical for name in columns])
-        if estimate_propensities:
-            if not (propensity is log_propensity is logging_probs is None):
-                raise ValueError("estimate_propensities is for logs that have no propensities")
-            propensity = 1.0  # until the rest is checked
-        if isinstance(propensity, Mapping):
-            arms = _propensities.of_arms(propensity, space, action_names, candidates.eligible)
-            arms = np.broadcast_to(arms, (len(action), space.n_scores))
-            propensity = arms[np.arange(len(action)), action]
-            if logging_probs is None and space.n_scores <= _WIDEST_DESIGN:
-                logging_probs = arms / arms.sum(axis=1, keepdims=True)
-        elif isinstance(propensity, float | int) or getattr(propensity, "ndim", None) == 0:
-            propensity = np.where(np.zeros(len(action), bool) if empty is None else empty, 1, propensity)
+        rows, texts = _fields.checked_context(context, len(action), columns, categorical)
+        if estimate_propensities and not (propensity is log_propensity is logging_probs is None):
+            raise ValueError("estimate_propensities is for logs that have no propensities")
+        stated = 1.0 if estimate_propensities else propensity  # until the rest is checked
+        propensity, design = _propensities.of_rows(stated, action, space, action_names, candidates.eligible)
+        logging_probs = design if logging_probs is None else logging_probs
         arrays = {
             "action": action,
-            "context": _fields.floats(context),
+            "context": rows,
             "reward": _fields.checked_reward(reward, reward_range, empty),
             "log_propensity": _fields.checked_log_propensity(propensity, log_propensity, empty),
             "group": None if group is None else _checks.names("group", group),

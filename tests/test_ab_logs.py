@@ -38,7 +38,7 @@ def test_each_arm_has_its_share_by_name_or_else_by_id(shares, names):
     ("options", "message"),
     [
         ({"propensity": 0}, r"must be in \(0, 1\]"),
-        ({"propensity": {0: 0.5, 1: 0.5}}, "row 3 is 0"),
+        ({"propensity": {0: 0.5, 1: 0.5}}, "no share to the action 2"),
         ({"propensity": {0: 0.2, 1: 0.2, 2: 0.2}}, "sum to 0.6"),
         ({"propensity": {0: 0.5, 3: 0.5}}, "names the action '3'"),
         ({"propensity": 0.5, "estimate_propensities": True}, "have no propensities"),

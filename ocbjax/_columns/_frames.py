@@ -126,7 +126,7 @@ def _places(wanted: tuple[str, ...], labels: tuple[Any, ...], where: str) -> tup
     """Each column's place, and its index if it is an element `x[0]` of lists; then each list's length."""
     found = list(map(str, labels))
     keys = set(map(cells.key, found))
-    matches = [cells.key(name) not in keys and _ELEMENT.fullmatch(name) for name in wanted]
+    matches = [None if cells.key(name) in keys else _ELEMENT.fullmatch(name) for name in wanted]
     parts = [
         (match[1], int(match[2])) if match and cells.key(match[1]) in keys else (name, None)
         for name, match in zip(wanted, matches, strict=True)

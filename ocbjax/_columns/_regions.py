@@ -135,7 +135,7 @@ class CellEncoder(TableEncoder):
 
     def unscaled(self, rows: Any) -> Any:
         if not isinstance(rows, Tracer) and (text := cells.is_text(rows).any(axis=0)).any():
-            for column, has_text in zip(self.schema.columns or (), text, strict=False):
+            for column, has_text in zip(self.schema.columns or (), np.ravel(text), strict=False):
                 if has_text and column.kind == "number":
                     raise ValueError(
                         f"column {column.name!r} holds text, but held only numbers in training. If its "

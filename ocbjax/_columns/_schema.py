@@ -144,8 +144,9 @@ class Schema:
 
     def compact(self, context: Any) -> Any:
         """The same features, but `Coded` if they are wide."""
-        coded = self.coded_width and not isinstance(context, Tracer)
-        return self._layout.coded(context) if coded else self.encode(context)
+        if isinstance(context, Tracer) or not self.coded_width:
+            return self.encode(context)
+        return self._layout.coded(context)
 
     @property
     def coded_width(self) -> int:

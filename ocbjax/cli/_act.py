@@ -117,8 +117,8 @@ def _draw(policy: Any, rows: Rows, seed: int, *, slates: bool) -> _Draws:
     if offers:
         batch.update("\n".join([*offers.request, *offers.action[offers.eligible]]).encode())
     key = np.random.SeedSequence([seed, int.from_bytes(batch.digest())]).generate_state(2).astype("<u4")
-    drawn = Server.of(policy).draw(policy, context, given, key.tobytes())
-    action, propensity = (part.reshape(-1, slots) for part in drawn)
+    action, propensity = Server.of(policy).draw(policy, context, given, key.tobytes())
+    action, propensity = action.reshape(-1, slots), propensity.reshape(-1, slots)
     if not (valid := (propensity > 0).all(axis=1)).all():
         row = np.argmin(valid)
         where = f"request {offers.request[row]!r}" if offers else f"data row {row + 1}"

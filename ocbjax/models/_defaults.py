@@ -22,7 +22,7 @@ def check_model(model: Any, *others: str) -> None:
         raise ValueError(f"model must be {listed} or an NNX module, got {model!r}")
 
 
-def reads_pairs(kind: str | nnx.Module | None) -> bool:
+def reads_pairs(kind: Any) -> bool:
     """Whether the models of `default_models` would read action features, given some."""
     return not isinstance(kind, nnx.Module) or reads_features(kind)
 

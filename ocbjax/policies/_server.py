@@ -30,7 +30,9 @@ class Server:
     """What a policy need work out only once. Flattening a Flax module takes longer than running it."""
 
     def __init__(self, policy: Any) -> None:
-        self.names = policy.action_names and np.array([*policy.action_names, ""])  # the last is for id -1
+        self.names: Any = policy.action_names and np.array(
+            [*policy.action_names, ""]
+        )  # the last is for id -1
         self._scores, space = policy._scores_held, getattr(policy, "space", None)
         self._slots = (space and space.slots) or 1
         schemas = policy._schema, getattr(getattr(policy, "action_encoder", None), "schema", None)
@@ -58,15 +60,14 @@ class Server:
         """Ids and their propensities, NaN where scores overflow, for checked rows and a key of 8 bytes."""
         if not len(rows):  # only the shapes are wanted
             one = jax.tree.map(lambda part: part if len(part) else _one_row(part), (rows, given))
-            action, propensity = self.draw(policy, *one, key)
+            action, propensity = self.draw(policy, one[0], one[1], key)
             return action[:0], propensity[:0]
         step = self._rows_at_once(policy, rows, given)
         if len(rows) <= step:
             return self._chunk(policy, rows, given, key, 0, step)
         chunks = (slice(start, start + step) for start in range(0, len(rows), step))
         parts = [self._chunk(policy, rows[at], given.take(at), key, n, step) for n, at in enumerate(chunks)]
-        action, propensity = map(np.concatenate, zip(*parts, strict=True))
-        return action, propensity
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _rows_at_once(self, policy: Any, rows: NDArray[Any], given: Candidates) -> int:
         if (width := given.width) is None:
