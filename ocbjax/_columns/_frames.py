@@ -171,6 +171,7 @@ def _elements(name: str, label: str, values: Any, size: int) -> NDArray[Any]:
 def _column(name: str, label: str, values: Any, ids: bool, texts: dict[float, str]) -> NDArray[Any]:
     if (
         hasattr(values, "__array__")
+        and not hasattr(getattr(values, "type", None), "index_type")  # Arrow would give a null some category
         and (array := np.atleast_1d(values)).dtype.kind in "biuf"
         and array.ndim == 1
         and not (ids and (abs(array) >= cells.EXACT).any())

@@ -97,6 +97,12 @@ def test_a_column_of_lists_is_read_as_the_readers_read_it():
         policy.act({"y": 0, "x": [1]})
 
 
+def test_a_null_among_arrows_integer_categories_is_missing():
+    table = pa.Table.from_pandas(pd.DataFrame({"shop": pd.Categorical([10, 20, None])}))
+    logs = ocb.Logs(context=table, action=[0] * 3, reward=[0] * 3, propensity=1, n_actions=1)
+    np.testing.assert_array_equal(logs.context[:, 0], [10, 20, np.nan])
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
