@@ -40,6 +40,8 @@ class Candidates(NamedTuple):
     ) -> Self:
         """A user's arrays, with 0 for the features of ineligible actions: a masked NaN spoils gradients."""
         eligible, features = self
+        if features is None:
+            _require_in_place(eligible, names)
         eligible = (
             None if eligible is None else _checked_mask(eligible)[..., _order(eligible, "columns", names)]
         )
@@ -132,6 +134,20 @@ def _order(frame: Any, axis: str, names: Sequence[str] | None) -> list[int] | sl
     found = list(map(cells.action_key, cells.labels(frame, axis)))
     wanted = list(map(cells.action_key, names or ())) if found else []
     return list(map(found.index, wanted)) if found and sorted(found) == sorted(wanted) else slice(None)
+
+
+def _require_in_place(eligible: Any, names: Sequence[str] | None) -> None:
+    """Columns that are not all the actions' names go by position, which those that are must not belie."""
+    found = cells.labels(eligible, "columns")
+    if not found or len(found) != len(names or ()) or _order(eligible, "columns", names) != slice(None):
+        return
+    words = {cells.key(name) for name in names or () if not name.isdecimal()}
+    for label, name in zip(found, names or (), strict=True):
+        if cells.key(label) in words - {cells.key(name)}:
+            raise ValueError(
+                f"eligible has the columns {cells.listed(found, 10)}, "
+                f"but the actions are {cells.listed(names or (), 10)}"
+            )
 
 
 def _checked_mask(eligible: Any) -> Any:

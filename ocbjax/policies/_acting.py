@@ -87,15 +87,13 @@ def _as_rows(context: Any) -> Any:
 
 
 def _checked(policy: Any, rows: int, eligible: Any, action_features: Any) -> Candidates:
-    given = Candidates(
-        [eligible] if rows == 1 and eligible is not None and np.ndim(eligible) == 1 else eligible,
-        action_features,
-    )
     if eligible is None and action_features is None:
-        return given
+        return Candidates()
     if not hasattr(policy, "action_columns"):
         raise ValueError(f"a {type(policy).__name__} policy takes no eligible or action_features")
-    given = given.checked(rows, policy.action_columns, policy.action_names)
+    if rows == 1 and eligible is not None and np.ndim(eligible) == 1:
+        eligible = eligible.to_frame().T if hasattr(eligible, "iloc") else [eligible]  # with its labels
+    given = Candidates(eligible, action_features).checked(rows, policy.action_columns, policy.action_names)
     if eligible is not None:
         policy._space_of(given.width).check_eligible(given.eligible)
     return given

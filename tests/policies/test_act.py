@@ -103,6 +103,14 @@ def test_a_null_among_arrows_integer_categories_is_missing():
     np.testing.assert_array_equal(logs.context[:, 0], [10, 20, np.nan])
 
 
+def test_a_labelled_mask_is_matched_by_name_or_refused():
+    row, mask = FRAME.iloc[1], {"coupon": True, "none": False, "email": False}
+    assert POLICY.act(row, eligible=pd.Series(mask)).action == "coupon"
+    assert POLICY.act(row, eligible=pd.Series(list(mask.values()))).action == "none"
+    with pytest.raises(ValueError, match="eligible has the columns 'Coupon'"):
+        POLICY.act(row, eligible=pd.DataFrame([mask]).rename(columns=str.title))
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
