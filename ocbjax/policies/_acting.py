@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocbjax import _checks
-from ocbjax._candidates import Candidates
-from ocbjax._columns import Schema, by_label, schema_of
+from ocbjax._candidates import Candidates, reads_features
+from ocbjax._columns import Schema, by_label, cells, schema_of
 from ocbjax.policies._server import Server
 from ocbjax.policies._serving import checked_context
 
@@ -50,7 +50,8 @@ class Acting:
             context: an array [n, features]; or a data frame, a dict of columns or a list of dicts, which
                 are matched with `columns` by name. One dict of values, or one vector, is one row.
             seed: the same seed and context give the same draws, so leave it out when serving users.
-            eligible, action_features: as in `Logs`. For one row, `eligible` may be a vector.
+            eligible, action_features: as in `Logs`. For one row, `eligible` may be a vector. With
+                features the action is a place among them, unless a frame's index holds `action_names`.
 
         Warns:
             UserWarning: if a column holds a category that training never saw.
@@ -61,7 +62,7 @@ class Acting:
         if math.isnan(np.add.reduce(propensity, None)):
             row = np.argwhere(np.isnan(propensity))[0, 0]
             raise ValueError(f"the policy's scores overflow on row {row}, whose context is too extreme")
-        named = server.names is not None and given.width in (None, len(server.names) - 1)
+        named = server.names is not None and (action_features is None or _keeps_names(self, action_features))
         return Decision(server.names[action] if named else action, propensity)
 
     @property
@@ -97,6 +98,12 @@ def _checked(policy: Any, rows: int, eligible: Any, action_features: Any) -> Can
     if eligible is not None:
         policy._space_of(given.width).check_eligible(given.eligible)
     return given
+
+
+def _keeps_names(policy: Any, action_features: Any) -> bool:
+    """Features may describe other actions than those of the logs, unless their labels say otherwise."""
+    labels = sorted(map(cells.action_key, cells.labels(action_features, "index")))
+    return not reads_features(policy._model) or labels == sorted(map(cells.action_key, policy.action_names))
 
 
 def _key(rows: NDArray[Any], seed: int | None) -> bytes:

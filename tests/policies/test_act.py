@@ -111,6 +111,14 @@ def test_a_labelled_mask_is_matched_by_name_or_refused():
         POLICY.act(row, eligible=pd.DataFrame([mask]).rename(columns=str.title))
 
 
+def test_new_candidates_never_get_the_names_of_the_logged_actions():
+    dearest = ocb.policies.Greedy(lambda x, features: features[..., 0], encoder=POLICY.encoder)
+    row, prices = FRAME.iloc[1], pd.DataFrame({"price": [9.0, 1, 2]}, index=["coupon", "none", "email"])
+    assert dearest.act(row, action_features=prices).action.tolist() == ["coupon"]
+    for others in (prices.to_numpy(), prices.set_axis(["x", "y", "z"])):
+        assert dearest.act(row, action_features=others).action.tolist() == [0]
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
