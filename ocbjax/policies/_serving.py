@@ -63,7 +63,10 @@ def host_features(encoder: Model | None, rows: Any) -> Any:
         encoder, rows = encoder.scaler, encoder.unscaled(rows)
     if encoder is None:
         return rows.astype(jnp.result_type(float))
-    return encoder.scaled(rows) if isinstance(encoder, (Standardiser, Regions)) else encoder(rows)
+    if isinstance(encoder, (Standardiser, Regions)):
+        return encoder.scaled(rows)
+    with jax.default_matmul_precision("highest"):
+        return encoder(rows)
 
 
 def action_columns_of(encoder: Model | None) -> tuple[str, ...] | None:

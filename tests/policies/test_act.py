@@ -119,6 +119,17 @@ def test_new_candidates_never_get_the_names_of_the_logged_actions():
         assert dearest.act(row, action_features=others).action.tolist() == [0]
 
 
+def test_an_encoder_is_served_at_the_precision_at_which_it_is_certified():
+    precisions = []
+
+    def encoder(rows):
+        precisions.append(jax.config.jax_default_matmul_precision)
+        return jax.numpy.asarray(rows, float)
+
+    ocb.policies.Greedy(identity(5), encoder=jax.tree_util.Partial(encoder)).act(np.arange(5))
+    assert precisions[-1] == "highest"
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
