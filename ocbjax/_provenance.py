@@ -70,7 +70,7 @@ class Fingerprint:
             seen = (
                 np.asarray(logs.context[rows])[:, read],
                 logs.reward[rows],
-                np.exp(logs.log_propensity[rows]),
+                np.exp(logs.log_propensity[rows]) * (not logs._estimated),  # estimates depend on other rows
             )
             bits = _bits(*seen, *_candidate_sums(logs, rows, actions.schema.names) if own else ())
             hashes = [_row_hashes((bits + (1 << dropped >> 1)) >> dropped) for dropped in _DROPPED_BITS]

@@ -98,6 +98,14 @@ def test_estimated_propensities_never_give_a_certificate(confounded):
         assert "no certificate" in certificate.verdict
 
 
+def test_rows_learned_from_with_estimated_propensities_are_recognised_with_others(confounded):
+    logs, truth = confounded
+    policy = ocb.learn(logs, method=ocb.Holdout(model="tree", depth=1)).policy
+    stated = logs._replace(log_propensity=np.log(truth), _estimated=False)
+    with pytest.raises(ValueError, match="trained the policy"):
+        ocb.certify(policy, stated[:2000])
+
+
 def test_an_estimate_never_sees_its_own_group():
     # Each user always gets one action, which a classifier that saw the user would know.
     user = np.repeat(np.arange(60), 20)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks, _devices
 from ocbjax._provenance import Fingerprint, read_by, reuse_warning
-from ocbjax.evaluation._audit import REFUTATION, Audit, refuted_propensities
+from ocbjax.evaluation._audit import ESTIMATED, REFUTATION, Audit, refuted_propensities
 from ocbjax.evaluation._counts import Counts
 from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._matching import as_trained_on
@@ -120,6 +120,10 @@ class Evidence:
         for role, policy in self.inputs.policies.items():
             if getattr(policy, "_trained_on", None):
                 seen = as_trained_on(logs, getattr(policy, "_schema", None))
+                if ESTIMATED in getattr(
+                    policy.certificate, "faults", ()
+                ):  # its fingerprint has no propensities
+                    seen = seen._replace(_estimated=True)
                 self._seen[role] += Fingerprint.of_all([seen], mesh, **read_by(policy))
 
     def add(
