@@ -18,7 +18,7 @@ from ocbjax.learners._regression import Regression
 from ocbjax.learners._splitting import default_fraction, split
 from ocbjax.learners.shortlist import OverCatalogue, baseline_notes
 from ocbjax.learners.tabular import Tabular, control_model
-from ocbjax.learners.tree import Tree
+from ocbjax.learners.tree import Stepwise, Tree
 from ocbjax.logs import Logs
 from ocbjax.models import Predictor, check_model, is_predictor
 from ocbjax.objectives import BySlot, require_loss
@@ -31,6 +31,7 @@ _PILOT_GROUPS = 1000
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
 _FOR_A_PREDICTOR = ("explore", "train_fraction", "group_limit")
 _FOR_A_TREE = ("model", "depth", "explore", "standardise", "train_fraction", "group_limit")
+_FOR_STEPS = ("explore", "train_fraction", "group_limit")
 _DEPTH = 3
 
 
@@ -41,6 +42,10 @@ class Holdout:
     Encoding, scaling, early stopping and the choice of model and objective use the training part alone.
     On multi-label logs they also choose between the greedy and the stochastic factorised policy. On slates
     they fit what an item earns in a slot, and choose a softmax's temperature for the certificate.
+
+    By default the smooth models have a rival, for effects that jump at thresholds: a regression on a few
+    regions of the raw columns. If that wins, `str(policy)` gives its rules. It competes on single actions
+    without features, unless an option says how to train.
 
     With `model="tree"` it searches for the tree of `depth` with the best doubly robust value, and
     `str(policy)` gives its rules in the columns' own names, units and categories. The reward model is
@@ -162,6 +167,7 @@ class Holdout:
                 objectives=self._objectives,
                 lbfgs=self.optimizer == "lbfgs",
                 by_slot=by_slot,
+                rival=None if self._beyond(_FOR_STEPS) else Stepwise.of,
                 train_fraction=train_fraction,
                 **shared,
             )
@@ -216,11 +222,18 @@ class Holdout:
         self._require_only(_FOR_ANY_LEARNER, "is for the built-in learners, and your own would ignore it")
 
     def _require_only(self, options: tuple[str, ...], reason: str) -> None:
-        for option in dataclasses.fields(self):
-            given = getattr(self, option.name)
-            changed = given is not None and (option.default is None or given != option.default)
-            if changed and option.name not in options:
-                raise ValueError(f"{option.name} {reason}")
+        if others := self._beyond(options):
+            raise ValueError(f"{others[0]} {reason}")
+
+    def _beyond(self, options: tuple[str, ...]) -> list[str]:
+        """The other options that were given."""
+        return [
+            option.name
+            for option in dataclasses.fields(self)
+            if (given := getattr(self, option.name)) is not None
+            and (option.default is None or given != option.default)
+            and option.name not in options
+        ]
 
 
 def _cut_notes(claims: Claims, training_rows: int) -> tuple[str, ...]:

@@ -52,7 +52,10 @@ def test_the_shared_program_learns_what_the_objectives_own_programs_do():
 
 @pytest.mark.parametrize(
     ("mean_reward", "kind"),
-    [(lambda x: 1 / (1 + np.exp(-x)), ocb.models.Linear), (lambda x: np.abs(x) > 0.7, ocb.models.MLP)],
+    [
+        (lambda x: 1 / (1 + np.exp(-x)), ocb.models.Linear),
+        (lambda x: np.abs(x + x[:, :1]) > 1, ocb.models.MLP),
+    ],
 )
 def test_a_linear_winner_has_no_idle_network(mean_reward, kind):
     assert type(ocb.learn(logs_of(4000, 8, 5, mean_reward)).policy.model) is kind

@@ -70,7 +70,7 @@ def test_two_levels_come_near_the_best_of_all_trees(seed):
     def stump(inside):
         return max(scores[inside & yes].sum(0).max() + scores[inside & ~yes].sum(0).max() for yes in asked)
 
-    search = Search(Binned.fit(context, None, rows, range(3)), scores, rows, [])
+    search = Search(Binned.fit(context, None, rows, range(3)), scores, 0 * scores, rows, [])
     best = max(stump(yes) + stump(~yes) for yes in asked)
     assert 0.95 * best < search._earned(search.run(2), rows).sum() <= best + 1e-6
 

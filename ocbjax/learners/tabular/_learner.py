@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from ocbjax import _checks, _devices
+from ocbjax._columns import Schema
 from ocbjax._encoding import Encoding
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners._splitting import set_aside
@@ -20,7 +21,7 @@ from ocbjax.learners.tabular._blurred import blurred_candidates
 from ocbjax.learners.tabular._candidates import Candidate, Fitter
 from ocbjax.learners.tabular._ranking import Unrolling, ranker
 from ocbjax.learners.tabular._sampling import sample_of
-from ocbjax.learners.tabular._selection import Regression, choose, clearly_beats
+from ocbjax.learners.tabular._selection import Regression, Rival, choose, clearly_beats
 from ocbjax.learners.tabular._sharing import is_short
 from ocbjax.learners.tabular._shrunk import Shrunk, most_features, slopes_of
 from ocbjax.logs import Logs
@@ -39,6 +40,7 @@ from ocbjax.training import Loss, Runtime, Schedule
 
 _LBFGS_STEPS = 60
 _ROWS_OF_A_SLATE = 10
+_MOST_ROWS_OF_A_SAMPLED_ONE = 8
 _SHRUNK_WORK = 2**31  # about 200 features, or fewer with many actions
 
 
@@ -62,6 +64,7 @@ class Tabular:
     by_slot: BySlot | None = None
     train_fraction: float = 0.5
     regresses: bool = False  # whether the scores must be the logits of rewards
+    rival: Callable[[Logs, Schema | None, int], Rival | None] | None = None  # of raw logs and a seed
 
     def __call__(self, logs: Logs | LogStream, key: Array) -> ScoringPolicy:
         if self.lbfgs and isinstance(logs, LogStream):
@@ -71,6 +74,11 @@ class Tabular:
         sample = logs if isinstance(logs, Logs) and whole else sample_of(logs, seed, mesh)
         _checks.scorable(sample.space.n_scores, "give Holdout(embeddings=...)")
         encoding = Encoding.fit(sample, standardise=self.standardise, actions=reads_pairs(self.model))
+        # A rival learns from the sample alone, which would waste logs that are far longer.
+        rivalled = self.rival and (
+            whole or Census.of(logs, mesh).rows <= _MOST_ROWS_OF_A_SAMPLED_ONE * len(sample)
+        )
+        rival = self.rival(sample, encoding.schema, seed) if self.rival and rivalled else None
         sample = encoding.applied(sample)
         steps: list[Callable[[Logs], Logs]] = [encoding.applied]
         if sample.space.slots and not self.objectives:
@@ -90,12 +98,16 @@ class Tabular:
                     direct if clearly_beats(direct, (model, greedy), validation) else (model, greedy)
                 )
         else:
-            model, greedy = self._fit(sample, None if whole else _prepared(logs, steps, mesh), seed)
+            model, greedy = self._fit(sample, None if whole else _prepared(logs, steps, mesh), seed, rival)
+            if rival and model is rival:
+                return _devices.gathered(rival.policy(self.explore), mesh)[0]
         encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
         return policy_in(sample.space, model, greedy=greedy, explore=self.explore, **encoders)
 
-    def _fit(self, sample: Logs, parts: Logs | LogStream | None, seed: int) -> tuple[Any, bool]:
-        """A model of encoded logs, and whether to play it greedily."""
+    def _fit(
+        self, sample: Logs, parts: Logs | LogStream | None, seed: int, rival: Rival | None = None
+    ) -> tuple[Any, bool]:
+        """A model of encoded logs, or the `rival` if it wins; and whether to play it greedily."""
         mesh, runtime = self.runtime.mesh, self.runtime if parts is None else Runtime(self.runtime.progress)
         schedule = self._schedule(len(sample), sample, seed, runtime)
         share = (
@@ -107,7 +119,9 @@ class Tabular:
         regression = self._regression(sample)
         candidates = self._candidates(sample, seed, alike=share, shrunk=regression is not None)
         fitter = Fitter(sample, schedule, _objectives_of(candidates) if share else ())
-        choice = choose(candidates, fitter, mesh, regression)
+        choice = choose(candidates, fitter, mesh, regression, rival)
+        if choice.rival_won:
+            return rival, True
         if choice.candidate is None:
             model = _shrunk_model(regression or Shrunk, sample, parts, seed, mesh)
         elif parts is None:

@@ -7,6 +7,8 @@ import numpy as np
 from ocbjax.learners.tree._bins import Binned, Floats
 
 _PASSES = 2
+_LEAST_SPREAD = 0.2  # of the mean one
+_POWERS = 0.0, 0.5, 0.75, 1.0
 _ROWS_OF_A_GROUP, _MOST_GROUPS = 200, 32
 
 
@@ -37,3 +39,29 @@ class Additive(NamedTuple):
     def __call__(self, table: Binned) -> Floats:
         parts = (term.take(codes) for term, codes in zip(self.terms, table.codes, strict=True))
         return sum(parts, np.full(len(table), self.mean))
+
+
+class Spread(NamedTuple):
+    """The errors' standard deviation, as a power of their mean size, which heavy tails disturb less.
+
+    That power is 1 for amounts, and a half for clicks.
+    """
+
+    size: Additive
+    power: float
+
+    @classmethod
+    def fit(cls, table: Binned, error: Floats) -> Self:
+        size = Additive.fit(table, np.abs(error) + 1e-6)
+        logarithm = np.log(cls(size, 1.0)(table))
+
+        def loss(power: float) -> float:
+            return (
+                np.log(np.mean(error**2 * np.exp(-2 * power * logarithm)) + 1e-12) / 2
+                + power * logarithm.mean()
+            )
+
+        return cls(size, min(_POWERS, key=loss))
+
+    def __call__(self, table: Binned) -> Floats:
+        return self.size.mean * (self.size(table) / self.size.mean).clip(min=_LEAST_SPREAD) ** self.power

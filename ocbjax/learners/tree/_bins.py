@@ -108,6 +108,11 @@ class Binned:
             own[:] = bins[-1].codes(values)
         return cls(tuple(bins), codes, tuple(places), context[:0])
 
+    def of(self, context: NDArray[Any], rows: Rows) -> Self:
+        """Other rows, in the same bins."""
+        codes = [bins.codes(context[rows, place]) for bins, place in zip(self.bins, self.places, strict=True)]
+        return dataclasses.replace(self, codes=np.array(codes, np.uint16))
+
     def __len__(self) -> int:
         return self.codes.shape[1]
 

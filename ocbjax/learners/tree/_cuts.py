@@ -23,7 +23,7 @@ class Cut(NamedTuple):
 
 def best_cut(bins: Bins, totals: Floats, precisions: Floats, least: float) -> Cut:
     """Each side gets at least the share `least` of the precision."""
-    mass = precisions.sum(axis=1)
+    mass = precisions @ np.ones(precisions.shape[1])
     if bins.ordered:
         options = [
             _fit(_running(totals, missing), _running(precisions, missing), totals, precisions, least)
@@ -51,7 +51,7 @@ def best_cut(bins: Bins, totals: Floats, precisions: Floats, least: float) -> Cu
 def fit_of(yes: Mask, totals: Floats, precisions: Floats) -> float:
     """The log-likelihood ratio of one cut."""
     left, of_left = totals[yes].sum(axis=0, keepdims=True), precisions[yes].sum(axis=0, keepdims=True)
-    return float(_fit(left, of_left, totals, precisions, 0)[0])
+    return float(_fit(left, of_left, totals, precisions, -1)[0])
 
 
 def placed(bins: Bins, yes: Mask, for_yes: Floats, mass: Floats) -> Mask:
@@ -74,7 +74,7 @@ def likeliest(bins: Bins, log_posterior: Floats) -> int:
     first, middle, last = below.searchsorted(below[-1] * np.array([_CREDIBLE[0], 0.5, _CREDIBLE[1]]))
     cuts = np.arange(first, last + 1)
     cuts = cuts[log_posterior[cuts] >= log_posterior[[first, middle, last]].min()]
-    roundness = np.pad(bins.roundness, 1, constant_values=np.inf)[cuts]
+    roundness = np.concatenate([[np.inf], bins.roundness, [np.inf]])[cuts]
     return int(cuts[np.lexsort((np.abs(cuts - middle), -roundness))[0]])
 
 
@@ -100,10 +100,12 @@ def _running(sums: Floats, missing: bool) -> Floats:
 
 def _fit(left: Floats, of_left: Floats, totals: Floats, precisions: Floats, least: float) -> Floats:
     """The log-likelihood ratio of each cut, given the sums [cuts, k] of its left side."""
-    total, whole = totals.sum(axis=0, keepdims=True), precisions.sum(axis=0, keepdims=True) + _TINY
-    excess, precision = left - of_left * total / whole, of_left * (1 - of_left / whole) + _TINY * (1 + whole)
-    fit = np.sum(excess**2 / precision, axis=1)
-    if totals.shape[1] > 1:
-        fit -= excess.sum(axis=1) ** 2 / precision.sum(axis=1)
-    share = of_left.sum(axis=1) / whole.sum()
-    return np.where(np.minimum(share, 1 - share) >= least, fit / 2, -np.inf)
+    # Products with ones are several times faster than sums of such narrow arrays.
+    across, down = np.ones(totals.shape[1]), np.ones((1, len(totals)))
+    whole = down @ precisions + _TINY
+    share = of_left / whole
+    excess, precision = left - share * (down @ totals), of_left * (1 - share) + _TINY * (1 + whole)
+    fit = excess**2 / precision @ across
+    if len(across) > 1:
+        fit -= (excess @ across) ** 2 / (precision @ across)
+    return np.where(np.abs(of_left @ across / whole.sum() - 0.5) <= 0.5 - least, fit / 2, -np.inf)

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from ocbjax._encoding import fit_schema
 from ocbjax.learners._protocol import seed_of
 from ocbjax.learners.tabular import sample_of
-from ocbjax.learners.tree._bins import Floats, Question, Rows
+from ocbjax.learners.tree._bins import Floats, Mask, Rows
 from ocbjax.learners.tree._search import Search, leaves
 from ocbjax.learners.tree._table import Table
 from ocbjax.logs import Logs
@@ -22,7 +22,6 @@ from ocbjax.streams import LogStream, first_row, in_parts
 _MOST_ACTIONS = 1000
 _MOST_SCORES, _MOST_ROWS = 2**23, 2**19
 _MOST_RANKINGS = 30
-_FOLDS = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,10 +38,13 @@ class Tree:
         logs = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
         choices = max(logs.n_actions, 0 if logs.eligible is None else _MOST_RANKINGS)
         table = Table.of(logs, fit_schema(logs), min(_MOST_ROWS, _MOST_SCORES // choices), seed)
-        unit = logs._units()[table.rows]
-        scores, hints = _doubly_robust(table, unit, seed)
-        rankings, scores = _choices(scores, None if logs.eligible is None else logs.eligible[table.rows])
-        tree = Search(table.binned, scores, unit, hints).run(self.depth)
+        steps, eligible = table.steps(), None if logs.eligible is None else logs.eligible[table.rows]
+        scores, predicted = (
+            _supported(each, table) for each in (_doubly_robust(table, seed), steps(table.binned))
+        )
+        rankings = _rankings(scores, eligible)
+        scores, predicted = (_of_rankings(each, rankings, eligible) for each in (scores, predicted))
+        tree = Search(table.binned, scores, predicted, table.unit, steps.questions).run(self.depth)
         regions, chosen = zip(*leaves(tree), strict=True)
         points = -np.argsort(rankings[list(chosen)], axis=1).astype(np.float64)
         return table.policy(regions, points, np.zeros(logs.n_actions), self.explore, leaves=True)
@@ -57,49 +59,43 @@ def _require_single_actions(like: Logs) -> None:
         raise ValueError(f'model="tree" takes at most {_MOST_ACTIONS:,} actions, got {like.n_actions:,}')
 
 
-def _doubly_robust(table: Table, unit: Rows, seed: int) -> tuple[Floats, list[Question]]:
-    """m(x, a) + [a logged] w (r - m(x, a)), [rows, actions]; and the questions that one of the m asks.
-
-    Each row's m is fitted on the other folds' units. An action that the logger could not have played scores
-    the least reward, as it does in a certificate.
-    """
+def _doubly_robust(table: Table, seed: int) -> Floats:
+    """m(x, a) + [a logged] w (r - m(x, a)), [rows, actions]. Each half of the units gets the other's m."""
     logs, action, reward = table.logs, table.action, table.reward
-    fold = np.random.default_rng(seed).spawn(1)[0].permutation(unit.max() + 1)[unit] % _FOLDS
-    scores, hints = np.full((len(action), logs.n_actions), reward.mean()), {}
-    for own in (fold == each for each in range(_FOLDS)):
-        if own.any() and not own.all():
-            steps = table.take(~own).steps()
-            scores[own] = steps(table.take(own).binned).clip(0, 1)
-            hints = {
-                (column, (yes == yes[1]).tobytes()): Question(column, yes == yes[1])
-                for region in steps.regions
-                for column, yes in region
-            }
+    first = np.random.default_rng(seed).spawn(1)[0].permutation(table.unit.max() + 1)[table.unit] % 2 == 0
+    scores = np.full((len(action), logs.n_actions), reward.mean())
+    for own in (first, ~first) if first.any() and not first.all() else ():
+        scores[own] = table.take(~own).steps()(table.take(own).binned).clip(0, 1)
     every, cap = np.arange(len(action)), max(2 * logs.n_actions, len(action) ** 0.5)
     w = np.exp(np.minimum(-logs.log_propensity[table.rows], np.log(cap)))
     scores[every, action] += w * (reward - scores[every, action])
-    if logs.logging_probs is not None:
-        scores[logs.logging_probs[table.rows] == 0] = 0
-    scores[:, np.bincount(action, minlength=logs.n_actions) == 0] = -1
-    return scores, list(hints.values())
+    return scores
 
 
-def _choices(scores: Floats, eligible: np.ndarray | None) -> tuple[Rows, Floats]:
-    """What a leaf may choose from: rankings [choices, actions], and their scores [rows, choices].
+def _supported(scores: Floats, table: Table) -> Floats:
+    """In place. As in a certificate, what the logger could not play earns the least; if never, less still."""
+    if table.logs.logging_probs is not None:
+        scores[table.logs.logging_probs[table.rows] == 0] = 0
+    scores[:, np.bincount(table.action, minlength=scores.shape[1]) == 0] = -1
+    return scores
 
-    A ranking plays its first eligible action. Its first few places are free, and the rest go by mean score.
-    """
-    n_actions = scores.shape[1]
-    offered = np.ones((1, n_actions), bool) if eligible is None else eligible
+
+def _rankings(scores: Floats, eligible: Mask | None) -> Rows:
+    """What a leaf may choose from, [choices, actions]. A few places are free, and the rest go by score."""
+    n_actions, excess = scores.shape[1], scores - scores.mean(axis=1, keepdims=True)
     usual = np.argsort(
-        -np.mean((scores - scores.mean(axis=1, keepdims=True)) * offered, axis=0), kind="stable"
+        -excess.sum(axis=0, where=True if eligible is None else eligible), kind="stable"
     ).tolist()
     affordable = [
         size for size in range(1, min(n_actions, 4)) if math.perm(n_actions, size) <= _MOST_RANKINGS
     ]
     firsts = itertools.permutations(usual, 1 if eligible is None else max(affordable, default=1))
-    rankings = np.array([[*first, *(each for each in usual if each not in first)] for first in firsts])
+    return np.array([[*first, *(each for each in usual if each not in first)] for first in firsts])
+
+
+def _of_rankings(scores: Floats, rankings: Rows, eligible: Mask | None) -> Floats:
+    """[rows, choices]: the score of each ranking's first eligible action."""
+    if eligible is None:
+        return scores.take(rankings[:, 0], axis=1)
     every = np.arange(len(scores))
-    return rankings, np.column_stack(
-        [scores[every, each[offered[:, each].argmax(axis=1)]] for each in rankings]
-    )
+    return np.column_stack([scores[every, each[eligible[:, each].argmax(axis=1)]] for each in rankings])

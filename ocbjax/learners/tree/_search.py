@@ -21,7 +21,7 @@ _FEWEST_ROWS, _SMALLEST_SHARE = 20, 0.005  # of a leaf
 _WORK = 2**28  # scores that a node may add up
 _FEWEST_VIEWS, _MOST_VIEWS = 6, 32
 _TOLL = 0.7  # of a split, while looking ahead, in standard deviations of its rows' sum
-_AS_GOOD = 1.5  # in standard errors
+_FORESEEN = 0.25  # the share of a gain
 _TINY = 1e-12
 
 
@@ -42,9 +42,10 @@ class _View(NamedTuple):
 
 
 def leaves(node: Node, path: Sequence[Question] = ()) -> Iterator[tuple[Sequence[Question], int]]:
+    """With the questions that lead to each. Low numbers and listed categories come first."""
     if isinstance(node, Split):
-        yield from leaves(node.yes, [*path, node.question])
-        yield from leaves(node.no, [*path, node.question.answered(False)])
+        for answer in (not node.question.yes[-1], bool(node.question.yes[-1])):
+            yield from leaves(node.yes if answer else node.no, [*path, node.question.answered(answer)])
     else:
         yield path, node
 
@@ -53,13 +54,17 @@ def leaves(node: Node, path: Sequence[Question] = ()) -> Iterator[tuple[Sequence
 class Search:
     table: Binned
     scores: Floats  # [rows, choices]
+    predicted: Floats  # the same by a reward model, which has no noise but may miss effects
     unit: Rows  # rows of one unit may depend on each other
     hints: Sequence[Question]  # tried beside the grid's
 
     def run(self, depth: int) -> Node:
         rows = np.arange(len(self.table))
-        tree = self._pruned(self._grown(rows, depth), rows)
-        return self._pruned(self._polished(tree, rows), rows)
+        # Of thousands of questions the noisy scores alone would pick a lucky one, so the model has a say in
+        # proposing them. What stays, and what each leaf plays, is for the scores to decide.
+        guided = dataclasses.replace(self, scores=self.scores + self.predicted)
+        tree = self._pruned(guided._grown(rows, depth), rows)
+        return self._pruned(guided._polished(tree, rows), rows)
 
     @property
     def _fewest(self) -> float:
@@ -104,7 +109,10 @@ class Search:
         return Split(question, self._polished(node.yes, yes), self._polished(node.no, no))
 
     def _pruned(self, node: Node, rows: Rows) -> Node:
-        """A split must beat a leaf, and each branch alone, by more than the luckiest of many would."""
+        """A split must beat a leaf, and each branch alone, by more than the luckiest of many would.
+
+        Any gain will do if the reward model foresees it, since that model's steps passed a test of their own.
+        """
         if not isinstance(node, Split):
             return self._leaf(rows)
         (column, asked), (yes, no) = node.question, self._sides(node.question, rows)
@@ -113,15 +121,19 @@ class Search:
         if not self.table.bins[column].ordered:
             seen = self.table.sums(column, rows) > 0
             cost += max(float(cost_of_sets(int(seen.sum()), int(asked[seen].sum()))), 0)
-        earned, simpler = self._earned(node, rows), [self._leaf(rows), node.yes, node.no]
-        gains = [earned - self._earned(each, rows) for each in simpler]
-        small = min(len(yes), len(no)) < self._fewest
-        enough = [
-            place for place, gain in enumerate(gains) if small or self._lead(gain, rows) < np.sqrt(2 * cost)
-        ]
-        return (
-            self._pruned(simpler[min(enough, key=lambda place: gains[place].sum())], rows) if enough else node
-        )
+        model, small = dataclasses.replace(self, scores=self.predicted), min(len(yes), len(no)) < self._fewest
+        earned, expected = self._earned(node, rows), model._earned(node, rows).sum()
+        enough = []
+        for simpler, by_model in (
+            (self._leaf(rows), model._leaf(rows)),
+            (node.yes, node.yes),
+            (node.no, node.no),
+        ):
+            gain = earned - self._earned(simpler, rows)
+            foreseen = expected - model._earned(by_model, rows).sum() > _FORESEEN * gain.sum() > 0
+            if small or not (foreseen or self._lead(gain, rows) > np.sqrt(2 * cost)):
+                enough.append((gain.sum(), simpler))
+        return self._pruned(min(enough, key=lambda pair: pair[0])[1], rows) if enough else node
 
     def _moved(self, node: Split, rows: Rows) -> Question:
         """Its question, with the threshold or the categories that best suit its branches."""
@@ -133,16 +145,7 @@ class Search:
         sums, mass = self.table.sums(column, matter, gain), self.table.sums(column, matter)
         effect = max(sums[yes].sum() - sums[~yes].sum(), 0) / len(matter)
         best = Question(column, placed(bins, yes, 2 * effect * sums / variance, mass))
-        options = [best, node.question]
-        if bins.ordered:
-            # Where the gain jumps, the jump is found more exactly than the peak of its sum.
-            jump = Question(column, best_cut(bins, sums[:, None] / variance, mass[:, None] / variance, 0).yes)
-            moves = self.table.answers(best, matter).astype(int) - self.table.answers(jump, matter)
-            options = [jump] * (self._lead(moves * gain, matter) < _AS_GOOD) + options
-        return next(
-            (each for each in options if min(map(len, self._sides(each, rows))) >= self._fewest),
-            node.question,
-        )
+        return best if min(map(len, self._sides(best, rows))) >= self._fewest else node.question
 
     def _best_question(self, rows: Rows, look_ahead: bool) -> Question | None:
         scores = self.scores[rows]

@@ -14,50 +14,72 @@ import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
-from ocbjax.learners.tree._baseline import Additive
+from ocbjax.learners.tree._baseline import Additive, Spread
 from ocbjax.learners.tree._bins import Binned, Floats, Mask, Question, Rows
 from ocbjax.learners.tree._cuts import best_cut, fit_of, placed
 
 Region = frozenset[tuple[int, bool]]  # the numbers of questions, with their answers
 
 _MOST_CONDITIONS = 3
-_MOST_ROUNDS = 20
+_MOST_ROUNDS, _PATIENCE = 16, 3
 _PARENTS_OF_A_ROUND = 4  # beside those that were never scanned
 _HALVED_COLUMNS = 8
 _FEWEST_ROWS = 5  # of each action on each side of a cut, for each unit of the rewards' kurtosis
-_LEAST_SCALE = 0.3  # of the mean one
 _COST_OF_A_QUESTION, _COST_OF_A_REGION = 4.0, 2.0  # in nats
+_COST_OF_A_THRESHOLD, _COST_OF_A_SLOPE = 2.0, 0.6
+_RAMP = 0.5  # its width, as a share of the rows
 _TINY = 1e-12
 
 
 class Steps(NamedTuple):
     level: Additive
-    scale: Additive
+    scale: Spread
     regions: list[list[Question]]  # the first is everything
     effects: Floats  # [regions, actions]
+    explained: float  # in nats, of how the actions differ
+    sharpness: float  # how much more that is than with slopes, and ramps in the steps' places
 
     @classmethod
-    def fit(cls, table: Binned, action: Rows, reward: Floats, n_actions: int) -> Self:
+    def fit(cls, table: Binned, action: Rows, reward: Floats, unit: Rows, n_actions: int) -> Self:
+        """Rows of one unit may depend on each other."""
         order = np.argsort(action, kind="stable")
         table, action, reward = table.take(order), action[order], reward[order]
         means = np.bincount(action, reward, n_actions) / np.bincount(action, None, n_actions).clip(min=1)
         level = Additive.fit(table, reward - means[action])
         level = level._replace(mean=float(reward.mean()))
         error = reward - level(table)
-        scale = Additive.fit(table, np.abs(error - means[action] + level.mean))
-        search = _Search(table, action, n_actions, error / _floored(scale, table))
+        scale = Spread.fit(table, error - means[action] + level.mean)
+        search = _Search(table, action, n_actions, unit[order], error / scale(table))
         search.run()
-        return cls(level, scale, [search.asked(region) for region in search.regions], search.effects)
+        return cls(
+            level,
+            scale,
+            [search.asked(region) for region in search.regions],
+            search.effects,
+            *search.verdict(),
+        )
+
+    @property
+    def questions(self) -> list[Question]:
+        """Those that the regions ask, each once."""
+        asked = (question.answered(question.yes[1]) for region in self.regions for question in region)
+        return list({(question.column, question.yes.tobytes()): question for question in asked}.values())
 
     def __call__(self, table: Binned) -> Floats:
         """[rows, actions]"""
         inside = np.column_stack([table.inside(region) for region in self.regions])
-        return self.level(table)[:, None] + _floored(self.scale, table)[:, None] * (inside @ self.effects)
+        return self.level(table)[:, None] + self.scale(table)[:, None] * (inside @ self.effects)
 
 
-def _floored(scale: Additive, table: Binned) -> Floats:
-    return scale(table).clip(min=_LEAST_SCALE * scale.mean + 1e-6)
+def _repetition(unit: Rows, arm: Rows, arms: int, error: Floats) -> float:
+    """How many rows are worth one independent row, in telling the arms apart: a design effect."""
+    if unit.max() + 1 >= len(unit) and np.bincount(unit).max() == 1:
+        return 1.0
+    own = np.bincount(np.unique(unit * arms + arm, return_inverse=True)[1], error)
+    between = own @ own - np.sum(np.bincount(unit, error) ** 2) / arms
+    return max(between / (error @ error * (1 - 1 / arms) + _TINY), 1.0)
 
 
 def histogram(table: Binned, column: int, rows: Rows, arm: Rows, error: Floats, precision: Floats) -> tuple:
@@ -72,25 +94,83 @@ def histogram(table: Binned, column: int, rows: Rows, arm: Rows, error: Floats, 
 class _Search:
     """Least squares of `target` on regions, for each arm apart. The rows are in the order of their arms."""
 
-    def __init__(self, table: Binned, arm: Rows, arms: int, target: Floats) -> None:
+    def __init__(self, table: Binned, arm: Rows, arms: int, unit: Rows, target: Floats) -> None:
         self.table, self.arm, self.target = table, arm, target
         self.slices = [slice(*ends) for ends in itertools.pairwise(arm.searchsorted(np.arange(arms + 1)))]
+        self.ordered = [column for column, bins in enumerate(table.bins) if bins.ordered and len(bins) > 2]
         self.questions: list[Question] = []
         self.answers: list[Mask] = []
         self.regions: list[Region] = [frozenset()]
         self.promise: dict[Region, float] = {}  # of each parent, when it was last scanned
         self.precision = np.full(arms, 1 / (np.mean(target**2) + _TINY))
+        self.halved, self.repetition = False, 1.0
         self._solve()
         kurtosis = np.mean((self.error**2 * self.precision[arm]) ** 2)
-        self.fewest = _FEWEST_ROWS * max(kurtosis, 1) * arms
+        self.repetition = _repetition(unit, arm, arms, self.error)
+        self.fewest = _FEWEST_ROWS * max(kurtosis, 1) * arms * self.repetition
+        self.precision /= self.repetition
 
     def run(self) -> None:
-        for _ in range(_MOST_ROUNDS):
-            if not (self._grow(self._parents()) or self._grow(self._halves())):
+        for done in range(1, _MOST_ROUNDS):
+            evidence = self._grow(self._parents()) or self._grow(self._halves())
+            # Where the effects are smooth, steps would go on chasing them.
+            if not evidence or (done % _PATIENCE == 0 and self.verdict()[1] + _PATIENCE * (evidence + 5) < 0):
                 break
         for _ in range(2):
             self._place(frozenset().union(*self.regions))
             self._solve()
+
+    def verdict(self) -> tuple[float, float]:
+        """What the steps explain, and their sharpness. Regions and thresholds pay for having been picked."""
+        numbers = {number for region in self.regions for number, _ in region}
+        ramps = {number: self._ramp(number) for number in numbers}
+        steps, soft = np.ones((2, len(self.regions), len(self.arm)), np.float32)
+        for place, region in enumerate(self.regions):
+            for number, answer in region:
+                steps[place] *= self.answers[number] == answer
+                soft[place] *= ramps[number] if answer else 1 - ramps[number]
+        slopes = [
+            special.ndtri(self._quantiles(column)).astype(np.float32).take(self.table.codes[column])
+            for column in self.ordered
+        ]
+        thresholds = sum(self.questions[number].column in self.ordered for number in numbers)
+        costs = (
+            _COST_OF_A_THRESHOLD * thresholds
+            + len(self.regions[1:])
+            - len(slopes) * (len(self.slices) - 1) * _COST_OF_A_SLOPE
+        )
+        explained = self._explained(steps)
+        return explained, explained - self._explained(np.vstack([soft, *slopes])) - costs
+
+    def _quantiles(self, column: int) -> Floats:
+        """The middle one of each bin of numbers."""
+        mass = np.bincount(self.table.codes[column], minlength=len(self.table.bins[column]))[1:]
+        return np.append(0.5, (mass.cumsum() - mass / 2 + 0.5) / (mass.sum() + 1))
+
+    def _ramp(self, number: int) -> np.ndarray:
+        """The answers to a question, blurred over many quantiles around its threshold."""
+        column, yes = self.questions[number]
+        if column not in self.ordered or yes[1:].all() or not yes[1:].any():
+            return self.answers[number]
+        quantiles = self._quantiles(column)[1:]
+        beyond = quantiles - (quantiles[yes[1:]].max() + quantiles[~yes[1:]].min()) / 2
+        ramp = np.append(yes[0], (0.5 - beyond / _RAMP).clip(0, 1))
+        return ramp.astype(np.float32).take(self.table.codes[column])
+
+    def _explained(self, features: np.ndarray) -> float:
+        """The log-likelihood that they gain by having a coefficient for each arm, and not one for all."""
+        gram, pull = self._moments(features)
+        gram, pull = (np.concatenate([each, each.sum(axis=0, keepdims=True)]) for each in (gram, pull))
+        gains = np.sum(
+            pull * np.linalg.solve(gram + np.eye(len(features))[None], pull[..., None])[..., 0], axis=1
+        )
+        return float(gains[:-1].sum() - gains[-1]) / 2
+
+    def _moments(self, inside: np.ndarray) -> tuple[Floats, Floats]:
+        """Each arm's normal equations, for the features [regions, rows]."""
+        gram = np.stack([inside[:, own] @ inside[:, own].T for own in self.slices])
+        pull = np.stack([inside[:, own] @ self.target[own].astype(np.float32) for own in self.slices])
+        return gram * self.precision[:, None, None], pull * self.precision[:, None]
 
     def asked(self, region: Region) -> list[Question]:
         return [self.questions[number].answered(answer) for number, answer in sorted(region)]
@@ -120,23 +200,23 @@ class _Search:
 
     def _halves(self) -> list[Region]:
         """Once: parents in which to see effects that cancel out in every single column."""
-        if getattr(self, "_halved", False):
+        if self.halved:
             return []
-        self._halved, halves = True, []
-        ordered = [column for column, bins in enumerate(self.table.bins) if bins.ordered and len(bins) > 2]
-        for column in ordered[:_HALVED_COLUMNS]:
+        self.halved, halves = True, []
+        for column in self.ordered[:_HALVED_COLUMNS]:
             bins = self.table.bins[column]
             number = self._number(Question(column, bins.below((len(bins) - 1) // 2, False)))
             halves += [frozenset({(number, answer)}) for answer in (True, False)]
         return halves
 
-    def _grow(self, parents: list[Region]) -> bool:
+    def _grow(self, parents: list[Region]) -> float:
+        """The evidence for the region that it adds, or 0."""
         found = [(self._scan(parent), parent) for parent in parents]
         if not found:
-            return False
+            return 0.0
         (evidence, question), parent = max(found, key=lambda pair: pair[0][0])
         if evidence <= 0 or question is None:
-            return False
+            return 0.0
         number = self._known(question, parent)
         number = self._number(question) if number is None else number
         before = list(self.regions)
@@ -145,14 +225,16 @@ class _Search:
         self._solve()
         self._place(sides[0])
         self._solve()
-        return self.regions != before
+        return evidence * (self.regions != before)
 
     def _scan(self, parent: Region) -> tuple[float, Question | None]:
         rows, best = np.flatnonzero(self._inside(parent)), (-np.inf, None)
         if len(rows) >= 2 * self.fewest:
             arm, error = self.arm[rows], self.error[rows]
+            # A parent may be noisier than the scale foresaw.
+            precision = self.precision / max(np.mean(error**2 * self.precision[arm]) * self.repetition, 1)
             for column, bins in enumerate(self.table.bins):
-                sums = histogram(self.table, column, rows, arm, error, self.precision)
+                sums = histogram(self.table, column, rows, arm, error, precision)
                 evidence, yes = best_cut(bins, *sums, self.fewest / len(rows))
                 evidence -= np.log(len(self.table.bins)) + _COST_OF_A_REGION * bool(parent)
                 best = (evidence, Question(column, yes)) if evidence > best[0] else best
@@ -193,9 +275,7 @@ class _Search:
     def _solve(self) -> None:
         """The effects, under a weak prior, of the regions that are worth their cost."""
         inside = np.array([self._inside(region) for region in self.regions], np.float32)
-        gram = np.stack([inside[:, own] @ inside[:, own].T for own in self.slices]).astype(np.float64)
-        pull = np.stack([inside[:, own] @ self.target[own].astype(np.float32) for own in self.slices])
-        gram, pull = gram * self.precision[:, None, None], pull * self.precision[:, None]
+        gram, pull = self._moments(inside)
         kept, played = np.arange(len(self.regions)), np.count_nonzero(gram[:, 0, 0])
         while True:
             covariance = np.linalg.inv(gram[:, kept][:, :, kept] + np.eye(len(kept))[None])
@@ -215,4 +295,4 @@ class _Search:
         # An arm's variance counts the pooled one as a few more rows.
         arms, pooled = len(self.slices), np.mean(self.error**2) + 1e-4
         rows, squares = (np.bincount(self.arm, each, arms) for each in (None, self.error**2))
-        self.precision = 1 / np.maximum((squares + 20 * pooled) / (rows + 20), pooled / 10)
+        self.precision = 1 / self.repetition / np.maximum((squares + 20 * pooled) / (rows + 20), pooled / 10)

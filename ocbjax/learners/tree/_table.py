@@ -21,6 +21,7 @@ class Table(NamedTuple):
     logs: Logs
     schema: Schema | None
     rows: Rows  # of the logs
+    unit: Rows  # of each of those
     binned: Binned
 
     @classmethod
@@ -32,7 +33,7 @@ class Table(NamedTuple):
             some = np.sort(order[: max(_SCREENED_CELLS // width, _FEWEST_SCREENED_ROWS)])
             places = np.argsort(-_evidence(logs, schema, some), kind="stable")[:_MOST_COLUMNS].tolist()
         rows = np.sort(order[:most_rows])
-        return cls(logs, schema, rows, Binned.fit(logs.context, schema, rows, places))
+        return cls(logs, schema, rows, logs._units()[rows], Binned.fit(logs.context, schema, rows, places))
 
     @property
     def action(self) -> Rows:
@@ -44,10 +45,12 @@ class Table(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> Self:
         """The rows of a mask."""
-        return self._replace(rows=self.rows[chosen], binned=self.binned.take(np.flatnonzero(chosen)))
+        return self._replace(
+            rows=self.rows[chosen], unit=self.unit[chosen], binned=self.binned.take(np.flatnonzero(chosen))
+        )
 
     def steps(self) -> Steps:
-        return Steps.fit(self.binned, self.action, self.reward, self.logs.n_actions)
+        return Steps.fit(self.binned, self.action, self.reward, self.unit, self.logs.n_actions)
 
     def policy(
         self,
