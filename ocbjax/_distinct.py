@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ocbjax._joining import FEWEST_ROWS_TO_DIFFER
 from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs
 
 _MOST_GROUPS = 2**20  # beyond so many, a uniform sample of them is compared
-_FEWEST_ROWS_TO_DIFFER = 64  # shorter discrete parts can be equal by chance
 
 
 class Mark(NamedTuple):
@@ -40,7 +40,7 @@ class DistinctParts:
     def add(self, number: int, mark: Mark) -> None:
         rows, digest = Fingerprint.from_array(mark.fingerprint), mark.digest.tobytes()
         twice = "which a bound would count twice"
-        if digest in self._numbers and mark.rows >= _FEWEST_ROWS_TO_DIFFER:
+        if digest in self._numbers and mark.rows >= FEWEST_ROWS_TO_DIFFER:
             raise ValueError(
                 f"{self.kind} {number} holds the same rows as {self.kind} {self._numbers[digest]}, {twice}"
             )

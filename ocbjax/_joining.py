@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 from ocbjax import _checks
 from ocbjax._columns import cells
 
+FEWEST_ROWS_TO_DIFFER = 64  # shorter discrete parts can be equal by chance
+
 
 def joined(parts: Sequence[Any]) -> Any:
     """The `Logs` of all their rows, in order."""
     first = parts[0]
     parts = _with_all_actions([_in_columns(part, first.columns) for part in parts])
+    if any(part.logging_probs is None for part in parts):  # such as a dict of arms beside one number
+        parts = [part._replace(logging_probs=None) for part in parts]
+    _require_distinct(parts)
     wanted, exact = parts[0]._description(), all(part.exact_propensities for part in parts)
     for number, part in enumerate(parts):
         for name, value in part._description().items():
@@ -30,6 +35,21 @@ def joined(parts: Sequence[Any]) -> Any:
             for flag in ("_actions_inferred", "_apprentice", "_estimated")
         },
     )
+
+
+def _require_distinct(parts: Sequence[Any]) -> None:
+    """The audit tells copied rows by their contexts, which an A/B test may lack."""
+    numbers = {}
+    for number, part in enumerate(parts):
+        rows = tuple(hash(each.tobytes()) for each in (part.context, part.action, part.reward))
+        if (
+            numbers.setdefault(rows, number) != number
+            and len(part) >= FEWEST_ROWS_TO_DIFFER
+            and np.ptp(part.action)
+        ):
+            raise ValueError(
+                f"logs {number} hold the same rows as logs {numbers[rows]}, which a bound would count twice"
+            )
 
 
 def _in_columns(logs: Any, columns: tuple[str, ...] | None) -> Any:

@@ -195,7 +195,7 @@ class Logs:
         return len(self.action)
 
     def __getitem__(self, rows: int | slice | ArrayLike) -> Self:
-        """The logs of some rows: a slice, a mask [n] or their numbers.
+        """The logs of some rows: a slice, a mask [n] or their distinct numbers.
 
         Rows may be chosen by what was known before the action. Choosing them by their action or reward
         biases every estimate, and voids a certificate.
@@ -210,6 +210,10 @@ class Logs:
                 _checks.same_rows("the mask", len(rows), "the logs", len(self))
         if not len(chosen := np.arange(len(self))[rows if isinstance(rows, slice) or rows.size else []]):
             raise ValueError("no row was chosen: logs need at least one")
+        if (times := np.bincount(chosen)).max() > 1:
+            raise ValueError(
+                f"row {times.argmax()} is chosen more than once, and a bound would count each copy"
+            )
         return self._take(chosen)
 
     __iter__ = None  # or NumPy would take logs for a nested sequence

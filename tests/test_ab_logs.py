@@ -155,3 +155,18 @@ def test_logs_that_differ_otherwise_are_not_joined():
         ocb.Logs.concatenate([ab(propensity=0.5), ab(propensity=0.5, reward_range=(0, 2))])
     with pytest.raises(ValueError, match="at least one"):
         ocb.Logs.concatenate([])
+
+
+def test_a_design_by_arm_is_joined_with_a_constant_one():
+    both = ocb.Logs.concatenate([ab(propensity={0: 0.5, 1: 0.2, 2: 0.3}), ab(propensity=1 / 3)])
+    np.testing.assert_allclose(both.propensity, [0.5, 0.2, 0.2, 0.3] + [1 / 3] * 4)
+    assert both.logging_probs is None
+
+
+def test_rows_with_no_context_cannot_be_counted_twice():
+    action, reward = np.random.default_rng(0).integers(2, size=(2, 100))
+    logs = ocb.Logs(action=action, reward=reward, propensity=0.5, n_actions=2)
+    with pytest.raises(ValueError, match="logs 2 hold the same rows as logs 0"):
+        ocb.Logs.concatenate([logs, logs[:70], logs])
+    with pytest.raises(ValueError, match="row 99 is chosen more than once"):
+        logs[[0, 99, -1]]
