@@ -120,7 +120,8 @@ class Logs:
     ) -> None:
         labels, categorical = named_columns(context)
         columns = labels if columns is None else cells.distinct_names("columns", columns, ignore_case=True)
-        categorical = tuple(name for name in columns or () if cells.key(name) in map(cells.key, categorical))
+        described, kinds = named_columns(action_features)
+        action_columns = described if action_columns is None else action_columns
         if action_names is not None:
             action_names = cells.distinct_names("action_names", action_names)
             n_actions = len(action_names) if n_actions is None and space is None else n_actions
@@ -128,6 +129,10 @@ class Logs:
             action_columns = cells.distinct_names("action_columns", action_columns, ignore_case=True)
             if action_features is None:
                 raise ValueError("action_columns name the columns of action_features, which is missing")
+        kinds = set(map(cells.key, categorical + kinds))
+        categorical = tuple(
+            name for name in (columns or ()) + (action_columns or ()) if cells.key(name) in kinds
+        )
         action = _fields.action_ids(action, action_names)
         candidates = Candidates(eligible, action_features).checked(
             len(action), action_columns, action_names, "action"

@@ -130,6 +130,15 @@ def test_an_encoder_is_served_at_the_precision_at_which_it_is_certified():
     assert precisions[-1] == "highest"
 
 
+def test_a_frame_of_action_features_gives_its_labels_too():
+    items = pd.DataFrame({"price": [1.0, 5, 3], "brand": pd.Categorical([7, 7, 9]), "stock": [9, 0, 0]})
+    logs = ocb.Logs(action=[0, 1, 2], reward=[0] * 3, propensity=1 / 3, action_features=items)
+    assert (logs.action_columns, logs._categorical) == (("price", "brand", "stock"), ("brand",))
+    encoder = Encoding.fit(logs, standardise=False).actions
+    dearest = ocb.policies.Greedy(lambda x, features: features[..., 0], action_encoder=encoder)
+    assert dearest.act(np.zeros((1, 0)), action_features=items[["stock", "brand", "price"]]).action == 1
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
