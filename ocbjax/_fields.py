@@ -30,6 +30,19 @@ def checked_context(
     return floats(found.cells), found.texts
 
 
+def require_no_stray_text(
+    rows: NDArray[Any], columns: Sequence[str], categorical: Sequence[str], texts: dict[float, str]
+) -> None:
+    """As in the readers: one slip would otherwise turn a column of numbers into categories."""
+    for name, values in zip(columns, rows.T, strict=True):
+        text = cells.is_text(values)
+        if name not in categorical and 0 < 2 * text.sum() <= (~np.isnan(values)).sum():
+            raise ValueError(
+                f"column {name!r} holds mostly numbers, but row {text.argmax()} is "
+                f"{cells.shown(values[text.argmax()].item(), texts)!r}. Correct it, or give the column a categorical type"
+            )
+
+
 def action_ids(action: Any, names: Sequence[str] | None) -> NDArray[Any]:
     """Numbers are ids already. Text is a name, or empty for an empty slot."""
     given = np.asarray(action) if names else None

@@ -119,7 +119,8 @@ class Logs:
         estimate_propensities: bool = False,
     ) -> None:
         labels, categorical = named_columns(context)
-        columns = labels if columns is None else cells.distinct_names("columns", columns, ignore_case=True)
+        inferred = columns is None
+        columns = labels if inferred else cells.distinct_names("columns", columns, ignore_case=True)
         described, kinds = named_columns(action_features)
         action_columns = described if action_columns is None else action_columns
         if action_names is not None:
@@ -147,6 +148,8 @@ class Logs:
         reward_range = _fields.checked_range(reward_range)
         empty = action < 0 if space.slots else None
         rows, texts = _fields.checked_context(context, len(action), columns, categorical)
+        if inferred and texts:
+            _fields.require_no_stray_text(rows, columns or (), categorical, texts)
         if estimate_propensities and not (propensity is log_propensity is logging_probs is None):
             raise ValueError("estimate_propensities is for logs that have no propensities")
         stated = 1.0 if estimate_propensities else propensity  # until the rest is checked

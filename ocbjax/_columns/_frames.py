@@ -46,7 +46,8 @@ def by_label(table: Any) -> Mapping[Any, Any] | None:
 
 def named_columns(table: Any) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """A table's labels, if they tell its columns apart, with `x[0]` and on for lists; and the categorical."""
-    found = by_label(table) or {}
+    series = hasattr(table, "iloc") and table.ndim == 1  # of logs, it is a column and not a row
+    found = {} if series else by_label(table) or {}
     if not found or len({cells.key(str(label)) for label in found}) < len(found):
         return None, ()
     names, categorical = [], []
@@ -79,6 +80,7 @@ def read(name: str, table: Any, columns: Sequence[str], ids: Sequence[bool] | No
             _checks.same_rows(f"column {column!r}", len(part), f"column {columns[0]!r}", len(parts[0]))
         return Read(np.column_stack(parts), texts)
     given = np.asarray(table, None if hasattr(table, "dtype") else object)
+    given = given.reshape(0, len(columns)) if given.shape == (0,) else given  # a list of no dicts
     if given.ndim < 2 or given.shape[-1] != len(columns) or not columns:
         return Read(np.zeros(given.shape) if given.ndim >= 2 else table, texts)
     if given.dtype.kind not in "OUT" and not (given.dtype.kind in "iu" and any(ids)):

@@ -139,6 +139,20 @@ def test_a_frame_of_action_features_gives_its_labels_too():
     assert dearest.act(np.zeros((1, 0)), action_features=items[["stock", "brand", "price"]]).action == 1
 
 
+def test_a_slip_among_a_frames_numbers_is_refused():
+    given = {"action": [0] * 3, "reward": [0] * 3, "propensity": 1, "n_actions": 1}
+    frame = pd.DataFrame({"age": ["31", "?", "45"]})
+    with pytest.raises(ValueError, match=r"'age' holds mostly numbers, but row 1 is '\?'"):
+        ocb.Logs(context=frame, **given)
+    assert ocb.Logs(context=frame.astype("category"), **given).context[0] == 31
+    with pytest.raises(ValueError, match="2-dimensional"):
+        ocb.Logs(context=pd.Series([1, 2, 3], index=[7, 3, 5]), **given)
+
+
+def test_an_empty_list_of_rows_gets_no_actions():
+    assert POLICY.act([]).action.shape == (0,)
+
+
 def test_only_the_same_seed_repeats_the_draws():
     first, second, *others = (POLICY.act(FRAME, seed=seed).action for seed in (5, 5, 6, None, None))
     assert (first == second).all()
