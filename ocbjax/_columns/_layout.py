@@ -78,9 +78,14 @@ class Layout:
         for place, values in zip(self.numbers, numbers.T, strict=True):
             name = self.columns[place].name
             if cells.is_text(values).any():
-                raise ValueError(
-                    f"column {name!r} holds text, but held only numbers in training. If its values are "
-                    "categories, learn from logs that name it in `categorical`"
-                )
+                raise text_among_numbers(name)
             if np.isnan(values).any():
                 raise ValueError(f"column {name!r} has a missing value, for which this policy fitted none")
+
+
+def text_among_numbers(name: str) -> ValueError:
+    return ValueError(
+        f"column {name!r} holds text, but held only numbers in training. If its values are categories, learn "
+        "from logs that name it in `categorical`. If they are written as in the file, such as 12%, convert "
+        "them or use io.read_contexts"
+    )

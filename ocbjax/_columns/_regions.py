@@ -12,6 +12,7 @@ from jax.core import Tracer
 from numpy.typing import NDArray
 
 from ocbjax._columns import cells
+from ocbjax._columns._layout import text_among_numbers
 from ocbjax._columns._schema import TableEncoder
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -137,8 +138,5 @@ class CellEncoder(TableEncoder):
         if not isinstance(rows, Tracer) and (text := cells.is_text(rows).any(axis=0)).any():
             for column, has_text in zip(self.schema.columns or (), np.ravel(text), strict=False):
                 if has_text and column.kind == "number":
-                    raise ValueError(
-                        f"column {column.name!r} holds text, but held only numbers in training. If its "
-                        "values are categories, learn from logs that name it in `categorical`"
-                    )
+                    raise text_among_numbers(column.name)
         return rows
