@@ -39,7 +39,8 @@ def require_no_stray_text(
         if name not in categorical and 0 < 2 * text.sum() <= (~np.isnan(values)).sum():
             raise ValueError(
                 f"column {name!r} holds mostly numbers, but row {text.argmax()} is "
-                f"{cells.shown(values[text.argmax()].item(), texts)!r}. Correct it, or give the column a categorical type"
+                f"{cells.shown(values[text.argmax()].item(), texts)!r}. "
+                "Correct it, or give the column a categorical type"
             )
 
 

@@ -185,7 +185,7 @@ def _column(name: str, label: str, values: Any, ids: bool, texts: dict[float, st
     except TypeError:
         raise ValueError(f"column {label!r} of {name} must hold one number or text in each row") from None
     codes = {value: cells.cell(value, ids) for value in counts}
-    for value, _ in counts.most_common(_MOST_TEXTS):
-        if codes[value] >= cells.TEXT:
-            texts.setdefault(codes[value], cells.tidy(str(value)))
+    words = (value for value, _ in counts.most_common() if codes[value] >= cells.TEXT)
+    for value in itertools.islice(words, _MOST_TEXTS):
+        texts.setdefault(codes[value], cells.tidy(str(value)))
     return np.array([codes[value] for value in listed], np.float64)

@@ -140,9 +140,9 @@ def test_a_frame_of_action_features_gives_its_labels_too():
 
 
 def test_a_slip_among_a_frames_numbers_is_refused():
-    given = {"action": [0] * 3, "reward": [0] * 3, "propensity": 1, "n_actions": 1}
-    frame = pd.DataFrame({"age": ["31", "?", "45"]})
-    with pytest.raises(ValueError, match=r"'age' holds mostly numbers, but row 1 is '\?'"):
+    given = {"action": [0] * 1000, "reward": [0] * 1000, "propensity": 1, "n_actions": 1}
+    frame = pd.DataFrame({"age": [*map(str, range(31, 1030)), "?"]})
+    with pytest.raises(ValueError, match=r"'age' holds mostly numbers, but row 999 is '\?'"):
         ocb.Logs(context=frame, **given)
     assert ocb.Logs(context=frame.astype("category"), **given).context[0] == 31
     with pytest.raises(ValueError, match="2-dimensional"):
