@@ -1,6 +1,5 @@
 """A reward model from the logs alone, cross-fitted so that no row's prediction has seen its reward."""
 
-import functools
 import math
 import os
 from typing import Any, Literal
@@ -15,9 +14,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._candidates import Candidates, score_at, scores_of
-from ocbjax._coded import dense_cells, mean_of_blocks
 from ocbjax._encoding import Encoding
-from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs, checked_logs
 from ocbjax.models import Predictor, check_model, default_models, fit_predictor, is_predictor, reads_pairs
 from ocbjax.objectives import RewardModel
@@ -26,7 +23,6 @@ from ocbjax.training import Runtime, Schedule
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_SCORES = 2**22
-_PATIENCE = 3
 
 
 def fit_reward_model(
@@ -77,16 +73,7 @@ def fit_reward_model(
         models = [fit_predictor(model, part, encoding, seed, logits=True) for part in parts]
     else:
         models = _networks(model, encoding.applied(logs), place, folds, seed, runtime)
-    return RewardModel(
-        tuple(models),
-        encoding.encoder,
-        jnp.asarray(place % folds),
-        jnp.asarray(ordered_digest(logs)),
-        jnp.asarray(Fingerprint.of(logs, actions=encoding.actions).to_array()),
-        logs.reward_range,
-        logs.action.ndim > 1,
-        encoding.actions,
-    )
+    return RewardModel._of(models, logs, encoding, place % folds)
 
 
 def _networks(
@@ -104,7 +91,6 @@ def _networks(
     )
     models = []
     for rows, validation_rows in zip(training, validation, strict=True):
-        validate = functools.partial(_fit_on, validation_rows, data)
         starts = default_models(
             model,
             logs.context.shape[1],
@@ -113,11 +99,7 @@ def _networks(
             seed=seed,
             action_features=logs.action_features,
         )
-        runs = [
-            schedule.train(_cross_entropy, start, rows, fixed=data, validate=validate, patience=_PATIENCE)
-            for start in starts
-        ]
-        models.append(max(runs, key=lambda run: run.validation[run.step]).params)
+        models.append(schedule.best_of(_cross_entropy, starts, rows, validation_rows, data))
     return models
 
 
@@ -137,8 +119,3 @@ def _cross_entropy(
     # The logarithms of the mean sigmoid over labels and of 1 minus it, up to a constant.
     success, failure = (jax.nn.logsumexp(jax.nn.log_sigmoid(side), axis=1) for side in (scores, -scores))
     return -jnp.mean(reward * success + (1 - reward) * failure), {}
-
-
-@jax.jit
-def _fit_on(rows: Array, data: tuple[Array, ...], model: Any) -> Array:
-    return -mean_of_blocks(lambda some: _cross_entropy(model, some, None, data)[0], rows, dense_cells(*data))

@@ -1,14 +1,18 @@
 """A reward model made of several, each of which left one fold of the logs out."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ocbjax._candidates import Candidates
+from ocbjax._encoding import Encoding
+from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.batch import Batch
+from ocbjax.logs import Logs
 from ocbjax.objectives import _rows
 from ocbjax.policies import Model, candidates_of, run
 
@@ -32,6 +36,15 @@ class RewardModel:
     _action_encoder: Model | None = None  # if its models read action features
 
     pairwise = True
+
+    @classmethod
+    def _of(cls, models: Sequence[Model], logs: Logs, encoding: Encoding, fold: Any) -> Self:
+        seen = Fingerprint.of(logs, actions=encoding.actions).to_array()
+        fold, digest, seen = map(jnp.asarray, (fold, ordered_digest(logs), seen))
+        labels = logs.action.ndim > 1
+        return cls(
+            tuple(models), encoding.encoder, fold, digest, seen, logs.reward_range, labels, encoding.actions
+        )
 
     def __call__(self, context: Any, action_features: Any = None, *, eligible: Any = None) -> Array:
         """The models' mean prediction [n, K] in the rewards' units; [n, L, 2] for sets of labels."""

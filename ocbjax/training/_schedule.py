@@ -1,6 +1,8 @@
 """The one way in which the learners call `train`."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -9,6 +11,7 @@ import optax
 from flax import nnx
 from jax import Array
 
+from ocbjax._coded import dense_cells, mean_of_blocks
 from ocbjax.training._loop import train
 from ocbjax.training._optimizers import annealed_adam
 from ocbjax.training._runtime import Runtime
@@ -16,6 +19,7 @@ from ocbjax.training._steps import Loss
 from ocbjax.training._trained import Trained
 
 _LBFGS = optax.lbfgs()
+_PATIENCE = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,3 +75,20 @@ class Schedule:
             **self.runtime.for_next_run(),
             **options,
         )
+
+    def best_of(self, loss: Loss, starts: Sequence[Any], training: Any, validation: Any, data: Any) -> Any:
+        """The model with the least loss on `validation`, when each of `starts` is stopped early on it.
+
+        Examples are places in `data`, a tuple of arrays that the `loss` gets as its fixed part.
+        """
+        validate = functools.partial(_score, loss, validation, data)
+        runs = [
+            self.train(loss, start, training, fixed=data, validate=validate, patience=_PATIENCE)
+            for start in starts
+        ]
+        return max(runs, key=lambda run: run.validation[run.step]).params
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score(loss: Any, examples: Array, data: Any, model: Any) -> Array:
+    return -mean_of_blocks(lambda some: loss(model, some, None, data)[0], examples, dense_cells(*data))

@@ -1,11 +1,9 @@
 """Small models that are stopped early, and cross-fitted so that no row's scores have seen that row."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,9 +11,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _checks
 from ocbjax._candidates import reads_features
-from ocbjax._coded import dense_cells, mean_of_blocks
 from ocbjax._encoding import Encoding
-from ocbjax._provenance import Fingerprint, ordered_digest
 from ocbjax.logs import Logs
 from ocbjax.objectives._reward_model import RewardModel
 from ocbjax.policies import Model, run
@@ -24,7 +20,6 @@ from ocbjax.training import Loss, Runtime, Schedule
 _FOLDS = 3
 _VALIDATES_EVERY = 5
 _MOST_VALIDATED = 2**14
-_PATIENCE = 3
 
 
 class Scores(RewardModel):
@@ -43,13 +38,12 @@ class Folds:
     encoding: Encoding
     encoded: Logs
     of_group: NDArray[np.intp]
-    seed: int
 
     @classmethod
     def of(cls, logs: Logs, seed: int) -> Self:
         _checks.scorable(logs.n_actions, "pass a model or a likelihood of your own")
         place, encoding = logs._dealt(_FOLDS, seed), Encoding.fit(logs)
-        return cls(logs, encoding, encoding.applied(logs), place % _FOLDS, seed)
+        return cls(logs, encoding, encoding.applied(logs), place % _FOLDS)
 
     @property
     def outside(self) -> list[NDArray[np.intp]]:
@@ -58,14 +52,7 @@ class Folds:
         return [np.flatnonzero(fold != number) for number in range(_FOLDS)]
 
     def scores(self, models: Sequence[Model], reward_range: tuple[float, float]) -> Scores:
-        marks = (
-            self.of_group,
-            ordered_digest(self.logs),
-            Fingerprint.of(self.logs, actions=self.encoding.actions).to_array(),
-        )
-        fold, digest, seen = map(jnp.asarray, marks)
-        encoder, actions = self.encoding.encoder, self.encoding.actions
-        return Scores(tuple(models), encoder, fold, digest, seen, reward_range, False, actions)
+        return Scores._of(models, self.logs._replace(reward_range=reward_range), self.encoding, self.of_group)
 
 
 def best_fit(
@@ -85,12 +72,7 @@ def best_fit(
         for part, most in ((~validates, None), (validates, _MOST_VALIDATED))
     )
     schedule = Schedule.for_scorer(len(training), data[0].shape[1], None, seed=seed, runtime=Runtime())
-    validate = functools.partial(_score, loss, validation, data)
-    runs = [
-        schedule.train(loss, start, training, fixed=data, validate=validate, patience=_PATIENCE)
-        for start in starts
-    ]
-    return max(runs, key=lambda run: run.validation[run.step]).params
+    return schedule.best_of(loss, starts, training, validation, data)
 
 
 def scores_at(model: Any, context: Array, features: Any, rows: Array, actions: Array) -> Array:
@@ -104,8 +86,3 @@ def _rounded_up(examples: NDArray[Any]) -> NDArray[Any]:
     """Repeating a few lets folds of about one size share a compiled program."""
     step = 2 ** max(len(examples).bit_length() - 4, 0)
     return examples[np.arange(-(-len(examples) // step) * step) % len(examples)]
-
-
-@jax.jit(static_argnums=0)
-def _score(loss: Any, examples: Array, data: Any, model: Any) -> Array:
-    return -mean_of_blocks(lambda some: loss(model, some, None, data)[0], examples, dense_cells(*data))
