@@ -28,14 +28,15 @@ class Census(NamedTuple):
     @classmethod
     def of(cls, logs: "Logs | LogStream", mesh: Mesh | None = None) -> "Census":
         if isinstance(logs, LogStream):
-            return cls._merged(list(logs._sizes().values()))
+            return cls.merged(list(logs._sizes().values()))
         sizes = np.bincount(logs._units())
         largest = 0 if logs.group is None else int(sizes.max(initial=0))
-        own = cls(len(logs), len(sizes), largest, np.unique(logs.action if logs._actions_inferred else []))
-        return cls._merged(_devices.gathered(own, mesh))
+        played = np.unique(logs.action[: None if logs._actions_inferred else 0])
+        own = cls(len(logs), len(sizes), largest, played)
+        return cls.merged(_devices.gathered(own, mesh))
 
     @classmethod
-    def _merged(cls, parts: list["Census"]) -> "Census":
+    def merged(cls, parts: list["Census"]) -> "Census":
         rows, groups, largest, played = zip(*parts, strict=True)
         return cls(int(sum(rows)), int(sum(groups)), int(max(largest)), np.unique(np.concatenate(played)))
 

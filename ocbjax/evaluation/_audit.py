@@ -15,9 +15,9 @@ from ocbjax.evaluation._copies import Repeats
 from ocbjax.evaluation._rounding import Digits, Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 from ocbjax.spaces import Slates
-from ocbjax.streams import LogStream, own_chunks, rng_of
+from ocbjax.streams import Census, LogStream, own_chunks, rng_of
 
 REFUTATION = 5e-4  # the chance that true propensities fail one test of their weights
 WIDEST_TABLE = 1024  # beyond so many actions, a table of them costs much and tightens little
@@ -51,10 +51,11 @@ def refuted_propensities(sign: str, *, cause: str = "") -> str:
 class _Tally(NamedTuple):
     """It adds up over parts of the logs. The tests need independent rows, and get each group's first."""
 
-    # Of rows, groups and rewards in [0, 1]; then of the parts that differ from `logging_probs`, that differ
-    # from a uniform logger, whose slots share items, whose pages are cut short, and that are an apprentice's.
-    sums: Terms
-    largest_group: int
+    census: Census
+    reward: float  # the sum, mapped to [0, 1]
+    # Whether some part differs from `logging_probs`, differs from a uniform logger, has slots that share
+    # items, has pages that are cut short, or is an apprentice's.
+    signs: NDArray[np.bool_]
     plays: Terms  # [2, K]: how often each action was played, and its sum of known probabilities
     digits: Digits
     surprises: Histogram  # of -ln p, with the logarithm of the number of actions as each one's size
@@ -62,7 +63,7 @@ class _Tally(NamedTuple):
 
     @classmethod
     def of(cls, logs: Logs, rng: np.random.Generator) -> Self:
-        first, sizes = np.flatnonzero(logs._places() == 0), np.bincount(logs._units())
+        first = np.flatnonzero(logs._places() == 0)
         logged, stated = logs.log_propensity, logs.logging_probs
         stated = logged if stated is None else logs._log_prob_under(stated).reshape(len(logs), -1).sum(axis=1)
         varies = logs.eligible is not None or logs.space.slots
@@ -75,8 +76,9 @@ class _Tally(NamedTuple):
         overlap = logs.eligible is None or logs.eligible.ndim < 3 or logs.eligible.sum(axis=1).max() > 1
         signs = *differ, overlap and logs.space.slots != 1, _cut_short(logs), logs._apprentice
         return cls(
-            np.array([len(logs), len(sizes), logs._unit_reward().sum(), *signs]),
-            int(sizes.max()),
+            Census.of(logs),
+            logs._unit_reward().sum(),
+            np.array(signs, bool),
             _plays(logs, first),
             Digits.of(logs),
             Histogram.empty().extended(-logs.log_propensity[first], -uniform[first]),
@@ -85,8 +87,9 @@ class _Tally(NamedTuple):
 
     def merged(self, other: Self) -> Self:
         return type(self)(
-            self.sums + other.sums,
-            int(max(self.largest_group, other.largest_group)),
+            Census.merged([self.census, other.census]),
+            self.reward + other.reward,
+            self.signs | other.signs,
             self.plays + other.plays,
             self.digits.merged(other.digits),
             self.surprises.merged(other.surprises),
@@ -100,14 +103,15 @@ class Audit:
 
     Attributes:
         like: the first few rows.
+        rows, groups, largest_group: as in `Census`.
         mean_reward: mapped to [0, 1].
         knows_logger: whether `logger` can give the logger's probability of every action.
+        states_logger: the same, however many the actions.
         evenly: whether it drew uniformly among each row's `eligible` actions.
         knows_odds: whether that, or exact `logging_probs`, describe a logger of slates.
         separate, short: whether each item of a slate has its own slot, and whether a slot is empty
             although an item was left for it.
         faults: why no bound on these logs can be trusted.
-        states_logger: as `knows_logger`, however many the actions.
     """
 
     like: Logs
@@ -117,12 +121,12 @@ class Audit:
     mean_reward: float
     rounding: Rounding
     knows_logger: bool
+    states_logger: bool
     evenly: bool
     knows_odds: bool
     separate: bool
     short: bool
     faults: tuple[str, ...]
-    states_logger: bool
 
     @classmethod
     def of(cls, logs: Logs | LogStream, mesh: Mesh | None) -> Self:
@@ -132,7 +136,7 @@ class Audit:
             tallies = [functools.reduce(_Tally.merged, tallies, _Tally.of(chunk, rng_of(0, 3, number, mesh)))]
         assert like is not None
         tally = functools.reduce(_Tally.merged, _devices.gathered(tallies[0], mesh))
-        rows, groups, rewards, differ, uneven, overlap, short, apprentice = tally.sums
+        census, (differ, uneven, overlap, short, apprentice) = tally.census, tally.signs.tolist()
         evenly = (like.eligible is not None or like.space.slots > 0) and not uneven
         rounding = _EVENLY if evenly else Rounding.of(tally.digits, tally.surprises, like)
         stated = like.logging_probs is not None and not differ
@@ -143,10 +147,21 @@ class Audit:
         )
         faults = (_APPRENTICE,) if apprentice else tally.repeats.faults(rounding, like.space.slots) + refuted
         faults = (ESTIMATED,) if like._estimated else faults
-        odds = evenly or (stated and rounding.exact)
-        sizes = int(rows), int(groups), int(tally.largest_group)
-        traits = evenly, odds, not overlap, bool(short)
-        return cls(like, *sizes, rewards / rows, rounding, known, *traits, faults, states)
+        return cls(
+            like=like,
+            rows=census.rows,
+            groups=census.groups,
+            largest_group=census.largest_group,
+            mean_reward=tally.reward / census.rows,
+            rounding=rounding,
+            knows_logger=known,
+            states_logger=states,
+            evenly=evenly,
+            knows_odds=evenly or (stated and rounding.exact),
+            separate=not overlap,
+            short=short,
+            faults=faults,
+        )
 
     def logger(self, logs: Logs, rows: NDArray[np.intp]) -> Terms:
         """Its probabilities [m, K] in some rows, without any actions that only a target has."""
@@ -221,11 +236,11 @@ def _uniform_faults(surprises: Histogram, rounding: Rounding, like: Logs) -> tup
     if rounding.uniform is not None:
         return ()
     log_p = rounding.of_whole(-surprises.sums, like.space.slots)
-    w = np.exp(np.minimum(-log_p - surprises.sizes, LOG_WEIGHT_CAP))
+    w = capped_weights(-log_p - surprises.sizes)
     if like._actions_inferred:  # rare actions were counted only because they were played
         w *= log_p > np.log(_FEW_PLAYS / surprises.counts.sum())
     weights = surprises._replace(sums=w, sizes=np.ones(len(w)))
-    if not Betting.refutes(weights, 1, REFUTATION):
+    if not Betting.refutes(weights, REFUTATION):
         return ()
     return (
         refuted_propensities(

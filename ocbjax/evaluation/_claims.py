@@ -22,7 +22,7 @@ from ocbjax.evaluation._terms import Contrast, Role, Tables, chained, plain_term
 from ocbjax.evaluation._wagers import Wager, fitted_wager, fixed_wagers
 from ocbjax.intervals import Betting, Bound, Drifting, Hedged, Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 from ocbjax.streams import LogStream
 
 Per = Literal["row", "group"]
@@ -224,7 +224,7 @@ class Claims:
         last = place == size - 1
         reward, nothing = (visits * logs.reward[chunk.kept] - low) / (high - low), -low / (high - low)
         w = _FIXED_WEIGHTS | {
-            role: np.exp(np.minimum(chained(each.least_log_w, chunk.unit, place), LOG_WEIGHT_CAP))
+            role: capped_weights(chained(each.least_log_w, chunk.unit, place))
             for role, each in chunks.items()
         }
 

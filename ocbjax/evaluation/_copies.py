@@ -11,7 +11,7 @@ from ocbjax._splits import place_in_group
 from ocbjax.evaluation._rounding import Rounding
 from ocbjax.intervals import Betting, Histogram, Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 
 _MOST_PAIRED, _MOST_OF_A_CONTEXT, _MOST_COUNTED = 2**16, 256, 2**12
 _DIVISORS = (2, 3, 5)
@@ -58,8 +58,8 @@ class Repeats(NamedTuple):
         """In a pair from one context, [same action] / (the second's propensity) has a mean of at most 1."""
         second = np.flatnonzero(place_in_group(self.context) % 2)
         log_p = rounding.of_whole(self.log_propensity[second], slots)
-        terms = (self.action[second] == self.action[second - 1]) * np.exp(np.minimum(-log_p, LOG_WEIGHT_CAP))
-        return Betting.refutes(Histogram(terms, *2 * [np.ones(len(terms))]), 1, _FALSE_ALARMS)
+        terms = (self.action[second] == self.action[second - 1]) * capped_weights(-log_p)
+        return Betting.refutes(Histogram(terms, *2 * [np.ones(len(terms))]), _FALSE_ALARMS)
 
     def _counts_divide(self) -> bool:
         """If the rows are a Poisson sample, k divides a distinct row's count with a chance of about 1 / k."""

@@ -16,7 +16,7 @@ from ocbjax.evaluation._fold import Chunk, Evidence, fold, labelled
 from ocbjax.evaluation._inputs import Inputs
 from ocbjax.evaluation._likelihood import LIKELIHOOD, likelihood_interval
 from ocbjax.evaluation._marginals import marginalised
-from ocbjax.evaluation._predictions import Void, estimator_rows, flipped
+from ocbjax.evaluation._predictions import FITTED_HERE, Void, estimator_rows, flipped
 from ocbjax.evaluation._reward_model import fit_reward_model
 from ocbjax.evaluation._slot_rows import slot_rows
 from ocbjax.evaluation._terms import Contrast
@@ -128,7 +128,7 @@ class Estimation:
         if declared.bias not in ("low", "none"):
             raise Void(declared.doubt)
         if declared.uses_reward_model and self.inputs.reward_model is None:
-            raise Void("the reward model was fitted on these logs; pass a reward_model fitted on others")
+            raise Void(FITTED_HERE)
         if declared.floor == -np.inf:
             raise Void("its terms have no known range; give weight_limit")
         if declared.bias == "none" and self.weight_limit == np.inf:

@@ -121,10 +121,8 @@ def evaluate(
         if in_parts(logs, mesh):
             raise ValueError("a choice among estimators needs all the rows at once, in one process")
         estimator = "ips"
-    declared = _estimator(estimator).declare(limit)
-    reads_model = any(
-        _reads_model(_estimator(each).declare(limit)) for each in (estimator, *candidates.values())
-    )
+    declared, *others = (Vouched(_record(each)).declare(limit) for each in (estimator, *candidates.values()))
+    reads_model = any(map(_reads_model, (declared, *others)))
     must_fit = declared.uses_reward_model and (reward_model is None or is_predictor(reward_model))
     if in_parts(logs, mesh) and (must_fit or declared.holds_rows or not declared.rowwise):
         raise ValueError(
@@ -144,9 +142,8 @@ def evaluate(
     )
     setting, reason = (limit, logs, inputs, audit, checked_limit(group_limit, audit.like), mesh), None
     # One process alone may find a bound void, and the others would not follow it to the next.
-    for estimation in _estimations(record, interval, setting)[
-        : 1 if _devices.spans_processes(mesh) else None
-    ]:
+    attempts = 1 if _devices.spans_processes(mesh) else None
+    for estimation in _estimations(record, interval, setting)[:attempts]:
         try:
             evidence = estimation.gather()
         except Void as void:
@@ -183,23 +180,22 @@ def _candidates(estimator: Any) -> dict[Any, Any]:
     return dict(estimator.items() if isinstance(estimator, Mapping) else enumerate(estimator))
 
 
-def _estimator(estimator: Any) -> Vouched:
+def _record(estimator: Any) -> Estimator:
     record = ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
     if isinstance(record, type) or not isinstance(record, Estimator):
         raise ValueError(
             f"estimator must be one of {', '.join(ESTIMATORS)}, or a record, such as "
             f"objectives.IPS(clip=10.0) or an objectives.Estimate of your own; got {estimator!r}"
         )
-    return Vouched(record)
+    return record
 
 
 def _on_logs(estimator: Any, audit: Audit) -> tuple[Vouched, BySlot | None]:
     """The estimator for such logs; and its record, if it weighs a slate's slots."""
-    record = ESTIMATORS.get(estimator) if isinstance(estimator, str) else estimator
-    if isinstance(record, BySlot):
+    if isinstance(record := _record(estimator), BySlot):
         sized = record._sized(audit.like.space.slots or 1)
         return Vouched(sized), sized
-    vouched = _estimator(estimator)
+    vouched = Vouched(record)
     if audit.like.space.slots and _reads_model(declared := vouched.declare(np.inf)):
         raise ValueError(
             f"{declared.name} needs a table of all actions, which slates lack: use ips, snips, or an "

@@ -21,7 +21,7 @@ from ocbjax.evaluation._targets import Target, TargetOnLogs, importance_weights
 from ocbjax.evaluation._terms import Role
 from ocbjax.intervals import Betting, Bound, Histogram, Terms
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream, own_chunks
 
@@ -69,7 +69,7 @@ class Chunk(NamedTuple):
     @property
     def least_w(self) -> Terms:
         """The least that the true weights can be."""
-        return np.exp(np.minimum(self.least_log_w, LOG_WEIGHT_CAP))
+        return capped_weights(self.least_log_w)
 
     def unrounded(self) -> Self:
         """As if the logged propensities were exact."""
@@ -85,7 +85,7 @@ class Chunk(NamedTuple):
         return self._replace(
             on_logs=on_logs,
             slot_w=self.slot_w[1:] * 2,
-            w=np.exp(np.minimum(self.log_prob - log_propensity, LOG_WEIGHT_CAP)),
+            w=capped_weights(self.log_prob - log_propensity),
         )
 
 
@@ -176,11 +176,11 @@ class Evidence:
         """The first reason, if any, to distrust the logs. To withhold a verdict costs no part of delta."""
         limit, found = self.counts.group_limit or 1, []
         for role, weights in self._weights.items():
-            if Betting.refutes(weights, 1, REFUTATION, limit):
+            if Betting.refutes(weights, REFUTATION, limit):
                 sign = f"The {role}'s weights average {weights.mean:.3g} where at most 1 is expected"
                 found.append(refuted_propensities(sign, cause=f", or the {role} was fitted on these rows"))
         for name, fault in self.tests.items():
-            if Betting.refutes(self.states[name], 1, REFUTATION, 1 if self.per_group else limit):
+            if Betting.refutes(self.states[name], REFUTATION, 1 if self.per_group else limit):
                 found.append(fault)
         return self.audit.faults or tuple(found[:1])
 

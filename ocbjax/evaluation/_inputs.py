@@ -16,7 +16,7 @@ from ocbjax.evaluation._targets import Target
 from ocbjax.evaluation._terms import Role
 from ocbjax.logs import Logs
 from ocbjax.models import is_predictor
-from ocbjax.objectives import LOG_WEIGHT_CAP, BySlot
+from ocbjax.objectives import BySlot, capped_weights
 from ocbjax.policies import Policy
 from ocbjax.streams import LogStream
 
@@ -126,7 +126,7 @@ def _doubt_of_vector(name: str, vector: Any, logs: Logs) -> str | None:
         return None
     if vector.dtype.kind == "b":
         # Unlike a choice between two actions, a mask such as `action == 1` depends on the logged one.
-        signed = vector * (2 * logs.action - 1) * np.exp(np.minimum(-logs.log_propensity, LOG_WEIGHT_CAP))
+        signed = vector * (2 * logs.action - 1) * capped_weights(-logs.log_propensity)
         if logs.n_actions != 2 or signed.sum() ** 2 >= _CLEAR_SIGN**2 * (signed**2).sum():
             return None
     advice = "If it holds chosen actions, pass np.eye(n_actions)[chosen]; if probabilities, pass floats"

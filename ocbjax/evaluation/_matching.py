@@ -106,7 +106,7 @@ def match(logs: Logs, target: Any) -> tuple[Logs, Any]:
         if isinstance(target, Policy):
             _require_no_text(logs, target)
         return _widened(logs, target), target
-    schema = _in_todays_names(getattr(target, "_schema", None), logs)
+    schema = _renamed(getattr(target, "_schema", None), logs)
     encoder, log_prob = getattr(target, "action_encoder", None), getattr(target, "log_prob", None)
     logs = _with_features(logs, encoder)
     columns = _column_places(schema, logs, "a policy that was not learned from a table")
@@ -147,7 +147,7 @@ def match_rewards(logs: Logs, model: Any, predict: Callable[[Any, Any, Any], Any
     """
     fitted, own_rows = isinstance(model, RewardModel), isinstance(model, OfTheseLogs)
     schema, encoder = (schema_of(model._encoder), model._action_encoder) if fitted else (None, None)
-    schema, logs = _in_todays_names(schema, logs), _with_features(logs, encoder)
+    schema, logs = _renamed(schema, logs), _with_features(logs, encoder)
     columns = (
         _as_they_are
         if own_rows
@@ -215,7 +215,7 @@ def _has_categories(schema: Schema) -> bool:
     return any(column.categories for column in schema.columns or ())
 
 
-def _in_todays_names(schema: Schema | None, logs: Logs) -> Schema | None:
+def _renamed(schema: Schema | None, logs: Logs) -> Schema | None:
     return logs._sparse.renamed(schema, logs.action_names) if schema and logs._sparse else schema
 
 

@@ -21,7 +21,7 @@ from ocbjax.objectives import Declaration, RewardModel, Rows, of_eligible, predi
 from ocbjax.streams import LogStream, in_parts, own_chunks
 
 _ROUNDING = 1e-6
-_FITTED_HERE = "the reward model was fitted on these logs; pass a reward_model fitted on others"
+FITTED_HERE = "the reward model was fitted on these logs; pass a reward_model fitted on others"
 
 
 class Void(ValueError):
@@ -72,10 +72,10 @@ def check_reward_model(
     reward_model: Any, logs: Logs | LogStream, mesh: Mesh | None, *, strict: bool = False
 ) -> None:
     """Refuse one that saw these rows, unless it can tell their folds and no `strict` bound will use it."""
-    chunks, whole = own_chunks(logs, mesh), isinstance(logs, Logs) and not in_parts(logs, mesh)
-    if whole and knows_folds(reward_model, logs):
+    chunks = own_chunks(logs, mesh)
+    if not in_parts(logs, mesh) and knows_folds(reward_model, logs):
         if strict:
-            raise Void(_FITTED_HERE)
+            raise Void(FITTED_HERE)
         return
     if not isinstance(reward_model, RewardModel):
         return
@@ -119,7 +119,7 @@ def predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places],
 def _predictor(logs: Logs, reward_model: Any, strict: bool) -> Callable[[Places], Any]:
     if knows_folds(reward_model, logs):
         if strict:
-            raise Void(_FITTED_HERE)
+            raise Void(FITTED_HERE)
         unit = logs._units()
         return match_rewards(
             logs, reward_model, lambda x, features, rows: reward_model._out_of_fold(x, unit[rows], features)

@@ -19,7 +19,7 @@ from ocbjax._columns import TableEncoder
 from ocbjax.evaluation._matching import Matched, ask, match, n_scores_of
 from ocbjax.evaluation._ranked import Ranked
 from ocbjax.logs import Logs, checked_probs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 from ocbjax.policies import Certifiable, InSpace, Policy, ScoringPolicy, require_space
 
 Target = Policy | ArrayLike
@@ -132,7 +132,7 @@ def has_table(target: Any, like: Logs) -> bool:
 
 
 def importance_weights(logs: Logs, log_prob: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.exp(np.minimum(log_prob - logs._whole().log_propensity, LOG_WEIGHT_CAP))
+    return capped_weights(log_prob - logs._whole().log_propensity)
 
 
 def _checked_table(logs: Logs, target: Any) -> NDArray[Any]:

@@ -1,6 +1,5 @@
 """The normal interval and the percentile bootstrap, which hold only as the terms grow many."""
 
-import dataclasses
 import functools
 import math
 
@@ -13,8 +12,7 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from ocbjax._numerics import deviation, sample
-from ocbjax.intervals._histogram import Histogram
-from ocbjax.intervals._protocol import Terms
+from ocbjax.intervals._histogram import Histogram, OnHistogram
 
 _RESAMPLES, _IN_THE_TAIL = 1000, 10
 _LEAST_DELTA = 1e-4  # of an interval's two ends together
@@ -53,38 +51,25 @@ def bootstrap(
     return low, high
 
 
-class _OnHistogram:
-    finite_sample = needs_floor = needs_ceiling = False
-
-    def init(self) -> Histogram:
-        return Histogram.empty()
-
-    def update(self, state: Histogram, sums: Terms, sizes: Terms) -> Histogram:
-        return state.extended(sums, sizes)
-
-
-class Normal(_OnHistogram):
+class Normal(OnHistogram):
     """`normal` as a `Bound`, with the standard error of the ratio of the groups' sums to their sizes."""
 
-    name = "normal"
+    name, finite_sample, needs_floor, needs_ceiling = "normal", False, False, False
 
     def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
         groups = state.counts.sum()
         return state.mean + special.ndtri(delta) * state.standard_error * (groups / max(groups - 1, 1)) ** 0.5
 
 
-@dataclasses.dataclass(frozen=True)
-class Bootstrap(_OnHistogram):
+class Bootstrap(OnHistogram):
     """`bootstrap` as a `Bound`. It draws whole groups, by how many have each sum and size."""
 
-    seed: int = 0
-
-    name = "bootstrap"
+    name, finite_sample, needs_floor, needs_ceiling = "bootstrap", False, False, False
 
     def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
         if 2 * delta < _LEAST_DELTA:
             raise ValueError(f'the bootstrap needs a delta of at least {_LEAST_DELTA}: use "normal"')
-        rng, groups = np.random.default_rng(self.seed), state.counts.sum()
+        rng, groups = np.random.default_rng(0), state.counts.sum()
         resamples = max(_RESAMPLES, math.ceil(_IN_THE_TAIL / delta))
         drawn = (rng.multinomial(round(groups), state.counts / groups) for _ in range(resamples))
         means = [np.sum(counts * state.sums) / np.sum(counts * state.sizes) for counts in drawn]

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from scipy import optimize
 
 from ocbjax._numerics import bisect, sample
-from ocbjax.intervals._histogram import Histogram
+from ocbjax.intervals._histogram import Histogram, OnHistogram
 from ocbjax.intervals._protocol import Terms
 
 _FRACTIONS = (0.9, 0.75, *(2.0**-power for power in range(1, 15)))
@@ -23,16 +23,10 @@ _LOG_RANGE = 64.0
 _BISECTIONS = 40
 
 
-class Betting:
+class Betting(OnHistogram):
     """`betting_lower` as a `Bound`: in bounded memory, and on the host, where it compiles nothing."""
 
     name, finite_sample, needs_floor, needs_ceiling = "betting", True, True, False
-
-    def init(self) -> Histogram:
-        return Histogram.empty()
-
-    def update(self, state: Histogram, sums: Terms, sizes: Terms) -> Histogram:
-        return state.extended(sums, sizes)
 
     def lower(self, state: Histogram, *, delta: float, max_size: int, ceiling: float) -> float:
         mean = state.mean
@@ -48,9 +42,9 @@ class Betting:
         return 0.0 if low is None else mean * math.exp(_root(surplus, low, 0))
 
     @staticmethod
-    def refutes(state: Histogram, mean: float, delta: float, max_size: int = 1) -> bool:
-        """Whether the bound would exceed `mean`."""
-        wealth = _log_wealths(state.counts, (state.sums / mean - state.sizes) / max_size)
+    def refutes(state: Histogram, delta: float, max_size: int = 1) -> bool:
+        """Whether the bound would exceed 1."""
+        wealth = _log_wealths(state.counts, (state.sums - state.sizes) / max_size)
         return _surplus(wealth, delta) >= 0
 
 

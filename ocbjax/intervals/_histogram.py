@@ -75,5 +75,15 @@ class Histogram(NamedTuple):
         )
 
 
+class OnHistogram:
+    """The `init` and `update` of a `Bound` that needs only the histogram."""
+
+    def init(self) -> Histogram:
+        return Histogram.empty()
+
+    def update(self, state: Histogram, sums: NDArray[np.float64], sizes: NDArray[np.float64]) -> Histogram:
+        return state.extended(sums, sizes)
+
+
 def _step(sums: NDArray[np.float64], bits: int) -> NDArray[np.float64]:
     return np.maximum(np.ldexp(1.0, np.frexp(sums)[1] - bits), _FINEST_STEP)

@@ -25,6 +25,7 @@ from ocbjax.objectives._estimator import (
     Estimator,
     Rows,
     Vouched as Vouched,
+    capped_weights as capped_weights,
     log_marginals as log_marginals,
     of_eligible as of_eligible,
     predictions as predictions,

@@ -127,8 +127,7 @@ class Estimate(abc.ABC):
 
     def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
         """The true weights."""
-        xp = log_prob.__array_namespace__()
-        return xp.exp(xp.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
+        return capped_weights(log_prob - log_propensity)
 
     def row_terms(self, rows: Rows) -> Any:
         """`terms`, for a model whose softmax on these rows is the target."""
@@ -187,6 +186,12 @@ class Vouched:
 
     def row_terms(self, rows: Rows) -> Any:
         return (Estimate if self._by_terms else type(self._estimator)).row_terms(self._estimator, rows)  # pyright: ignore[reportArgumentType]
+
+
+def capped_weights(log_w: Any) -> Any:
+    """From their logarithms, in NumPy if those are."""
+    xp = log_w.__array_namespace__()
+    return xp.exp(xp.minimum(log_w, LOG_WEIGHT_CAP))
 
 
 def of_eligible(predicted: Any, eligible: Any) -> Any:

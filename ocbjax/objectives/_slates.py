@@ -12,7 +12,7 @@ from jax import Array
 from ocbjax import _checks
 from ocbjax.batch import Batch
 from ocbjax.objectives import _rows
-from ocbjax.objectives._estimator import LOG_WEIGHT_CAP, Declaration, Estimate, Rows
+from ocbjax.objectives._estimator import Declaration, Estimate, Rows, capped_weights
 from ocbjax.objectives._rows import Model
 
 
@@ -69,7 +69,7 @@ class BySlot(abc.ABC):
 
     def row_weights(self, log_prob: Any, log_propensity: Any) -> Any:
         """The whole slate's, which only checks read."""
-        return np.exp(np.minimum(log_prob - log_propensity, LOG_WEIGHT_CAP))
+        return capped_weights(log_prob - log_propensity)
 
 
 def _certifiable(name: str, assumes: str, floor: float | None = None) -> Declaration:
@@ -98,7 +98,7 @@ class Cascade(BySlot, Estimate):
     def _slot_weights(self, target: Any, logger: Any) -> Any:
         xp = target.__array_namespace__()
         with np.errstate(divide="ignore"):
-            return xp.exp(xp.minimum(xp.cumsum(xp.log(target) - xp.log(logger), axis=1), LOG_WEIGHT_CAP))
+            return capped_weights(xp.cumsum(xp.log(target) - xp.log(logger), axis=1))
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         if batch.slot_reward is None or batch.slot_log_propensity is None:

@@ -9,7 +9,7 @@ from scipy import special
 from ocbjax._chunks import in_chunks
 from ocbjax._coded import dense_cells, dense_rows_at_once
 from ocbjax.logs import Logs
-from ocbjax.objectives import LOG_WEIGHT_CAP
+from ocbjax.objectives import capped_weights
 from ocbjax.policies import Shortlist, TwoTower
 from ocbjax.retrieval import traits_of
 
@@ -37,7 +37,7 @@ def most_certifiable(
         return best
     rows = validation._take(earns)  # the others add 0 to every policy's estimate
     unit, at_once = rows._units(), dense_rows_at_once(dense_cells(rows.context), len(rows))
-    earned = rows._unit_reward() * np.exp(np.minimum(-rows.log_propensity, LOG_WEIGHT_CAP))
+    earned = rows._unit_reward() * capped_weights(-rows.log_propensity)
     for recommender in recommenders:
         most = min(_SIZES[-1], n_actions, traits_of(recommender.index).max_k or n_actions)
         widest = Shortlist(recommender, n_actions=n_actions, size=most)
