@@ -153,13 +153,13 @@ class Logs:
         if estimate_propensities and not (propensity is log_propensity is logging_probs is None):
             raise ValueError("estimate_propensities is for logs that have no propensities")
         stated = 1.0 if estimate_propensities else propensity  # until the rest is checked
-        propensity, design = _propensities.of_rows(stated, action, space, action_names, candidates.eligible)
+        by_row, design = _propensities.of_rows(stated, action, space, action_names, candidates.eligible)
         logging_probs = design if logging_probs is None else logging_probs
         arrays = {
             "action": action,
             "context": rows,
             "reward": _fields.checked_reward(reward, reward_range, empty),
-            "log_propensity": _fields.checked_log_propensity(propensity, log_propensity, empty),
+            "log_propensity": _fields.checked_log_propensity(by_row, log_propensity, empty),
             "group": None if group is None else _checks.names("group", group),
             "time": None if time is None else checked_times(time),
             "logging_probs": None
@@ -172,7 +172,7 @@ class Logs:
         }
         for name, column in arrays.items():
             if column is not None:
-                given_as = "propensity" if name == "log_propensity" and propensity is not None else name
+                given_as = "propensity" if name == "log_propensity" and by_row is not None else name
                 _checks.same_rows(given_as, len(column), "action", len(action))
         self._set(
             space=space, reward_range=reward_range, exact_propensities=bool(exact_propensities), **arrays

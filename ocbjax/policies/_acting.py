@@ -62,8 +62,9 @@ class Acting:
         if math.isnan(np.add.reduce(propensity, None)):
             row = np.argwhere(np.isnan(propensity))[0, 0]
             raise ValueError(f"the policy's scores overflow on row {row}, whose context is too extreme")
-        named = server.names is not None and (action_features is None or _keeps_names(self, action_features))
-        return Decision(server.names[action] if named else action, propensity)
+        if server.names is not None and (action_features is None or _keeps_names(self, action_features)):
+            action = server.names[action]
+        return Decision(action, propensity)
 
     @property
     def _encoder(self) -> Any:
