@@ -100,7 +100,7 @@ class Tabular:
         else:
             model, greedy = self._fit(sample, None if whole else _prepared(logs, steps, mesh), seed, rival)
             if rival and model is rival:
-                return _devices.gathered(rival.policy(self.explore), mesh)[0]
+                return jax.device_put(_devices.gathered(rival.policy(self.explore), mesh)[0])
         encoders = {"encoder": encoding.encoder, "action_encoder": encoding.actions}
         return policy_in(sample.space, model, greedy=greedy, explore=self.explore, **encoders)
 

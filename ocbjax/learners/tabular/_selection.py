@@ -90,13 +90,10 @@ def choose(
     leader = _scores(network, validation) if network is not None and (shrunk or rival) else None
     if shrunk and candidates[0].stops_early:  # a blurred network stays the favourite
         favourite = its_option
-    for place, scores, known, head_start in _regressions(
-        shrunk, rival, split, fit, validation, schedule.seed
-    ):
-        leads, offered = (
-            leader is None or _contrasts_better(scores, leader, validation, head_start),
-            _offered(validation),
-        )
+    regressions = _regressions(shrunk, rival, split, fit, validation, schedule.seed)
+    for place, scores, known, head_start in regressions:
+        offered = _offered(validation)
+        leads = leader is None or _contrasts_better(scores, leader, validation, head_start)
         if leads or place != _RIVAL:
             action = np.where(offered & np.reshape(known, (1, -1)), scores, -np.inf).argmax(axis=1)
             options.append((place, True, 0))
@@ -109,9 +106,8 @@ def choose(
     promise, error = _promises(np.stack(w), validation, favourite)
     best = np.argmax(promise - np.minimum(errors * error, most))
     place, greedy, steps = _devices.gathered(options[best], mesh)[0]
-    return Choice(
-        candidates[int(place)] if place >= 0 else None, bool(greedy), int(steps), bool(place == _RIVAL)
-    )
+    candidate = candidates[int(place)] if place >= 0 else None
+    return Choice(candidate, bool(greedy), int(steps), bool(place == _RIVAL))
 
 
 def clearly_beats(challenger: tuple[Any, bool], favourite: tuple[Any, bool], logs: Logs) -> bool:

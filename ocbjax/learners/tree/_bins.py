@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ocbjax._columns import Column, Condition, Regions, Schema
 
-Floats = NDArray[np.float64]
+Floats = NDArray[Any]
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 

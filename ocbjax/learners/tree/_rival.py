@@ -50,7 +50,8 @@ class Stepwise:
         """Fitted on the first part, its rewards [rows, actions] for the second."""
         logs = self.table.logs
         first, second = (
-            part.context[:, 0] for part in split(logs._replace(context=np.arange(len(logs))[:, None]))
+            part.context[:, 0].astype(np.intp)
+            for part in split(logs._replace(context=np.arange(len(logs))[:, None]))
         )
         steps = self.table.take(np.isin(self.table.rows, first, kind="table")).steps()
         return steps(self.table.binned.of(logs.context, second))

@@ -53,13 +53,7 @@ class Steps(NamedTuple):
         scale = Spread.fit(table, error - means[action] + level.mean)
         search = _Search(table, action, n_actions, unit[order], error / scale(table))
         search.run()
-        return cls(
-            level,
-            scale,
-            [search.asked(region) for region in search.regions],
-            search.effects,
-            *search.verdict(),
-        )
+        return cls(level, scale, list(map(search.asked, search.regions)), search.effects, *search.verdict())
 
     @property
     def questions(self) -> list[Question]:
@@ -79,16 +73,19 @@ def _repetition(unit: Rows, arm: Rows, arms: int, error: Floats) -> float:
         return 1.0
     own = np.bincount(np.unique(unit * arms + arm, return_inverse=True)[1], error)
     between = own @ own - np.sum(np.bincount(unit, error) ** 2) / arms
-    return max(between / (error @ error * (1 - 1 / arms) + _TINY), 1.0)
+    return max(float(between / (error @ error * (1 - 1 / arms) + _TINY)), 1.0)
 
 
-def histogram(table: Binned, column: int, rows: Rows, arm: Rows, error: Floats, precision: Floats) -> tuple:
+def histogram(
+    table: Binned, column: int, rows: Rows, arm: Rows, error: Floats, precision: Floats
+) -> tuple[Floats, Floats]:
     """As `best_cut` takes it, from the arms and errors of these rows, and each arm's precision."""
     arms, size = len(precision), len(table.bins[column])
     cell = table.codes[column].take(rows) * np.intp(arms) + arm
-    return tuple(
+    totals, precisions = (
         np.bincount(cell, each, size * arms).reshape(size, arms) * precision[None] for each in (error, None)
     )
+    return totals, precisions
 
 
 class _Search:
@@ -113,8 +110,9 @@ class _Search:
     def run(self) -> None:
         for done in range(1, _MOST_ROUNDS):
             evidence = self._grow(self._parents()) or self._grow(self._halves())
-            # Where the effects are smooth, steps would go on chasing them.
-            if not evidence or (done % _PATIENCE == 0 and self.verdict()[1] + _PATIENCE * (evidence + 5) < 0):
+            # Steps would chase smooth effects for ever, so they stop when a few more could not catch up.
+            hope = _PATIENCE * (evidence + _COST_OF_A_QUESTION + 1)
+            if not evidence or (done % _PATIENCE == 0 and self.verdict()[1] + hope < 0):
                 break
         for _ in range(2):
             self._place(frozenset().union(*self.regions))
