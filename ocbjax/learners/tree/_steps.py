@@ -102,7 +102,7 @@ class _Search:
         self.precision = np.full(arms, 1 / (np.mean(target**2) + _TINY))
         self.halved, self.repetition = False, 1.0
         self._solve()
-        kurtosis = np.mean((self.error**2 * self.precision[arm]) ** 2)
+        kurtosis = float(np.mean((self.error**2 * self.precision[arm]) ** 2))
         self.repetition = _repetition(unit, arm, arms, self.error)
         self.fewest = _FEWEST_ROWS * max(kurtosis, 1) * arms * self.repetition
         self.precision /= self.repetition
