@@ -276,29 +276,31 @@ def test_excluded_items_are_neither_offered_nor_rivals(gradient):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "slate_size", "tolerance"),
+    ("estimator", "rows", "slate_size", "tolerance"),
     [
-        (Covariance(), 1, 1e-3),
-        (FullSoftmax(), 1, 1e-3),
-        (SampledCovariance(head=8, draws=40_000), 1, 0.1),
-        (Reinforce(draws=40_000), 1, 0.1),
-        (PLRank(draws=20_000), 2, 0.1),
-        (SlateCovariance(draws=40_000), 2, 0.15),
-        (SlateCovariance(draws=40_000, head=8), 2, 0.15),
-        (LGP(draws=64), 2, 1e-3),
+        (Covariance(), 1, 1, 1e-3),
+        (FullSoftmax(), 1, 1, 1e-3),
+        (SampledCovariance(head=8, draws=40_000), 1, 1, 0.1),
+        (Reinforce(draws=40_000), 1, 1, 0.1),
+        (PLRank(draws=40), 500, 2, 0.1),  # a row's time grows with the square of its draws
+        (SlateCovariance(draws=40_000), 1, 2, 0.15),
+        pytest.param(SlateCovariance(draws=40_000, head=8), 1, 2, 0.15, marks=pytest.mark.slow),
+        (LGP(draws=64), 1, 2, 1e-3),
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_a_gradient_with_exclusions_is_that_of_a_catalogue_without_those_items(
-    estimator, slate_size, tolerance
+    estimator, rows, slate_size, tolerance
 ):
     items, query, key = task()[1][:30], task()[3][:1].astype(np.float32) / 2, jax.random.key(0)
     order = np.argsort(-items @ query[0])
     items = items[np.r_[order[4:], order[:4]]]  # the four best go last
-    reward, excluded = ocb.Reward.from_relevant([[0, 3]]), jnp.array([[26, -1, 27, 28, 29]])
-    index = Excluding(PlainIndex(items), excluded)
-    expected = query_gradient(estimator, query, reward, items[:26], PlainIndex(items[:26]), key, slate_size)
-    got = query_gradient(estimator, query, reward, items, index, key, slate_size)
+    queries, reward = np.tile(query, (rows, 1)), ocb.Reward.from_relevant([[0, 3]] * rows)
+    excluding = Excluding(PlainIndex(items), jnp.array([[26, -1, 27, 28, 29]] * rows))
+    got, expected = (
+        np.mean(query_gradient(estimator, queries, reward, embeddings, index, key, slate_size), axis=0)
+        for embeddings, index in ((items, excluding), (items[:26], PlainIndex(items[:26])))
+    )
     assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 
 
