@@ -64,9 +64,14 @@ def stream_of(logs, chunks):
     return ocb.LogStream._of_one_table([lambda rows=rows: logs._take(rows) for rows in parts])
 
 
+def slow(*values, id=None):
+    """A test's parameters that only `-m slow` runs."""
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
 def case(name, value):
     """A test's parameter. The first pynndescent graph after installation takes minutes to compile."""
-    return pytest.param(value, id=name, marks=[pytest.mark.slow] if "pynndescent" in name else [])
+    return (slow if "pynndescent" in name else pytest.param)(value, id=name)
 
 
 def bandit_logs(rows, seed=0, **options):

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 from scipy import special
 from sklearn.linear_model import LogisticRegression
-from support import stream_of
+from support import slow, stream_of
 
 import ocbjax as ocb
 from ocbjax import models, objectives, policies
@@ -231,7 +231,9 @@ def test_objectives_see_the_masked_policy_and_have_finite_gradients(per_row):
         assert 0 < sum(np.abs(leaf).sum() for leaf in jax.tree.leaves(slope)) < np.inf
 
 
-@pytest.mark.parametrize("method", [ocb.Holdout(), ocb.PacBayes(steps=200)], ids=["holdout", "pac_bayes"])
+@pytest.mark.parametrize(
+    "method", [ocb.Holdout(), slow(ocb.PacBayes(steps=200))], ids=["holdout", "pac_bayes"]
+)
 def test_actions_known_by_id_are_learned_within_the_mask(method):
     given, rate, logger = world(3000, per_row=False, uniform=True)
     del given["action_features"]
@@ -248,6 +250,7 @@ def test_a_table_of_features_serves_by_default_and_never_hides_what_ids_show():
     assert share_of_gain(policy, given, rate, logger) > 0.9
 
 
+@pytest.mark.slow
 def test_a_table_of_features_ranks_actions_that_were_never_logged():
     given = world(3000, per_row=False, width=40)[0]
     policy = ocb.learn(ocb.Logs(**given)).policy
@@ -255,6 +258,7 @@ def test_a_table_of_features_ranks_actions_that_were_never_logged():
     assert probs.argmax(axis=1).tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_wide_correlated_features_are_crossed_as_well_as_by_a_tuned_regression():
     rng, rows = np.random.default_rng(0), np.arange(4000)
     mixing = np.linalg.qr(rng.normal(size=(24, 24)))[0] * np.geomspace(1, 0.2, 24)[None]

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
-from support import reference_cases
+from support import reference_cases, slow
 
 import ocbjax as ocb
 from ocbjax.distributions import lig_log_prob, lig_probs, mixed_logit_probs
@@ -23,10 +23,9 @@ def by_integration(scores, scale):
 def test_the_reference_cases(case):
     scores, actions = jnp.asarray(case["inputs"]["scores"]), np.array(case["inputs"]["actions"])
     expected, tolerance = np.array(case["expected"]), {"rtol": case["rtol"], "atol": case["atol"]}
-    np.testing.assert_allclose(
-        lig_log_prob(jnp.tile(scores, (len(actions), 1)), actions), expected, **tolerance
-    )
-    probs, rough = lig_probs(scores)[actions], lig_probs(scores, nodes=16)[actions]
+    log_probs = jax.jit(lig_log_prob)(np.tile(scores, (len(actions), 1)), actions)
+    np.testing.assert_allclose(log_probs, expected, **tolerance)
+    probs, rough = jax.jit(lambda s: (lig_probs(s)[actions], lig_probs(s, nodes=16)[actions]))(scores)
     np.testing.assert_allclose(probs, np.exp(expected), rtol=1e-4, atol=1e-16)
     np.testing.assert_allclose(rough, np.exp(expected), atol=0.01)
 
@@ -86,7 +85,7 @@ def test_values_and_gradients_are_finite_at_extremes(rule):
 
 
 def test_a_tiny_probability_has_the_right_slope_and_a_bad_action_has_none():
-    assert jax.grad(lig_log_prob)(jnp.array([0.0, 1000]), 0)[0] == pytest.approx(500, rel=1e-2)
+    assert jax.jit(jax.grad(lig_log_prob))(jnp.array([0.0, 1000]), 0)[0] == pytest.approx(500, rel=1e-2)
     assert np.isnan(lig_log_prob(jnp.zeros((2, 3)), jnp.array([-1, 3]))).all()
 
 
@@ -101,7 +100,7 @@ def test_mixed_logit_matches_a_product_rule(scale):
 
 
 @pytest.mark.parametrize("kind", [LIG, MixedLogit])
-@pytest.mark.parametrize("per_weight", [False, True])
+@pytest.mark.parametrize("per_weight", [False, slow(True)])
 def test_a_policy_acts_as_drawn_weights_do(kind, per_weight):
     rng, draws = np.random.default_rng(0), 100_000
     mean, context = rng.normal(size=(2, 4)), np.array([[3.0, -4], [0, 0]])

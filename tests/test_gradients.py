@@ -17,7 +17,7 @@ def arrays(case):
 def test_covariance_matches_the_reference(case):
     given = arrays(case)
     gradient = jax.grad(lambda query: gradients.covariance(given["embeddings"] @ query, given["rewards"]))
-    assert relative_error(gradient(given["query"]), case["expected"]) <= case["rtol"]
+    assert relative_error(jax.jit(gradient)(given["query"]), case["expected"]) <= case["rtol"]
 
 
 @pytest.mark.parametrize("case", reference_cases("recommendation", "lgp_gradient"))
@@ -29,11 +29,11 @@ def test_latent_perturbation_matches_the_reference(case):
     index = ocb.retrieval.ExactIndex.build(given["embeddings"])
     reward = given["rewards"][index.search(query[None, None] + sigma * noise, len(weights))[0]] @ weights
 
-    def value(query):
+    def value(query, noise, reward):
         queries = jnp.broadcast_to(query, (len(noise), len(query)))
         return gradients.latent_perturbation(queries, noise, reward, sigma=sigma).mean()
 
-    got, gradient = jax.value_and_grad(value)(query)
+    got, gradient = jax.jit(jax.value_and_grad(value))(query, noise, reward)
     assert got == pytest.approx(float(reward.mean()), abs=1e-4)
     assert relative_error(gradient, case["expected"]) <= case["rtol"]
 
@@ -47,7 +47,7 @@ def test_log_weight_repeats_and_removes_items():
 
 
 def test_log_covariance_learns_where_the_probability_underflows():
-    value, gradient = jax.value_and_grad(gradients.log_covariance)(
+    value, gradient = jax.jit(jax.value_and_grad(gradients.log_covariance))(
         jnp.array([0.0, -500.0]), jnp.array([0.0, 1.0])
     )
     assert value == pytest.approx(-500)
@@ -56,7 +56,7 @@ def test_log_covariance_learns_where_the_probability_underflows():
 
 def test_log_covariance_skips_rows_without_reward_and_flags_negative_ones():
     scores, reward = jnp.array([[1.0, 2.0], [1.0, 2.0]]), jnp.array([[0.0, 0.0], [1.0, -1.0]])
-    value, gradient = jax.vmap(jax.value_and_grad(gradients.log_covariance))(scores, reward)
+    value, gradient = jax.jit(jax.vmap(jax.value_and_grad(gradients.log_covariance)))(scores, reward)
     assert value[0] == 0
     assert (gradient[0] == 0).all()
     assert np.isnan(value[1])

@@ -8,7 +8,7 @@ import optax
 import pytest
 from flax import errors, nnx
 from scipy import special
-from support import bandit_logs, click_rates, play
+from support import bandit_logs, click_rates, play, slow
 
 import ocbjax as ocb
 from ocbjax import objectives as obj
@@ -80,7 +80,7 @@ def test_a_loss_may_give_dropout_its_key_in_a_sweep_of_a_module_inside_another()
 
 
 @pytest.mark.parametrize(
-    "objective", [None, obj.NearLogger(obj.DRODual(obj.ConvexSurrogate()), strength=1e-4)]
+    "objective", [None, slow(obj.NearLogger(obj.DRODual(obj.ConvexSurrogate()), strength=1e-4))]
 )
 def test_it_learns_and_is_saved_with_its_certificate(objective, tmp_path):
     result = ocb.learn(LOGS, method=ocb.Holdout(model=bridged(Net([8])), objective=objective))
@@ -131,6 +131,7 @@ def test_its_own_signature_says_whether_it_reads_action_features(tmp_path):
     assert (loaded.probs(LOGS.context, action_features=features) * rate).sum(axis=1).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_it_is_a_recommenders_tower():
     items = np.float32(np.r_[np.eye(3), -np.eye(3)])
     best = (LOGS.context @ items.T).argmax(axis=1)[:, None]

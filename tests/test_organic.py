@@ -48,7 +48,7 @@ def session_of(case):
 @pytest.mark.parametrize("case", reference_cases("organic", "bouchard_bound"))
 def test_bouchard_matches_the_reference(case):
     inputs, session = session_of(case)
-    got = organic.bouchard(
+    got = jax.jit(organic.bouchard)(
         *session, organic.Taste(inputs["mean"], inputs["cov"]), a=inputs["a"], xi=inputs["xi"]
     )
     assert relative_error(got, case["expected"]) <= case["rtol"]
@@ -58,7 +58,7 @@ def test_bouchard_matches_the_reference(case):
 def test_log_concave_matches_the_reference(case):
     inputs, session = session_of(case)
     taste = organic.Taste(inputs["mean"], inputs["cov"])
-    got = organic.log_concave(*session, taste, log_phi=jnp.log(inputs["phi"]))
+    got = jax.jit(organic.log_concave)(*session, taste, log_phi=jnp.log(inputs["phi"]))
     assert relative_error(got, case["expected"]) <= case["rtol"]
 
 
@@ -74,7 +74,7 @@ def test_the_sampled_bounds_match_quadrature():
     scores = points @ PSI.T + RHO
     wins = sum(special.log_expit(scores[:, [v]] - np.delete(scores, v, axis=1)).sum(axis=1) for v in VIEWS)
     for bound, terms in ((organic.elbo, log_likelihood(points)), (organic.one_vs_each, wins)):
-        got = bound(VIEWS, ITEMS, TASTE, key=KEY, draws=100_000)
+        got = jax.jit(bound, static_argnames="draws")(VIEWS, ITEMS, TASTE, key=KEY, draws=100_000)
         assert got == pytest.approx(weights @ terms - kl_by_quadrature(), rel=3e-3)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special
-from support import reference_cases
+from support import reference_cases, slow
 
 from ocbjax.distributions import (
     plackett_luce_log_prob,
@@ -69,7 +69,7 @@ def test_thousands_of_rows_match_enumeration(x64, rtol, atol):
 @pytest.mark.optimised
 @PRECISIONS
 @pytest.mark.parametrize(
-    ("counts", "size", "rows"), [((8, 12), 3, 6000), ((10, 990), 20, 6), ((30, 30), 60, 6)], ids=str
+    ("counts", "size", "rows"), [((8, 12), 3, 6000), slow((10, 990), 20, 6), slow((30, 30), 60, 6)], ids=str
 )
 def test_marginals_at_full_size_match_a_recursion(counts, size, rows, x64, rtol, atol):
     gaps = [0.0, 5.0, 12.0]

@@ -93,6 +93,7 @@ def test_bad_input_is_named(options, message):
         ocb.Reward.from_logs(**{"logs": random_logs()} | options)
 
 
+@pytest.mark.slow
 def test_a_recommender_learns_from_the_doubly_robust_reward():
     rng = np.random.default_rng(0)
     table, context = rng.normal(size=(10_000, 3)).astype(np.float32), rng.normal(size=(400, 3))

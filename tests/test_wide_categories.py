@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special
+from support import slow
 
 import ocbjax as ocb
 from ocbjax import _checks, _coded, _scaling, models, objectives, policies
@@ -148,10 +149,6 @@ def few_dense_rows(small_chunks, monkeypatch):
     monkeypatch.setattr(_control, "_MOST_ROWS", 700)
     monkeypatch.setattr(_learner, "_SHRUNK_WORK", 1)
     monkeypatch.setattr(_checks, "MOST_CELLS", 4200 * WIDTH)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_flips_match_a_search_of_the_whole_matrix(flips):
     assert _world._flipped(embeddings, flips).tolist() == expected.tolist()
 
 
+@pytest.mark.slow
 def test_organic_users_see_no_ads_and_view_as_the_model_says():
     world = RecoGym(6, dim=10)
     events = world.simulate(0, organic_users=8000)
@@ -80,6 +81,7 @@ def test_the_logger_copes_with_all_items_seen_or_none():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("drift", "always", "share"), [(0.0, True, 0), (0.5, False, 0.05), (0.5, True, 1)])
 def test_tastes_drift_when_they_should(drift, always, share):
     world, users = RecoGym(drift=drift, drift_always=always)._world, 20_000

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from support import slow
 
 import ocbjax as ocb
 from ocbjax.datasets import session_task
@@ -228,7 +229,7 @@ def test_columns_beyond_the_rank_of_the_seen_items_are_zero():
     ocb.learn_recommender(task.train.contexts, task.embeddings, task.train.relevant, steps=2)
 
 
-@pytest.mark.parametrize(("copies", "dim"), [(3, 64), (3, 19), (20_000, 41)])
+@pytest.mark.parametrize(("copies", "dim"), [(3, 64), (3, 19), slow(20_000, 41)])
 def test_a_dim_above_the_rank_raises_with_the_rank(copies, dim):
     matrix = sparse.csr_array(np.tile(DENSE[:6], (copies, 1)))
     assert np.linalg.matrix_rank(DENSE[:6]) == 6
@@ -264,6 +265,7 @@ def test_selected_users_keep_their_rows(task, rows):
     assert list(map(ids, users.seen)) == list(map(ids, task.test.seen[positions]))
 
 
+@pytest.mark.slow
 def test_the_task_feeds_learn_recommender(task):
     result = ocb.learn_recommender(task.train.contexts, task.embeddings, task.train.relevant, steps=20)
     slates = result.policy.recommend(task.test.contexts, 10)

@@ -46,6 +46,7 @@ def test_a_table_follows_its_rows_through_a_split():
         CALLS["learn"](STRONG, baseline=table[1:])
 
 
+@pytest.mark.slow
 def test_pac_bayes_takes_a_baseline():
     method = ocb.PacBayes(prior=5 * np.eye(3), steps=20)
     over_weak, over_strong = (

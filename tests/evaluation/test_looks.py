@@ -84,6 +84,7 @@ def test_a_rare_reward_gets_a_useful_upper_end():
     assert 0.02 < default.upper < 0.034 < plain.upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anytime", [True, False])
 def test_the_rows_that_a_verdict_asks_for_mostly_suffice(anytime):
     def certified(seed, rows):

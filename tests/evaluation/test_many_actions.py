@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-from support import betting_by_root_finding, play, stream_of
+from support import betting_by_root_finding, play, slow, stream_of
 
 import ocbjax as ocb
 from ocbjax.objectives import MIPS, Fixed, OffCEM, PolicyConvolution, fit_in_two_steps
@@ -250,7 +250,7 @@ def test_a_subclass_keeps_its_weights_but_not_its_guarantee():
     assert not report.finite_sample
 
 
-@pytest.mark.parametrize("with_features", [False, True])
+@pytest.mark.parametrize("with_features", [False, slow(True)])
 def test_a_classifier_of_logged_embeddings_finds_the_known_likelihoods_estimate(with_features):
     rng, n, count = np.random.default_rng(0), 4000, 200 if with_features else 12
     features, x = rng.normal(size=(count, 2)), rng.normal(size=(n, 1))
@@ -280,7 +280,7 @@ def test_a_classifier_of_logged_embeddings_finds_the_known_likelihoods_estimate(
     assert "classifier" in estimated.assumes
 
 
-@pytest.mark.parametrize("with_features", [False, True])
+@pytest.mark.parametrize("with_features", [False, slow(True)])
 def test_two_steps_find_the_differences_within_clusters_whatever_the_clusters_earn(with_features):
     rng, clusters = np.random.default_rng(0), np.arange(12) // 4
     contexts, features = rng.normal(size=(150, 2)), rng.normal(size=(12, 2))

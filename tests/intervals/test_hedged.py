@@ -53,6 +53,7 @@ def test_it_is_about_as_tight_as_a_z_test():
     assert np.mean(widths) == pytest.approx(stats.norm.isf(0.05) / (3 * 5000) ** 0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_it_holds_for_rare_huge_terms_whatever_one_seed_is_kept():
     """A user keeps the default seed for all their logs, so no seed may be lucky for every sample."""
     rng = np.random.default_rng(1)

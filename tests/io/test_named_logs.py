@@ -158,6 +158,7 @@ def test_sizes_that_cannot_fit_are_refused():
         wide.probs(logs.context)
 
 
+@pytest.mark.slow
 def test_pac_bayes_learns_from_text():
     policy = ocb.learn(named(0), method=ocb.PacBayes(prior="learned", steps=30)).policy
     assert (policy.columns, policy.action_names) == (COLUMNS, NAMES)

@@ -176,6 +176,7 @@ def test_apprentice_mode_is_recognised_in_any_slot(tmp_path):
     assert "apprentice" in ocb.learn(logs._take(np.zeros(40, int)), progress=False).certificate.faults[0]
 
 
+@pytest.mark.slow
 def test_a_policy_from_ccb_logs_is_evaluated_on_a_later_file(read):
     rng = np.random.default_rng(0)
 

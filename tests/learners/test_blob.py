@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import relative_error
+from support import relative_error, slow
 
 import ocbjax as ocb
 from ocbjax.models import ClickPriors
@@ -124,7 +124,7 @@ def test_a_second_fit_compiles_nothing_and_repeats_the_first(blob, compilations)
     assert np.array_equal(again.embeddings, blob.embeddings)
 
 
-@pytest.mark.parametrize("options", [{}, {"posterior": "mnq", "inference": "newton"}])
+@pytest.mark.parametrize("options", [{}, slow({"posterior": "mnq", "inference": "newton"})])
 def test_blob_learns_where_views_mislead(blo, options):
     blob = ocb.fit_blob(TRAIN, organic=blo, steps=1000, **options)
     assert np.abs(blob(blob.contexts(HISTORIES)) - RATES).mean() < 0.06
@@ -132,6 +132,7 @@ def test_blob_learns_where_views_mislead(blo, options):
     assert value(blo.recommend(HISTORIES, 1)) < 0.8 * RATES.max(axis=1).mean()
 
 
+@pytest.mark.slow
 def test_one_call_fits_both_even_with_no_clicks_or_earlier_views():
     events = ocb.Events(
         user=[0, 0, 1], item=[0, 1, 2], time=[0, 1, 0], is_ad=[1, 0, 1], click=[0, 0, 0], n_items=4
@@ -140,6 +141,7 @@ def test_one_call_fits_both_even_with_no_clicks_or_earlier_views():
     assert np.all(blob(blob.contexts([[], [3]])) < 0.2)
 
 
+@pytest.mark.slow
 def test_later_views_do_not_reach_the_click_model(blo, blob):
     columns = {name: getattr(TRAIN, name).copy() for name in ("user", "item", "time", "is_ad", "click")}
     columns["item"][20::21] = 0
@@ -158,6 +160,7 @@ def test_blob_serves_through_an_index_and_as_a_reward_model(blob):
     assert logs.reward.mean() < ocb.certify(policy, logs).value < value(best)
 
 
+@pytest.mark.slow
 def test_draws_centre_on_the_means_and_spread_more_with_fewer_ads(blo, blob):
     def draws(model):
         return jax.vmap(lambda key: model.draw(key).embeddings)(jax.random.split(KEY, 2000))
@@ -183,12 +186,14 @@ def test_seen_items_can_be_left_out(blob):
     assert blob.recommend([], 2).shape == (0, 2)
 
 
+@pytest.mark.slow
 def test_an_unviewed_items_popularity_settles():
     sessions = ocb.Sessions([[0, 1, 1, 0]] * 50, n_items=3)
     popularity = ocb.fit_blo(sessions, dim=1, steps=3000).items.popularity
     assert special.softmax(popularity)[2] == pytest.approx(0.5 / 201.5, rel=0.3)
 
 
+@pytest.mark.slow
 def test_float64_mode_gives_the_same_tastes(blo):
     for method in ("newton", "em", "online_em"):
         with jax.enable_x64(True):
@@ -252,6 +257,7 @@ def test_the_kl_matches_a_monte_carlo_estimate(matrix_normal):
     assert posterior.kl() == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_thesiss_priors_keep_the_intercepts_together(blo, blob):
     tight = ocb.fit_blob(TRAIN, organic=blo, priors=ClickPriors.thesis(), steps=1000)
     assert tight.embeddings[:, -1].std() < 0.02 < 0.2 < blob.embeddings[:, -1].std()

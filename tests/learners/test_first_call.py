@@ -29,6 +29,7 @@ def test_a_default_learn_compiles_few_programs_from_cold(compilations, options, 
     assert compilations.count("jit(scan_steps)") == scans
 
 
+@pytest.mark.slow
 def test_sets_of_labels_share_one_program_too(compilations):
     rng = np.random.default_rng(0)
     context, action = rng.normal(size=(1000, 3)), rng.random((1000, 3)) < 0.5
@@ -50,6 +51,7 @@ def test_the_shared_program_learns_what_the_objectives_own_programs_do():
     np.testing.assert_allclose(shared(logs.context), apart(logs.context), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean_reward", "kind"),
     [

@@ -149,6 +149,7 @@ def test_no_array_has_rows_times_items_entries(tmp_path):
     assert host_bytes < 4 * 500 * n_items
 
 
+@pytest.mark.slow
 def test_groups_without_features():
     rng = np.random.default_rng(0)
     rate = np.tile([0.1, 0.1, 0.9], (3000, 1))
@@ -158,6 +159,7 @@ def test_groups_without_features():
     assert 0.5 < result.certificate.value <= float(result.policy.probs(np.zeros((1, 0)))[0] @ rate[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "reward"), [(2, 0), (2, 1)])
 def test_too_little_evidence_gives_a_policy_and_no_promise(rows, reward):
     logs = changed(logged(rows), reward=np.full(rows, reward))
@@ -167,6 +169,7 @@ def test_too_little_evidence_gives_a_policy_and_no_promise(rows, reward):
     assert float(result.policy.probs(logs.context).sum()) == pytest.approx(rows)
 
 
+@pytest.mark.slow
 def test_a_module_can_be_the_tower():
     module = nnx.Linear(5, 4, rngs=nnx.Rngs(0))
     policy = learn(logged(300), model=module, standardise=False, imitate=False).policy
@@ -182,12 +185,14 @@ def test_the_shortlist_is_no_longer_than_the_index_was_sized_for(logs):
     assert most_certifiable([recommender], logs, explore=0, certified_rows=300).size == 3
 
 
+@pytest.mark.slow
 def test_a_graph_index_too_small_for_a_graph_does_not_limit_the_shortlist(logs):
     policy = learn(logs, index=ocb.retrieval.FaissIndex.build(ITEMS)).policy
     assert isinstance(policy.recommender.index, ocb.retrieval.FaissIndex)
     assert policy.size > 1
 
 
+@pytest.mark.slow
 def test_a_usual_reward_above_the_bottom_is_noted(learned):
     notes = learn(changed(logged(300), reward_range=(-1, 1))).certificate.notes
     assert any("Most rewards are 0" in note for note in notes)

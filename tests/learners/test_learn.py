@@ -30,6 +30,7 @@ def rebuilt(logs, **changes):
     return ocb.Logs(**{name: getattr(logs, name) for name in names} | changes)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_certifies_a_true_gain_on_a_thousand_rows():
     runs = [ocb.learn(easy_logs(seed), seed=seed) for seed in range(20)]

@@ -54,6 +54,7 @@ def test_the_likeliest_item_comes_first_and_untrained_ones_last(learned):
     assert set(slates[3, -3:]) == {60, 61, 62}
 
 
+@pytest.mark.slow
 def test_the_softmax_is_flatter_where_sessions_are_noise(learned):
     noise = np.random.default_rng(0).random((600, 60)).argsort(axis=1)[:, :5]
     assert fit(noise).scale < 8 < learned.scale

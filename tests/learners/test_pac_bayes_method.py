@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special
-from support import leaving_users, play
+from support import leaving_users, play, slow
 
 import ocbjax as ocb
 from ocbjax.learners.pac_bayes import _method, _priors
@@ -76,7 +76,7 @@ def test_the_certificate_is_the_formula_for_the_policy_returned_on_groups_in_the
     assert result.certificate.improvement == pytest.approx(4 * (at_half - logger), abs=1e-4)
 
 
-@pytest.mark.parametrize("prior", ["imitation", "split", "last_layer"])
+@pytest.mark.parametrize("prior", ["imitation", slow("split"), slow("last_layer")])
 def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch):
     seen, certify = [], _method.certify_posterior
 
@@ -99,6 +99,7 @@ def test_no_prior_or_feature_sees_the_rows_that_it_certifies(prior, monkeypatch)
     assert same == ([True, False] if prior == "imitation" else [True])
 
 
+@pytest.mark.slow
 def test_the_choice_among_pairs_of_priors_is_paid_for(monkeypatch):
     def value(shares, delta):
         monkeypatch.setattr(_priors, "_SHARES", shares)
@@ -119,6 +120,7 @@ def test_a_posterior_with_room_to_overfit_is_covered():
         assert not certificate.deploy
 
 
+@pytest.mark.slow
 def test_a_last_layer_starts_at_its_network_and_certifies_what_no_linear_policy_earns(tmp_path):
     def rate(context):
         return 0.05 + 0.9 * np.eye(2)[(context[:, 0] * context[:, 1] > 0) * 1]
@@ -145,6 +147,7 @@ def test_the_split_prior_is_nearly_greedy_among_many_close_scores():
     assert prior.probs(scores)[np.arange(50), scores.argmax(axis=1)].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_only_independent_replays_tighten_bernstein():
     rows = np.tile(np.arange(N // 6), 6)
     columns = CONTEXT[rows], click(CONTEXT)[rows], LOGGER[rows]
@@ -155,6 +158,7 @@ def test_only_independent_replays_tighten_bernstein():
     assert promised.value > plain.value + 0.05
 
 
+@pytest.mark.slow
 def test_logs_with_no_context_and_a_second_call_that_compiles_nothing(compilations):
     logs = rebuilt(context=None, reward=LOGS.action == 2)
     assert ocb.learn(logs, method=ocb.PacBayes()).certificate.value > 0.8

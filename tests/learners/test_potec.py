@@ -25,6 +25,7 @@ def world(rows, seed, *, contexts=None):
     return play(rng, x, rate, logger, eligible=eligible, action_features=FEATURES), rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("contexts", [None, 150])
 def test_it_learns_keeps_to_the_eligible_actions_and_survives_a_file(contexts, tmp_path):
     result = ocb.learn(

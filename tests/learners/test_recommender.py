@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import PlainIndex, query_gradient
+from support import PlainIndex, query_gradient, slow
 
 import ocbjax as ocb
 from ocbjax.objectives import (
@@ -97,10 +97,12 @@ def test_raw_contexts_of_another_width():
     assert learn(contexts * 10 ** rng.uniform(-3, 3, 11) + 1e6)[1] > 0.9
 
 
+@pytest.mark.slow
 def test_an_offset_does_not_trap_the_identity_start():
     assert all(learn(task()[0] + 1000, seed=seed)[1] > 0.9 for seed in range(3))
 
 
+@pytest.mark.slow
 def test_a_block_index_is_sized_for_the_queries_that_it_will_serve():
     rng = np.random.default_rng(2)
     centres = rng.normal(size=(60, 16))
@@ -214,7 +216,7 @@ def test_a_numpy_function_serves_in_training_and_its_failure_is_raised():
         learn(**options)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
 def test_a_few_lucky_validation_clicks_do_not_choose_the_parameters(seed):
     contexts, embeddings, _, tastes = task()
     rng, liked = (
@@ -284,7 +286,7 @@ def test_excluded_items_are_neither_offered_nor_rivals(gradient):
         (Reinforce(draws=40_000), 1, 1, 0.1),
         (PLRank(draws=40), 500, 2, 0.1),  # a row's time grows with the square of its draws
         (SlateCovariance(draws=40_000), 1, 2, 0.15),
-        pytest.param(SlateCovariance(draws=40_000, head=8), 1, 2, 0.15, marks=pytest.mark.slow),
+        slow(SlateCovariance(draws=40_000, head=8), 1, 2, 0.15),
         (LGP(draws=64), 1, 2, 1e-3),
     ],
     ids=lambda value: type(value).__name__,
@@ -304,6 +306,7 @@ def test_a_gradient_with_exclusions_is_that_of_a_catalogue_without_those_items(
     assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_the_reported_reward_is_that_of_the_policys_search_and_not_of_the_capped_one():
     rng = np.random.default_rng(4)

@@ -88,6 +88,7 @@ def test_more_rows_than_are_held_at_once_all_count(monkeypatch):
     np.testing.assert_allclose(Shrunk.fit(logs, 0).kernel, whole.kernel, atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_default_finds_most_of_a_faint_gain():
     worlds = [world(6000, 0.25, seed=seed) for seed in range(4)]
     shares = [

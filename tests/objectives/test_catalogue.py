@@ -64,7 +64,7 @@ def test_covariance_converges_to_the_full_sum(catalogue, index, log, sparse):
 @pytest.mark.parametrize("build", [ExactIndex.build, BlockIndex.build])
 def test_covariance_counts_each_item_once(build):
     embeddings = jnp.array([[1.0], [2.0], [3.0]])
-    value = Covariance(log=False).surrogate(
+    value = jax.jit(Covariance(log=False).surrogate)(
         jnp.ones((2, 1)),
         ocb.Reward.from_relevant([[2, 0, 2], [-1, -1, -1]]),
         embeddings=embeddings,

@@ -62,6 +62,7 @@ def test_sampled_gradients_of_one_item_converge(estimator):
     assert relative_error(mean_gradient(estimator, arrays(case), 2), case["expected"]) < 0.03
 
 
+@pytest.mark.slow
 def test_a_few_draws_have_the_bias_of_the_published_algorithm():
     given = arrays(reference_cases("recommendation", "softmax_gradient")[-3])
     b, r = given["embeddings"].astype(float), given["rewards"]

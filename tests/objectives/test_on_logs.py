@@ -8,7 +8,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from scipy import optimize, special, stats
-from support import play, stream_of
+from support import play, slow, stream_of
 
 import ocbjax as ocb
 from ocbjax import objectives as obj
@@ -141,7 +141,8 @@ def test_the_default_smoothing_is_of_the_whole_sample():
 def test_the_optimal_baseline_has_a_tame_gradient_near_the_logger():
     def gradient(baseline):
         objective = obj.ControlVariate(baseline=baseline)
-        return jax.grad(lambda kernel: objective(linear(kernel), LOGS.batch(), KEY)[0])(OTHER + 1e-3 * KERNEL)
+        slope = jax.grad(lambda kernel, batch: objective(linear(kernel), batch, KEY)[0])
+        return jax.jit(slope)(OTHER + 1e-3 * KERNEL, LOGS.batch())
 
     np.testing.assert_allclose(gradient("optimal"), gradient("mean"), atol=2e-3)
     best = np.cov(W * R, W)[0, 1] / W.var(ddof=1)
@@ -175,7 +176,7 @@ def test_each_outer_iteration_raises_the_estimate():
     assert np.diff(list(trained.validation.values())).min() > 1e-4
 
 
-@pytest.mark.parametrize("divergence", ["chi2", "kl", "burg", "hellinger"])
+@pytest.mark.parametrize("divergence", ["chi2", slow("kl"), slow("burg"), slow("hellinger")])
 def test_the_minibatch_dual_reaches_the_full_batch_optimum(divergence):
     exact, dual = (kind(CIPS, divergence=divergence, radius=0.05) for kind in (obj.DRO, obj.DRODual))
     # The penalty keeps the optimum finite and unique.

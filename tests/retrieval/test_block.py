@@ -3,6 +3,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+from support import slow
 
 from ocbjax.retrieval import BlockIndex, _block_partition, _block_routing, _block_search
 from ocbjax.retrieval._block_planning import Plan
@@ -34,8 +35,8 @@ def recall(index, items, queries, k):
     )
 
 
-@pytest.mark.parametrize("name", ["clustered", "heavy tail", "isotropic"])
-@pytest.mark.parametrize("k", [1, 5, 300, 1500])
+@pytest.mark.parametrize("name", ["clustered", slow("heavy tail"), "isotropic"])
+@pytest.mark.parametrize("k", [1, 5, 300, slow(1500)])
 def test_recall_on_fresh_queries_is_as_reported(name, k):
     items, queries, index = catalogue(name)
     measured = recall(index, items, queries[:400], k)
@@ -43,7 +44,7 @@ def test_recall_on_fresh_queries_is_as_reported(name, k):
     assert measured == pytest.approx(index.recall(k), abs=0.025)
 
 
-@pytest.mark.parametrize("name", ["clustered", "heavy tail"])
+@pytest.mark.parametrize("name", ["clustered", slow("heavy tail")])
 def test_scores_a_small_part_of_the_catalogue_in_little_memory(name):
     items, _, index = catalogue(name)
     plan = index._plan(10)
@@ -61,7 +62,7 @@ def test_results_are_distinct_sorted_and_independent_of_the_batch():
     np.testing.assert_array_equal(alone, index.search(queries[:400], 5)[0][:3])
 
 
-@pytest.mark.parametrize("k", [5, 300, 1500])
+@pytest.mark.parametrize("k", [5, 300, slow(1500)])
 def test_the_forms_for_a_cpu_and_for_a_gpu_find_the_same(monkeypatch, k):
     _, queries, index = catalogue("clustered")
     queries = np.tile(queries, (5, 1)) if k == 5 else queries[:3]  # enough for two chunks on a GPU
@@ -112,6 +113,7 @@ def test_the_reported_recall_counts_what_the_codes_cannot_tell_apart():
     assert recall(BlockIndex.build(items, queries=queries, max_k=10), items, queries, 10) >= 0.97
 
 
+@pytest.mark.slow
 def test_no_probe_is_dropped_when_all_queries_want_the_same_blocks():
     _, queries, index = catalogue("isotropic")
     assert index._plan(5).kept
@@ -149,7 +151,7 @@ def test_calibrating_follows_the_target_and_the_queries():
     assert recall(index.calibrate(strange[400:], max_k=8), items, strange[:400], 5) >= 0.95
 
 
-@pytest.mark.parametrize("name", ["clustered", "isotropic"])
+@pytest.mark.parametrize("name", ["clustered", slow("isotropic")])
 def test_items_stand_in_for_missing_queries(name):
     items, queries, _ = catalogue(name)
     index = BlockIndex.build(items, max_k=8)

@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+from support import slow
 
 from ocbjax import retrieval
 from ocbjax.retrieval import BlockIndex, ExactIndex, _build
@@ -41,7 +42,7 @@ def test_an_accelerator_scans_larger_catalogues(monkeypatch):
     assert isinstance(retrieval.build(catalogue(15, 40)[0]), ExactIndex)
 
 
-@pytest.mark.parametrize(("host", "kind"), [(False, BlockIndex), (True, FastScanIndex)])
+@pytest.mark.parametrize(("host", "kind"), [(False, BlockIndex), slow(True, FastScanIndex)])
 @pytest.mark.usefixtures("indexes_of_a_cpu")
 def test_the_recall_asked_for_holds_on_fresh_queries_and_a_seed_gives_the_same_index(monkeypatch, host, kind):
     monkeypatch.setattr(_build, "_COST_OF_A_FAST_SCAN", 0)

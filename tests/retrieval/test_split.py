@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
-from support import query_gradient
+from support import query_gradient, slow
 
 import ocbjax as ocb
 from ocbjax import objectives
@@ -136,7 +136,7 @@ def test_a_table_reads_as_the_array(mesh, run):
         (objectives.Covariance(), 1),
         (objectives.LGP(), 2),
         (objectives.FullSoftmax(), 1),
-        (objectives.SlateCovariance(head=64, draws=4), 2),
+        slow(objectives.SlateCovariance(head=64, draws=4), 2),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -100,6 +100,7 @@ def test_the_estimates_are_those_of_evaluate_on_the_same_logs():
         assert table[name].estimates[130] == pytest.approx(report.value, rel=1e-4), name
 
 
+@pytest.mark.slow
 def test_the_estimates_on_slates_are_those_of_evaluate_and_unbiased():
     env = environments.slates(6, 2, contexts=20, features=2)
     target = policies.InSpace(lambda context: context @ SLOPES / 2, space=ocb.spaces.Slates(6, 2))
