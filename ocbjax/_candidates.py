@@ -91,7 +91,7 @@ def reads_features(model: Any) -> bool:
 
 
 def scores_of(model: Any, context: Array, action_features: Any) -> Any:
-    """A model's outputs. One that reads features gets them for each row, unless it is `pairwise`."""
+    """A model's outputs. One that reads features gets them for each row, unless it is `_pairwise`."""
     if action_features is None or not reads_features(model):
         try:
             return model(context)
@@ -101,7 +101,7 @@ def scores_of(model: Any, context: Array, action_features: Any) -> Any:
                     "the model scores each action by its features: give action_features"
                 ) from error
             raise
-    if action_features.ndim == 2 and not getattr(model, "pairwise", False):
+    if action_features.ndim == 2 and not getattr(model, "_pairwise", False):
         xp = action_features.__array_namespace__()
         action_features = xp.broadcast_to(action_features, (len(context), *action_features.shape))
     return model(context, action_features)
@@ -109,7 +109,7 @@ def scores_of(model: Any, context: Array, action_features: Any) -> Any:
 
 def score_at(model: Any, context: Array, action_features: Any, action: Array) -> Array | None:
     """The scores [n] of these actions alone, if the model can skip the others."""
-    if action_features is None or action.ndim > 1 or not getattr(model, "pairwise", False):
+    if action_features is None or action.ndim > 1 or not getattr(model, "_pairwise", False):
         return None
     return model(context, features_at(action_features, action)[:, None])[:, 0]
 

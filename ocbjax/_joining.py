@@ -97,7 +97,7 @@ def _renumbered(logs: Any, ids: Sequence[int], count: int) -> Any:
 
     return logs._replace(
         action=np.array([*ids, -1], np.int32)[logs.action],  # an empty slot stays empty
-        space=logs.space.resized(count),
+        space=logs.space._resized(count),
         logging_probs=spread(logs.logging_probs),
         eligible=spread(logs.eligible),
     )

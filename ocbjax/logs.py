@@ -325,7 +325,7 @@ class Logs:
             return self.space._slot_log_probs(probs, self.action, self.eligible)
 
         def of_chunk(rows: tuple[NDArray[Any], NDArray[np.int32]]) -> NDArray[np.float64]:
-            table, action = self.space.table_of(rows[0].astype(np.float64)), rows[1]
+            table, action = self.space._table_of(rows[0].astype(np.float64)), rows[1]
             return (
                 np.log(np.take_along_axis(table, action[..., None], -1)).reshape(len(action), -1).sum(axis=1)
             )
@@ -439,7 +439,7 @@ class Logs:
         if eligible is None:
             return
         self.space.check_eligible(eligible)
-        played = self.space.log_uniform(self.action, eligible) > -np.inf
+        played = self.space._log_uniform(self.action, eligible) > -np.inf
         _checks.require("the logged action", self.action, played, "must be eligible")
         if self.logging_probs is not None and self.logging_probs.shape == eligible.shape:
             valid = eligible | (self.logging_probs <= 1e-6)

@@ -68,7 +68,7 @@ class _Tally(NamedTuple):
         stated = logged if stated is None else logs._log_prob_under(stated).reshape(len(logs), -1).sum(axis=1)
         varies = logs.eligible is not None or logs.space.slots
         uniform = (
-            logs.space.log_uniform(logs.action, logs._candidates.eligible)
+            logs.space._log_uniform(logs.action, logs._candidates.eligible)
             if varies
             else np.full(len(logs), -math.log(logs.n_actions))
         )

@@ -84,7 +84,7 @@ class OfTheseLogs:
     """A reward model from other rows of the same logs, which takes their contexts as they are."""
 
     predict: Callable[[Any, Any], Any]
-    pairwise = True
+    _pairwise = True
 
     def __call__(self, context: Any, action_features: Any = None) -> Any:
         return self.predict(context, action_features)
@@ -278,7 +278,7 @@ def _with_actions(logs: Logs, count: int) -> Logs:
         return None if array is None else np.pad(array, widths)
 
     return logs._replace(
-        space=logs.space.resized(count),
+        space=logs.space._resized(count),
         logging_probs=padded(logs.logging_probs, -1),
         eligible=padded(logs.eligible, -1),
         action_features=padded(logs.action_features, -2),

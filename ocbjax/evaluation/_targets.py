@@ -94,7 +94,7 @@ class TargetOnLogs:
         def at(rows: Places) -> NDArray[np.float64]:
             probs = ask(target.probs, logs, rows) if hasattr(target, "probs") else target[rows]
             _require_eligible(np.asarray(probs), logs, rows)
-            return logs.space.table_of(np.asarray(probs, np.float64))
+            return logs.space._table_of(np.asarray(probs, np.float64))
 
         return at
 

@@ -15,7 +15,7 @@ class Pairs(nnx.Module):
     rows, to scores [n, K]. These start at zero. With no `hidden` units it is bilinear.
     """
 
-    pairwise = True  # a score depends on no other candidate
+    _pairwise = True  # a score depends on no other candidate
 
     def __init__(
         self, n_features: int, n_action_features: int, *, hidden: int = 0, rngs: nnx.Rngs | None = None
@@ -41,7 +41,7 @@ class Pairs(nnx.Module):
 class WithKnown(nnx.Module):
     """`pairs`, plus its `own` score for each action of a `table` [K, f]. New actions have none."""
 
-    pairwise = True
+    _pairwise = True
 
     def __init__(self, pairs: Pairs, own: Linear, table: Array) -> None:
         self.pairs, self.own, self.table = pairs, own, nnx.Variable(table)

@@ -25,5 +25,5 @@ class Ranker(nnx.Module):
         return self.model
 
     @property
-    def pairwise(self) -> bool:
-        return getattr(self.model, "pairwise", False)
+    def _pairwise(self) -> bool:
+        return getattr(self.model, "_pairwise", False)

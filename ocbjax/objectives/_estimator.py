@@ -133,7 +133,7 @@ class Estimate(abc.ABC):
         """`terms`, for a model whose softmax on these rows is the target."""
         batch, probs, predicted = jax.tree.map(jnp.asarray, (rows.batch, rows.probs, rows.predicted))
         # A score of -inf would give NaN where it is multiplied by its probability of 0.
-        scores = batch.source.space.scores_of(jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)))
+        scores = batch.source.space._scores_of(jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)))
 
         def on_these_rows(table: Array) -> Model:
             def model(context: Array, *_: Any) -> Array:

@@ -77,7 +77,7 @@ def _divergences(model: Model, batch: Batch) -> Array:
         capped = jnp.minimum(log_w, _rows.LARGEST_LOG_WEIGHT)
         each = _rows.times_log(jnp.exp(capped), capped) - jnp.expm1(capped)
     else:
-        logger = space.scores_of(jnp.log(jnp.maximum(space.table_of(batch.logging_probs), _NEVER)))
+        logger = space._scores_of(jnp.log(jnp.maximum(space._table_of(batch.logging_probs), _NEVER)))
         own, other = _rows.log_table(lambda _: scores, batch), _rows.log_table(lambda _: logger, batch)
         each = _rows.times_log(jnp.exp(own), _rows.difference(own, other))
         each = each.reshape(*log_w.shape, -1).sum(axis=-1)

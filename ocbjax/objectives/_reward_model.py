@@ -35,7 +35,7 @@ class RewardModel:
     _multi_label: bool = dataclasses.field(metadata={"static": True})
     _action_encoder: Model | None = None  # if its models read action features
 
-    pairwise = True
+    _pairwise = True
 
     @classmethod
     def _of(cls, models: Sequence[Model], logs: Logs, encoding: Encoding, fold: Any) -> Self:

@@ -90,7 +90,7 @@ class Imitation:
 
     def __call__(self, model: Model, batch: Batch, key: Array, fixed: Any = None) -> Result:
         if (probs := batch.logging_probs) is not None and batch.slot_log_propensity is None:
-            probs = _rows.space_of(batch, probs.shape[-1]).table_of(probs)
+            probs = _rows.space_of(batch, probs.shape[-1])._table_of(probs)
             return -jnp.sum(_rows.times_log(probs, _rows.log_table(model, batch))) / len(probs), {}
         log_w = _rows.log_prob(model, batch) - batch.log_propensity
         within = jnp.minimum(log_w, 1)

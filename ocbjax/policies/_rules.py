@@ -27,7 +27,7 @@ class Rule:
     greedy: bool
 
     def space_of(self, n_scores: int) -> ActionSpace:
-        return self.space(n_scores) if isinstance(self.space, type) else self.space.resized(n_scores)
+        return self.space(n_scores) if isinstance(self.space, type) else self.space._resized(n_scores)
 
 
 class RulePolicy(ScoringPolicy):
@@ -173,7 +173,7 @@ def _probs(rule: Rule, options: dict[str, Any], scores: Array) -> Array:
     space = rule.space_of(scores.shape[-1])
     if not space.independent:
         raise ValueError(f"no table holds the probabilities of {space}: use log_prob or sample")
-    return space.probs_of(jnp.exp(space.log_table(scores, None, greedy=rule.greedy, **options)))
+    return space._probs_of(jnp.exp(space.log_table(scores, None, greedy=rule.greedy, **options)))
 
 
 @jax.jit

@@ -152,7 +152,7 @@ def _apply(model: Model, features: Array, finish: Model, action_features: Any) -
 
 def _in_blocks(model: Model, features: Array, action_features: Any) -> Array:
     """A network of pairs holds many numbers for each, so it takes a large batch a few rows at a time."""
-    if action_features is None or features.ndim != 2 or not getattr(model, "pairwise", False):
+    if action_features is None or features.ndim != 2 or not getattr(model, "_pairwise", False):
         return scores_of(model, features, action_features)
     size, shared = max(_PAIRS_AT_ONCE // action_features.shape[-2], 1), action_features.ndim == 2
     if len(features) <= size:

@@ -51,11 +51,11 @@ class Labels(ActionSpace):
             return super().choice_log_probs(scores, action, **policy)
         return jax.nn.log_sigmoid(jnp.where(action, scores, -scores))  # in training, which needs no table
 
-    def table_of(self, probs: Any) -> Any:
+    def _table_of(self, probs: Any) -> Any:
         return probs.__array_namespace__().stack([1 - probs, probs], axis=-1)
 
-    def probs_of(self, table: Any) -> Any:
+    def _probs_of(self, table: Any) -> Any:
         return table[..., 1]
 
-    def scores_of(self, log_table: Any) -> Any:
+    def _scores_of(self, log_table: Any) -> Any:
         return log_table[..., 1] - log_table[..., 0]

@@ -40,7 +40,7 @@ class OneOf(ActionSpace):
     def independent(self) -> bool:
         return True
 
-    def resized(self, n_scores: int) -> Self:
+    def _resized(self, n_scores: int) -> Self:
         return dataclasses.replace(self, size=n_scores)
 
     def checked(self, action: ArrayLike) -> NDArray[np.int32]:
@@ -49,6 +49,6 @@ class OneOf(ActionSpace):
     def choices(self, scores: Array, action: Array) -> Array:
         return scores
 
-    def log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def _log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
         with np.errstate(divide="ignore"):
             return np.log(eligible[np.arange(len(action)), action] / eligible.sum(axis=1))

@@ -53,7 +53,7 @@ class ActionSpace(Protocol):
         """How many choices the logs give a propensity of their own; 0 if only the whole action has one."""
         return 0
 
-    def resized(self, n_scores: int) -> Self:
+    def _resized(self, n_scores: int) -> Self:
         """The same kind of action among so many candidates, if their number may change."""
         return self
 
@@ -110,7 +110,7 @@ class ActionSpace(Protocol):
         if len(self.shape) == 1 and not (some := eligible.any(axis=1)).all():
             raise ValueError(f"every row needs an eligible action, but row {some.argmin()} has no candidate")
 
-    def log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def _log_uniform(self, action: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.float64]:
         """The uniform policy's `log_prob`, on the host. It is -inf for an action that is not eligible."""
 
         def of_chunk(rows: tuple[Array, Array]) -> Array:
@@ -120,15 +120,15 @@ class ActionSpace(Protocol):
             np.float64
         )
 
-    def table_of(self, probs: Any) -> Any:
+    def _table_of(self, probs: Any) -> Any:
         """Probabilities [n, *shape] of each choice, from those [n, n_scores] that users give and get."""
         return probs
 
-    def probs_of(self, table: Any) -> Any:
-        """The inverse of `table_of`."""
+    def _probs_of(self, table: Any) -> Any:
+        """The inverse of `_table_of`."""
         return table
 
-    def scores_of(self, log_table: Any) -> Any:
+    def _scores_of(self, log_table: Any) -> Any:
         """Scores whose softmax policy has this `log_table`."""
         return log_table
 

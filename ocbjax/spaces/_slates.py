@@ -50,7 +50,7 @@ class Slates(ActionSpace):
     def slots(self) -> int:
         return int(self.size)
 
-    def resized(self, n_scores: int) -> Self:
+    def _resized(self, n_scores: int) -> Self:
         return dataclasses.replace(self, n_items=n_scores)
 
     def checked(self, action: ArrayLike) -> NDArray[np.int32]:
@@ -98,7 +98,7 @@ class Slates(ActionSpace):
             of_action(self.log_table(scores, action, **policy), jnp.where(action == -1, 0, action)),
         )
 
-    def log_uniform(
+    def _log_uniform(
         self, action: NDArray[np.int32], eligible: NDArray[np.bool_] | None
     ) -> NDArray[np.float64]:
         return self._slot_log_probs(None, action, eligible).sum(axis=1)

@@ -116,11 +116,11 @@ def test_a_table_stands_for_a_policy_only_if_the_choices_are_independent(space):
         with pytest.raises(ValueError, match="no table holds"):
             policy.probs(scores)
         return
-    table = space.table_of(policy.probs(scores))
+    table = space._table_of(policy.probs(scores))
     chosen = np.take_along_axis(np.asarray(table), actions[..., None], -1).reshape(len(actions), -1)
     np.testing.assert_allclose(chosen.prod(axis=1), law(space), rtol=1e-5)
     np.testing.assert_allclose(
-        space.log_prob(space.scores_of(jnp.log(table)), actions), np.log(law(space)), rtol=1e-5
+        space.log_prob(space._scores_of(jnp.log(table)), actions), np.log(law(space)), rtol=1e-5
     )
 
 

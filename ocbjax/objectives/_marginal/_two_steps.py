@@ -35,7 +35,7 @@ class Summed:
     between: Any
     clusters: Array
 
-    pairwise = True
+    _pairwise = True
 
     def __call__(self, context: Array, action_features: Any = None) -> Array:
         own = scores_of(self.within, context, action_features)
