@@ -151,6 +151,13 @@ def path(name: str, value: Any) -> pathlib.Path:
     return pathlib.Path(os.path.expanduser(text))
 
 
+def folder(name: str, value: Any) -> pathlib.Path:
+    """A `path` that need not exist yet."""
+    if (found := path(name, value)).exists() and not found.is_dir():
+        raise ValueError(f"{name} must be a folder, but {found} is a file")
+    return found
+
+
 def count(name: str, value: Any, *, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")

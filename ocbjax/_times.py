@@ -26,9 +26,8 @@ _AS_ISO = "Write dates year first and with hyphens, as 2024-03-31 or 2024-03-31T
 def checked_times(time: ArrayLike) -> NDArray[Any]:
     """A copy, as int64, float64 or datetime64[us] in UTC. A date with no offset is taken to be in UTC."""
     dated = getattr(getattr(time, "dtype", None), "kind", None) == "M"
-    given = np.asarray(
-        time, "datetime64[us]" if dated else None
-    )  # or pandas makes an object for each zoned date
+    # With no type, pandas would make an object of each zoned date.
+    given = np.asarray(time, "datetime64[us]" if dated else None)
     if given.ndim != 1:
         raise ValueError(f"time must be a 1-dimensional array, got shape {given.shape}")
 

@@ -22,7 +22,7 @@ from ocbjax.cli._inputs import (
 )
 from ocbjax.cli._messages import note_in_flags, show, show_json, tell
 from ocbjax.evaluation import ESTIMATED, Report, assumed, evaluate
-from ocbjax.io import features_of
+from ocbjax.io import feature_columns_of
 from ocbjax.streams import first_row
 
 
@@ -72,7 +72,7 @@ def _kinds(
     features += beyond(feature_names(saved, options), features)
     schemas = [each._schema for each in (policy, saved) if each and each._schema]
     columns = [column for schema in schemas for column in schema.columns or ()]
-    columns += [column for each in (policy, saved) for column in features_of(each, long_form=True)]
+    columns += [column for each in (policy, saved) for column in feature_columns_of(each, long_form=True)]
     categories = {cells.key(column.name) for column in columns if column.kind == "category"}
     named = [name for name in read + beyond(features, [*read, action]) if cells.key(name) in categories]
     if any(schema.action_names for schema in schemas) or (features and rival.needs_names(saved)):

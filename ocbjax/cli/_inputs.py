@@ -73,7 +73,7 @@ def policy_of(options: argparse.Namespace) -> Served:
 
 def feature_names(policy: Served | None, options: argparse.Namespace) -> list[str]:
     """The columns that it needs of every candidate in a table."""
-    return [column.name for column in io.features_of(policy, long_form=options.request is not None)]
+    return [column.name for column in io.feature_columns_of(policy, long_form=options.request is not None)]
 
 
 def column_names(policy: Served, options: argparse.Namespace) -> list[str]:

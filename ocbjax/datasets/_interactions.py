@@ -22,7 +22,7 @@ class Interactions(NamedTuple):
     times: Any = None  # like `matrix`, but each entry is the rank from 1 of the pair's earliest time
 
 
-def read_interactions(interactions: Any, time: Any = None) -> Interactions:
+def read_interactions(interactions: Any, time: Any) -> Interactions:
     """Pairs or a sparse matrix, checked. Names are sorted, so the order of the pairs does not matter."""
     if sparse.issparse(interactions):
         if time is not None:

@@ -121,10 +121,8 @@ def evidence_for(claims: Claims, label: str = "") -> Evidence:
 def certificate_from(claims: Claims, evidence: Evidence, delta: float) -> Certificate:
     _require_fresh(evidence)
     audit, counts, gain = claims.audit, evidence.counts, claims.contrasts[1]
-    improvement, (estimate, seen, lead) = (
-        claims.lower(evidence, gain, delta),
-        claims.estimate(evidence, gain, delta),
-    )
+    improvement = claims.lower(evidence, gain, delta)
+    estimate, seen, lead = claims.estimate(evidence, gain, delta)
     needed = _rows_needed(counts.rows, seen, lead, seen - improvement)
     notes = counts.notes + counts.looseness + audit.notes + _unused_model(claims)
     notes += (f"The estimated gain is {estimate:.2g}.",) * audit.like._estimated

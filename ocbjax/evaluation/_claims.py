@@ -199,10 +199,8 @@ class Claims:
                 name: column[chunk.kept]
                 for name, column in zip(["shared", *names], [shared, *columns], strict=True)
             }
-        shared, w = (
-            found.pop("shared", None),
-            _FIXED_WEIGHTS | {role: each.least_w for role, each in chunks.items()},
-        )
+        shared = found.pop("shared", None)
+        w = _FIXED_WEIGHTS | {role: each.least_w for role, each in chunks.items()}
         for wager in self._wagers:
             if not wager.control:
                 (plus, minus), paired = wager.contrast, set(wager.contrast) == {"target", "baseline"}

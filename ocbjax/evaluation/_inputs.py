@@ -106,10 +106,8 @@ def by_labels(name: str, table: Any, logs: Logs) -> tuple[Any, str | None]:
     actions = list(map(cells.action_key, logs.action_names or numerals))
     unlabelled = [label.removeprefix("column_") for label in labels] == numerals  # by pandas or Polars
     if sorted(labels) == sorted(actions):
-        array, sure = (
-            array[:, [labels.index(action) for action in actions]],
-            labels == actions or not unlabelled,
-        )
+        array = array[:, [labels.index(action) for action in actions]]
+        sure = labels == actions or not unlabelled
     else:
         sure = unlabelled or not (logs.action_names or set(labels) & set(actions))
     if sure or len(labels) != len(actions):  # the wrong width is refused later

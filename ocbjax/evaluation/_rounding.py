@@ -34,9 +34,8 @@ class Digits(NamedTuple):
         constant = (
             logs.action.ndim == 1 and logs.eligible is None and values[-1] <= values[0] * (1 + _NEGLIGIBLE)
         )
-        drawn = values[
-            : max(np.searchsorted(values, 1 - _FLOAT32), 1)
-        ]  # a forced choice says nothing of digits
+        # A forced choice says nothing of digits.
+        drawn = values[: max(np.searchsorted(values, 1 - _FLOAT32), 1)]
         sample = _thinned(np.column_stack([drawn, np.ones(len(drawn))]))
         return cls(sample, values[[0, -1]], np.unique(logs.action[: None if constant else 0]))
 

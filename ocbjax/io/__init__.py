@@ -3,7 +3,7 @@
 from ocbjax.io._contexts import (
     Rows as Rows,
     columns_of as columns_of,
-    features_of as features_of,
+    feature_columns_of as feature_columns_of,
     read_candidates,
     read_contexts,
     read_rows as read_rows,

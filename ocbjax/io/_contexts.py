@@ -61,7 +61,7 @@ def read_contexts(
         missing, encoding, decimal, skip_rows: as in `read_logs`.
     """
     options = Options(encoding=encoding, decimal=decimal, skip_rows=skip_rows, missing=missing)
-    features_of(policy, long_form=False)
+    feature_columns_of(policy, long_form=False)
     return _read(path, columns_of(policy), options, None, keep_text=False).context
 
 
@@ -109,7 +109,7 @@ def _read(
     path: Any, columns: Sequence[Column], options: Options, long_form: _LongForm | None, *, keep_text: bool
 ) -> Rows:
     policy, *ids = long_form or (None,)
-    inputs = [*columns, *features_of(policy, long_form=True)]
+    inputs = [*columns, *feature_columns_of(policy, long_form=True)]
     names = [column.name for column in inputs]
     with open_table(path, options, [*ids, *names]) as table:
         if table.kind == "memory":  # the caller will match the actions with the table's rows
@@ -198,7 +198,7 @@ def _offers(
     )
 
 
-def features_of(policy: Any, *, long_form: bool) -> tuple[Column, ...]:
+def feature_columns_of(policy: Any, *, long_form: bool) -> tuple[Column, ...]:
     """The columns that it needs of every candidate, which only a table in the long form has."""
     encoder = getattr(policy, "action_encoder", None)
     if not isinstance(encoder, ActionEncoder) or encoder.table is not None:

@@ -13,7 +13,7 @@ _Found = list[tuple[str, str, float | str]]  # a feature's former name, its name
 
 
 def features_of(node: Pairs, origins: list[tuple[str, str]] | None = None) -> Features:
-    """`origins` gains a pair for each: the name that the first release gave it, and today's."""
+    """`origins` gains a pair for each: the name that the first release gave it, and its own."""
     found: _Found = []
     _collect(node, "", "", found)
     if origins is not None:

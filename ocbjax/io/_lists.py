@@ -55,8 +55,8 @@ def _spread(table: Table, place: int, length_if_empty: int) -> Table:
         return table
     kind, column = _element_type(table, place), f"c{place}"
     values = column if kind else f"try_cast({column}::VARCHAR AS VARCHAR[])"
-    absent = ", ".join(_sql.literal(word.lower()) for word in (*cells.MISSING, *table.options.missing))
-    no_list = "NULL" if kind else f"if(lower(trim({column}::VARCHAR)) NOT IN ({absent}), -1, NULL)"
+    absent = _sql.among(f"trim({column}::VARCHAR)", [*cells.MISSING, *table.options.missing])
+    no_list = "NULL" if kind else f"if(NOT {absent}, -1, NULL)"
     sizes = f"SELECT coalesce(len({values}), {no_list}) AS size, row_number() OVER () - 1 AS row"
     found = table.db.execute(
         f"SELECT size, min(row) FROM ({sizes} FROM ({table.source})) WHERE size <> 0 GROUP BY 1 ORDER BY 2"

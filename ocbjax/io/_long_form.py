@@ -58,18 +58,14 @@ class LongForm:
         loaded = roles.load(table, places, id_columns(request, places.action) | {"mark": marks})
         # Without times, only the file says in which order a group's requests came.
         as_listed = bool(places.group and not places.time)
-        requests, mark = (
-            Requests.of(loaded, request, places.action, as_listed=as_listed),
-            loaded.array("mark"),
-        )
+        requests = Requests.of(loaded, request, places.action, as_listed=as_listed)
+        mark = loaded.array("mark")
         if roles.position is None:
             valid, rule = (mark == 0) | (mark == 1), "must be 1 or 0, or true or false,"
             twice, mark = "must mark only one line", np.where(mark == 0, np.nan, mark)
         else:
-            valid, rule = (
-                (mark >= 0) & (mark < 2**31) & (mark == np.floor(mark)),
-                "must be a whole number from 0",
-            )
+            valid = (mark >= 0) & (mark < 2**31) & (mark == np.floor(mark))
+            rule = "must be a whole number from 0"
             twice = "must not repeat a slot"
         played = ~np.isnan(mark)
         requests.require(place, valid | ~played, rule, "It may be empty for a candidate that was not played")

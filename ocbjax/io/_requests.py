@@ -39,12 +39,8 @@ class Requests:
     @classmethod
     def of(cls, loaded: Loaded, request: int, action: int, *, as_listed: bool = False) -> Self:
         """In the order of their ids, or else of their first lines."""
-        absent = ", ".join(
-            f"lower({_sql.literal(word)})" for word in (*cells.MISSING, *loaded.table.options.missing)
-        )
-        loaded.require(
-            request, loaded.array(f"lower(request) NOT IN ({absent})"), "must name each row's request"
-        )
+        absent = _sql.among("request", [*cells.MISSING, *loaded.table.options.missing])
+        loaded.require(request, loaded.array(f"NOT {absent}"), "must name each row's request")
         row = loaded.ranks("request")
         first = np.unique(row, return_index=True)[1]
         if as_listed:

@@ -82,6 +82,11 @@ def tidy(value: str) -> str:
     return f"nfc_normalize(trim(replace({value}::VARCHAR, chr(160), ' '), {literal(cells.SPACES)}))"
 
 
+def among(text: str, words: Sequence[str]) -> str:
+    """Whether it is one of these words, regardless of case."""
+    return f"lower({text}) IN ({', '.join(f'lower({literal(word)})' for word in words)})"
+
+
 def action_key(value: str) -> str:
     """As `cells.action_key`, and empty for NULL. Plain ids skip the tidying, which is slow."""
     text, key = f"{value}::VARCHAR", rf"regexp_replace({tidy(value)}, '^(-?[0-9]+)\.0+$', '\1')"
@@ -113,16 +118,13 @@ def text_cell(value: str, reading: Reading, *, decimal: str, missing: Sequence[s
             test += f" AND NOT (abs({cast}) >= {cells.EXACT} AND {long})"
         return test, cast
 
-    def among(words: Sequence[str]) -> str:
-        return f"lower(tidied) IN ({', '.join(f'lower({literal(word)})' for word in words)})"
-
     cases = [
-        (among([*cells.MISSING, *missing]), _MISSING),
-        *((among([word]), f"{truth}::DOUBLE") for word, truth in cells.TRUTH.items()),
+        (among("tidied", [*cells.MISSING, *missing]), _MISSING),
+        *((among("tidied", [word]), f"{truth}::DOUBLE") for word, truth in cells.TRUTH.items()),
         number("tidied"),
     ]
     if reading == "answer":
-        cases += [(among(words), f"{truth}::DOUBLE") for truth, words in _ANSWERS.items()]
+        cases += [(among("tidied", words), f"{truth}::DOUBLE") for truth, words in _ANSWERS.items()]
     if reading in ("answer", "any"):
         # An exponent gives the float nearest to 0.333 for 33.3%, which a division would not.
         share = f"(rtrim({pointed('tidied')}, {literal(_PERCENT_SIGN)}) || 'e-2')::DOUBLE"

@@ -195,9 +195,8 @@ class _Block:
 
     def event(self) -> Event | None:
         self.line, actions = self.start, self._actions
-        if (
-            sum(bool(action.tag) for action in actions) == 1
-        ):  # it is the event's, and may mark the chosen line
+        # A lone tag is the event's, and may mark the chosen line.
+        if sum(bool(action.tag) for action in actions) == 1:
             actions = [Action(action.features) for action in actions]
         event = Event(self._labelled or self.start, self._context, actions, self._choices)
         if not self._kind:

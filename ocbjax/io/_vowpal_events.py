@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from ocbjax._columns import cells
 from ocbjax._display import printable
+from ocbjax._fields import SUMMED
 from ocbjax.io._compressed import open_text
 from ocbjax.io._files import Paths, files_of, label_of
 
 Features = dict[str, float | str]
 
 UNLABELLED = "events with no label"
-_MOST_PROBABLE = 1 + 1e-6  # VW adds probabilities up in float32
+_MOST_PROBABLE = 1 + SUMMED  # VW adds probabilities up in float32
 
 
 class Action(NamedTuple):
@@ -141,7 +142,7 @@ def distribution(places: Sequence[int], shares: Sequence[float], count: int) -> 
     return probs
 
 
-def of_slots(event: Event, slots: Sequence[Slot], owners: Sequence[int] | None = None) -> Event | None:
+def of_slots(event: Event, slots: Sequence[Slot], owners: Sequence[int] | None) -> Event | None:
     """The event with its choices, or None if it has no label. In slates, `owners` gives each action's slot.
 
     The slots' features join the context. CCB's last slots may lack labels, and are then empty.

@@ -16,7 +16,7 @@ from ocbjax.io._vowpal_table import FeatureTable, Wanted
 from ocbjax.logs import Logs
 
 
-class Offers:
+class _OfferedActions:
     """The actions of each event. They are `fixed` while all events have the first's, in any order."""
 
     def __init__(self, wanted: Wanted) -> None:
@@ -90,7 +90,7 @@ def _if_distinct(names: list[str]) -> tuple[str, ...] | None:
 
 
 def _former_names(origins: set[tuple[str, str]]) -> dict[str, str | None]:
-    """A former name stands for one of today's if the two always go together."""
+    """A former name stands for a current one if the two always go together."""
     formers, names = (collections.Counter(pair[side] for pair in origins) for side in (0, 1))
     return {
         former: name if formers[former] == names[name] == 1 else None
@@ -111,7 +111,7 @@ class Decisions:
         reward_range: tuple[float, float],
     ) -> None:
         self._file, self._reward_range = file, checked_range(reward_range)
-        self._context, self._offers = FeatureTable("context", context), Offers(action_features)
+        self._context, self._offers = FeatureTable("context", context), _OfferedActions(action_features)
         self._wants_features, self._one_cost, self._size = action_features is not None, False, 1
         self._slots, self._action = array.array("i"), array.array("i")
         self._reward, self._propensity, self._probs = (array.array("d") for _ in range(3))

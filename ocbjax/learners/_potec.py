@@ -72,12 +72,10 @@ class POTEC:
 
 def _cluster_values(logs: Logs, clusters: NDArray[np.int32], rewards: RewardModel, logger: Any) -> Any:
     """Each row's estimate [n, C] of what each cluster's best action earns, and whether it has one."""
-    order, unit, reward, (low, high) = (
-        np.argsort(clusters),
-        logs._units(),
-        logs._unit_reward(),
-        logs.reward_range,
-    )
+    order = np.argsort(clusters)
+    unit = logs._units()
+    reward = logs._unit_reward()
+    low, high = logs.reward_range
     starts = np.searchsorted(clusters[order], np.arange(clusters.max() + 1))
 
     def of_rows(rows: NDArray[np.intp]) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -34,8 +34,7 @@ class Weighted(Estimate):
 
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
-        if self.clip is not None:
-            _checks.positive("clip", self.clip)
+        _checks.where_given(self, clip=_checks.positive)
         for name in ("weight", "propensity"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise ValueError(f"{name} must be a function of an array, got {getattr(self, name)!r}")

@@ -213,10 +213,8 @@ def predictions(table: Any, predicted: Any, action: Any) -> tuple[Any, Any]:
 def log_marginals(probs: Any, logger: Any, likelihood: Any) -> tuple[Any, Any]:
     """The logarithms [n] of the two sums of `weights.marginal`, in NumPy if the tables are."""
     xp = probs.__array_namespace__()
-    sides, tiny = (
-        likelihood.reshape(-1, *probs.shape).astype(probs.dtype, copy=False),
-        xp.finfo(probs.dtype).tiny,
-    )
+    sides = likelihood.reshape(-1, *probs.shape).astype(probs.dtype, copy=False)
+    tiny = xp.finfo(probs.dtype).tiny
     sides = sides / sides.max(axis=(0, 2), keepdims=True)
     above, below = (xp.einsum("nk,nk->n", *pair) for pair in ((probs, sides[0]), (logger, sides[-1])))
     return xp.where(above == 0, -xp.inf, xp.log(xp.maximum(above, tiny))), xp.log(xp.maximum(below, tiny))

@@ -44,8 +44,7 @@ class ConvexSurrogate(Estimate):
     def __post_init__(self) -> None:
         _checks.plain_numbers(self)
         require_baseline(self.baseline, ("mean",))
-        if self.clip is not None:
-            _checks.positive("clip", self.clip)
+        _checks.where_given(self, clip=_checks.positive)
 
     def terms(self, model: Model, batch: Batch, fixed: Any = None) -> Array:
         anchor = _rows.needed(fixed, "anchor", self)

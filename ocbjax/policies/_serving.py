@@ -83,7 +83,7 @@ def candidates_of(encoder: Model | None, given: Candidates, context: Any, names:
     return given._replace(action_features=encode(given.action_features))
 
 
-def output_width(model: Model, features: Array, action_features: Any = None) -> int:
+def output_width(model: Model, features: Array, action_features: Any) -> int:
     action_features = Candidates(None, action_features).take(slice(1)).action_features
     # A plain function need not be traceable, and a module that is run may change its state.
     if isinstance(model, jax.tree_util.Partial):
@@ -136,7 +136,7 @@ def _run(model: Model, finish: Model, encoder: Model | None, context: Any, actio
         features = features_of(encoder, context)
         require_room(model, features, action_features)
         if isinstance(model, jax.tree_util.Partial):
-            # A function is not compiled, which would pin whatever it closes over to today's values.
+            # A function is not compiled, which would pin whatever it closes over to its present values.
             return _apply(model, features, finish, jax.tree.map(jnp.asarray, expanded(action_features)))
         return _compiled_apply(model, features, finish, action_features)
 

@@ -146,10 +146,8 @@ class BlockIndex:
         _checks.fraction("recall", target, closed=True)
         blocks = self._blocks._replace(variance=self._blocks.variance.mean(axis=1, keepdims=True))
         queries = beside(blocks.items, sample.queries)
-        promise, sizes = (
-            np.asarray(promise_of(queries, blocks.mean, blocks.variance)),
-            np.asarray(blocks.codes.sizes),
-        )
+        promise = np.asarray(promise_of(queries, blocks.mean, blocks.variance))
+        sizes = np.asarray(blocks.codes.sizes)
         planners = []
         for ids in sample.neighbours:
             slots = np.asarray(blocks.slot_of)[ids]

@@ -80,10 +80,8 @@ class Slates(ActionSpace):
         return jnp.where(self._available(jnp.asarray(action)), scores[..., None, :], -jnp.inf)
 
     def log_table(self, scores: Array, action: Any, *, eligible: Any = None, **policy: Any) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
-        if eligible is not None:
-            masked(
-                scores, eligible[..., 0, :] if eligible.ndim > scores.ndim else eligible
-            )  # checks its width
+        if eligible is not None:  # only to check its width
+            masked(scores, eligible[..., 0, :] if eligible.ndim > scores.ndim else eligible)
         free = self._available(jnp.asarray(action), eligible)
         some = free.any(axis=-1, keepdims=True)
         each = jnp.where(some, scores[..., None, :], 0)

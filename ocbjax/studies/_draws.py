@@ -42,10 +42,8 @@ def drawing(env: Any, target: Any, reward_model: Any, *, marginals: bool) -> Dra
     if reward_model is not None:
         if callable(reward_model):
             reward_model = scores_of(reward_model, env.context, env.action_features)
-        given, shape = (
-            _checks.numeric("reward_model", reward_model, ndim=(2, 3)),
-            (len(env.context), *space.shape),
-        )
+        given = _checks.numeric("reward_model", reward_model, ndim=(2, 3))
+        shape = len(env.context), *space.shape
         if given.shape != shape:
             raise ValueError(f"reward_model must give shape {shape}, got {given.shape}")
         _checks.require("reward_model", given, np.isfinite(given), "must be finite")

@@ -57,10 +57,8 @@ class Checkpoints:
     ) -> None:
         import orbax.checkpoint as ocp
 
-        self._folder = _checks.path("checkpoint", folder).absolute()
+        self._folder = _checks.folder("checkpoint", folder).absolute()
         self._identity, self._keep_all = identity, keep_all
-        if self._folder.exists() and not self._folder.is_dir():
-            raise ValueError(f"checkpoint must be a folder, but {folder} is a file")
         # With a prefix, Orbax never takes a folder of the user's for an old step, and deletes it.
         options = ocp.CheckpointManagerOptions(
             max_to_keep=None if keep_all else 1,

@@ -186,7 +186,7 @@ class _Stepper:
     def identity(self, settings: Any, state: State, fixed: Any) -> Identity:
         later, record = self.advance(state, fixed, 0, min(_STEPS_TO_RECOGNISE_A_RUN, self.length))
         moved = jax.tree.map(np.subtract, *jax.device_get((later.params, state.params)))
-        # The second half of the key is what checkpoints have always held.
+        # Checkpoints of every format hold the second half of the key.
         key = _devices.checksum(plain(jax.random.key_data(jax.random.split(self.key)), self.mesh)[1])
         own, data = (settings, key, _options_of(self.loss)), (self.feed.sample, _readable(fixed))
         return Identity.of(own, data, (moved, *record["loss"]), self.mesh)

@@ -25,9 +25,7 @@ class Runtime:
     def __post_init__(self) -> None:
         object.__setattr__(self, "mesh", _devices.checked_mesh(self.mesh))
         if self.checkpoint is not None:
-            object.__setattr__(self, "checkpoint", _checks.path("checkpoint", self.checkpoint))
-        if self.checkpoint is not None and os.path.isfile(self.checkpoint):
-            raise ValueError(f"checkpoint must be a folder, but {self.checkpoint} is a file")
+            object.__setattr__(self, "checkpoint", _checks.folder("checkpoint", self.checkpoint))
 
     def for_next_run(self) -> dict[str, Any]:
         """As keywords. A learner always makes its runs in one order, so numbers find their checkpoints."""

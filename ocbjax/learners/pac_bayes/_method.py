@@ -21,7 +21,7 @@ from ocbjax.learners.pac_bayes._bound import NAMES, SMOOTHED, Inequality
 from ocbjax.learners.pac_bayes._certificate import certify_posterior
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.pac_bayes._posterior import NegativeBound, Setting, Trainer
-from ocbjax.learners.pac_bayes._priors import Priors, encoded, sizes_of
+from ocbjax.learners.pac_bayes._priors import Priors, batch_of, sizes_of
 from ocbjax.logs import Logs
 from ocbjax.policies import LIG, MixedLogit, ScoringPolicy
 from ocbjax.spaces import OneOf
@@ -144,8 +144,8 @@ class PacBayes:
         settings = [
             Setting(means, sizes_of(certified), delta, choices=float(len(choices))) for means in choices
         ]
-        judged = encoded(certified, encoder)
-        batch = encoded(prepared(logs), encoder) if self._strategy in _HELD_OUT else judged
+        judged = batch_of(certified, encoder)
+        batch = batch_of(prepared(logs), encoder) if self._strategy in _HELD_OUT else judged
         posterior, setting = trainer.posterior(loss, settings, batch, judged, per_weight=self.per_weight)
         policy = loss.kind(posterior, encoder=encoder)
         certificate = certify_posterior(policy, certified, loss.bound, setting, claims)
@@ -226,10 +226,8 @@ def _check_regulariser(regulariser: Any) -> None:
 
 def _given(name: str, given: Any, logs: Logs) -> tuple[Array, Features | None]:
     """The means, and the encoder that they act on."""
-    means, (n_features, n_actions) = (
-        _checks.finite_matrix(name, given),
-        (logs.context.shape[1], logs.n_actions),
-    )
+    means = _checks.finite_matrix(name, given)
+    n_features, n_actions = logs.context.shape[1], logs.n_actions
     if means.shape not in ((n_features, n_actions), (n_features + 1, n_actions)) or not means.size:
         raise ValueError(
             f"{name} must be [features, n_actions] = {n_features, n_actions}, or have one more row for an "

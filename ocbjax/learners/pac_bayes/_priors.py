@@ -33,7 +33,7 @@ class Priors(NamedTuple):
     encoder: Model | None
 
 
-def encoded(logs: Logs, encoder: Model | None) -> Batch:
+def batch_of(logs: Logs, encoder: Model | None) -> Batch:
     batch = logs.batch()._replace(source=None)  # without it, logs of another size compile less
     with jax.default_matmul_precision("highest"):
         return batch if encoder is None else batch._replace(context=jax.device_put(encoder(logs.context)))
@@ -72,7 +72,7 @@ def from_halves(
     """Algorithms 2 and 3: each half maximises the bound, with a pull towards its reference."""
     paths = []
     for half in halves:
-        batch = encoded(half, encoder)
+        batch = batch_of(half, encoder)
         centre = reference(batch)
         settings = (Setting((centre,), sizes_of(half), delta, pull) for pull in _PULLS)
         optima = [trainer.maximise(_UnitScale(loss), centre, batch, setting) for setting in settings]

@@ -35,7 +35,7 @@ def chosen_gradients(
             f"gradient must be an estimator, such as objectives.LGP(), or a list of them, got {given!r}"
         )
     if train_items and all(gradient_needs(each).fixed_items for each in gradients):
-        raise ValueError("LGP has no gradient in the embeddings, so items needs another estimator too")
+        raise ValueError("LGP has no gradient in the embeddings, so train_items needs another estimator too")
     for each in gradients:
         if gradient_needs(each).non_negative:
             rewards = _single_item_rewards(users, n_items, slate_size)

@@ -39,8 +39,7 @@ class ItemTraining:
 
     def __post_init__(self) -> None:
         _checks.positive("learning_rate", self.learning_rate)
-        if self.rebuild_every is not None:
-            _checks.count("rebuild_every", self.rebuild_every)
+        _checks.where_given(self, rebuild_every=_checks.count)
         if self.build is not None and not callable(self.build):
             raise ValueError(f"build must be a function such as BlockIndex.build, got {self.build!r}")
 

@@ -35,7 +35,7 @@ class State(NamedTuple):
     scale: Array
 
 
-class Batch(NamedTuple):
+class Stretches(NamedTuple):
     """Stretches of sessions laid end to end, so that short ones cost no padding. All are [slots]."""
 
     ids: Array
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     hidden: Array
 
 
-def draw(histories: Histories, sessions: Array, key: Array, slots: int) -> Batch:
+def draw(histories: Histories, sessions: Array, key: Array, slots: int) -> Stretches:
     """Up to `WINDOW` items of each of `sessions`, split at random. What `slots` cannot hold is dropped."""
     start_key, split_key = jax.random.split(key)
     lengths = histories.lengths[sessions]
@@ -55,10 +55,10 @@ def draw(histories: Histories, sessions: Array, key: Array, slots: int) -> Batch
     ids = histories.items[histories.starts[sessions][row] + (first[row] + place) % lengths[row]]
     shown = jnp.where(place < 2, place == 0, jax.random.bernoulli(split_key, shape=(slots,)))
     real = place < taken[row]
-    return Batch(ids, row, shown & real, ~shown & real)
+    return Stretches(ids, row, shown & real, ~shown & real)
 
 
-def loss(rows: list[Array], scale: Array, batch: Batch, corrections: list[Array]) -> Array:
+def loss(rows: list[Array], scale: Array, batch: Stretches, corrections: list[Array]) -> Array:
     """The sampled softmax's loss, for the table's `rows` of `batch.ids` and of the rivals.
 
     `corrections` are the logs of how often each of those is expected among the rivals.

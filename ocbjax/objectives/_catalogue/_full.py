@@ -40,10 +40,8 @@ class FullSoftmax:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = (
-            all_scores(queries, embeddings, index),
-            rewarding_items(reward, len(queries), len(embeddings)),
-        )
+        scores = all_scores(queries, embeddings, index)
+        ids = rewarding_items(reward, len(queries), len(embeddings))
         rewards = item_rewards(reward, ids, slate_size)
         estimate = gradients.log_covariance if self.log else gradients.covariance
         if reward.support is None:
@@ -129,10 +127,8 @@ class PLRank:
         slate_size: int = 1,
     ) -> Array:
         """See `Gradient.surrogate`."""
-        scores, ids = (
-            all_scores(queries, embeddings, index),
-            rewarding_items(reward, len(queries), len(embeddings)),
-        )
+        scores = all_scores(queries, embeddings, index)
+        ids = rewarding_items(reward, len(queries), len(embeddings))
         return gradients.pl_rank(
             scores,
             plackett_luce_sample(key, scores, slate_size=slate_size, draws=self.draws),

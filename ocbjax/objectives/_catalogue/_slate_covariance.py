@@ -32,8 +32,7 @@ class SlateCovariance:
 
     def __post_init__(self) -> None:
         _checks.count("draws", self.draws, minimum=2 if self.leave_one_out else 1)
-        if self.head is not None:
-            _checks.count("head", self.head)
+        _checks.where_given(self, head=_checks.count)
 
     def surrogate(
         self,
