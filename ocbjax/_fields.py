@@ -46,18 +46,16 @@ def require_no_stray_text(
 
 def action_ids(action: Any, names: Sequence[str] | None) -> NDArray[Any]:
     """Numbers are ids already. Text is a name, or empty for an empty slot."""
-    given = np.asarray(action) if names else None
-    if (
-        given is None
-        or given.dtype.kind not in "OUT"
-        or not all(isinstance(each, str) for each in given.flat)
-    ):
+    given = np.asarray(action, None if hasattr(action, "dtype") else object)
+    if not (given.size and given.dtype.kind in "OUT" and all(isinstance(each, str) for each in given.flat)):
         return _checks.numeric("action", action, ndim=(1, 2))
-    known = {"": -1} | {cells.action_key(name): id_ for id_, name in enumerate(names or ())}
+    if not names:
+        raise ValueError(f"action must hold numbers, but row 0 is {str(given.flat[0])!r}: give action_names")
+    known = {"": -1} | {cells.action_key(name): id_ for id_, name in enumerate(names)}
     distinct, which = np.unique(given, return_inverse=True)
     ids = np.array([known.get(cells.action_key(name), -2) for name in distinct.tolist()], np.int32)[which]
     ids = _checks.numeric("action", ids.reshape(given.shape), ndim=(1, 2))
-    _checks.require("action", given, ids > -2, f"must be one of {cells.listed(names or (), 10)}")
+    _checks.require("action", given, ids > -2, f"must be one of {cells.listed(names, 10)}")
     return ids
 
 

@@ -146,7 +146,7 @@ class Audit:
             tally.plays, rounding, known
         )
         faults = (_APPRENTICE,) if apprentice else tally.repeats.faults(rounding, like.space.slots) + refuted
-        faults = (ESTIMATED,) if like._estimated else faults
+        faults = (ESTIMATED, *tally.repeats.faults(rounding, 0)) if like._estimated else faults
         return cls(
             like=like,
             rows=census.rows,

@@ -1,5 +1,6 @@
 """Open Bandit Pipeline's `bandit_feedback`, and the Open Bandit Dataset's CSV."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -103,7 +104,6 @@ def read_obd(
     context: Sequence[str] | str | None = _OBD_CONTEXT,
     n_actions: int | None = None,
     time: str | None = "timestamp",
-    group: str | None = "timestamp",
     exact_propensities: bool = False,
 ) -> Logs:
     """Read a campaign of the Open Bandit Dataset, such as `bts/men/men.csv`, in the file's order.
@@ -113,23 +113,23 @@ def read_obd(
         context: as in `read_logs`. By default the position and the four user features. Keep the position:
             a propensity is the probability of an item at its position. It counts from 1, as in the file.
         n_actions: the campaign's number of items. By default one more than the largest `item_id`.
-        time: as in `read_logs`. The Thompson sampling logger learned as it went.
-        group: as in `read_logs`. The rows of one page share a timestamp, so by default each page is a
-            group. The dataset does not say which pages one user saw.
+        time: as in `read_logs`, if the file has that column: the Thompson sampling logger learned as it went.
+            The rows of one page share a time, and are one group. The dataset does not say who saw a page.
         exact_propensities: as in `Logs`.
     """
-    by_time = group is not None and group == time
     roles = Roles(
         action="item_id",
         reward="click",
         propensity="propensity_score",
         context=context,
-        group=None if by_time else group,
-        time=time,
+        group=None,
+        time=None,
         exact_propensities=exact_propensities,
         actions=Actions.stated(None, n_actions),
         action_codes=False,
     )
     with roles.opened(path, Options()) as (roles, table):
+        if time != "timestamp" or time in map(cells.key, table.names):
+            roles = dataclasses.replace(roles, time=time)
         logs = roles.read(table)
-    return logs._replace(group=np.unique(np.asarray(logs.time), return_inverse=True)[1]) if by_time else logs
+    return logs if logs.time is None else logs._replace(group=logs.time.view("i8"))

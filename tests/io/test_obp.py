@@ -75,10 +75,13 @@ def test_the_rows_of_a_page_are_a_group_with_its_time(tmp_path):
     lines = (f"0,2020-01-02 00:00:0{second}+00:00,30,1,0,0.5,a,b,c,d,0,0,0" for second in seconds)
     (tmp_path / "men.csv").write_text("\n".join([OBD_HEADER, *lines]))
     logs = ocb.io.read_obd(tmp_path / "men.csv")
-    assert (logs.group.tolist(), logs.n_actions) == ([1, 1, 0], 31)
+    assert (logs._units().tolist(), logs.n_actions) == ([1, 1, 0], 31)
     assert [time.second for time in logs.time.tolist()] == seconds
-    plain = ocb.io.read_obd(tmp_path / "men.csv", time=None, group=None)
+    plain = ocb.io.read_obd(tmp_path / "men.csv", time=None)
     assert plain.time is plain.group is None
+    assert ocb.Logs.concatenate([logs[:2], logs[2:]])._count_units() == 2
+    (tmp_path / "bare.csv").write_text("item_id,click,propensity_score\n1,0,0.5")
+    assert ocb.io.read_obd(tmp_path / "bare.csv", context=None).time is None
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ import ocbjax as ocb
 from ocbjax import models, policies, retrieval
 from ocbjax._columns import CellEncoder, Column, Condition, Regions, Schema, TableEncoder, cells
 from ocbjax._encoding import ActionEncoder
-from ocbjax._kinds import KINDS
 from ocbjax._provenance import Fingerprint, reuse_warning
 from ocbjax._scaling import Standardiser, Whitener
+from ocbjax.io._saved_kinds import KINDS
 from ocbjax.learners.pac_bayes._features import Features
 from ocbjax.learners.shortlist._learner import NO_FEATURES
 from ocbjax.models._clicks import Basis, ClickPosterior
@@ -343,7 +343,7 @@ def test_a_file_of_format_1_keeps_its_names_and_knows_its_logs():
 
 def test_every_built_in_has_a_kind_and_every_kind_a_file():
     public = {getattr(module, name) for module in (policies, models, retrieval) for name in module.__all__}
-    hooks = {policies.Policy, retrieval.Index, retrieval.HostIndex, retrieval.build}
+    hooks = {policies.Policy, policies.Decision, retrieval.Index, retrieval.HostIndex, retrieval.build}
     assert public - hooks <= {kind.source for kind in KINDS.values()}
     paths = [*FOLDER.glob("*.safetensors"), *LATER.glob("*.safetensors")]
     assert sorted(path.stem for path in paths) == sorted(CASES)

@@ -186,3 +186,10 @@ def test_logs_that_no_tree_fits_are_refused():
             fitted(logs)
     with pytest.raises(ValueError, match="its own candidates"):
         fitted(bandit_logs(10, action_features=np.ones((10, 3, 2))))
+
+
+def test_a_float32_column_is_cut_alike_however_it_is_read():
+    spend = np.float32(np.random.default_rng(0).integers(60, 80, (3000, 1)) / 100)
+    best = (spend[:, 0] > 0.705).astype(int)
+    policy = fitted(paying(best, spend.astype(float)), depth=1)
+    np.testing.assert_array_equal(played(policy, spend), best)

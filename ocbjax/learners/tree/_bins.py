@@ -164,6 +164,8 @@ def _roundest(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         for unit in (up, 5 * up):
             with np.errstate(over="ignore"):
                 multiple = np.floor(high * down / unit + 1e-9) * unit / down
-            fits = (multiple > low) & (multiple <= high)
+                # A float32 column is read as float64, but served as it is, with the edge rounded to it.
+                apart = (multiple.astype("f4") > low) | (high.astype("f4") <= low)
+            fits = (multiple > low) & (multiple <= high) & apart
             edges[fits], roundness[fits] = multiple[fits], np.log10(unit / down)
     return edges, roundness
