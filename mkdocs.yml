@@ -120,6 +120,7 @@ nav:
   - Benchmarks:
       - benchmarks.md
       - benchmarks-verdicts.md
+      - benchmarks-trees.md
       - benchmarks-estimators.md
       - benchmarks-structured.md
       - benchmarks-multilabel.md
