@@ -6,6 +6,8 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -41,23 +43,28 @@ def save(path: Path, notebook: NotebookNode) -> None:
     nbformat.write(notebook, path)
 
 
+def passes(path: Path, *, saving: bool) -> bool:
+    started = time.monotonic()
+    try:
+        notebook = execute(path)
+    except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+        print(f"{path.name}: {error}", file=sys.stderr)
+        return False
+    if saving:
+        save(path, notebook)
+    print(f"{path.name}: {time.monotonic() - started:.0f} s", flush=True)
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all in this folder")
     parser.add_argument("--save", action="store_true", help="rewrite their outputs, and the README's figure")
     arguments = parser.parse_args()
-    failed = []
-    for path in arguments.notebooks or sorted(HERE.glob("*.ipynb")):
-        started = time.monotonic()
-        try:
-            notebook = execute(path)
-        except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
-            print(f"{path.name}: {error}", file=sys.stderr)
-            failed.append(path.name)
-            continue
-        if arguments.save:
-            save(path, notebook)
-        print(f"{path.name}: {time.monotonic() - started:.0f} s", flush=True)
+    paths = arguments.notebooks or sorted(HERE.glob("*.ipynb"))
+    with ProcessPoolExecutor(2) as pool:  # a notebook mostly compiles, which takes one core
+        passed = list(pool.map(partial(passes, saving=arguments.save), paths))
+    failed = [path.name for path, ok in zip(paths, passed, strict=True) if not ok]
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 
