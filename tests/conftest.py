@@ -17,6 +17,8 @@ if "XLA_FLAGS" not in os.environ:
 # Workers share a GPU, and each would reserve three quarters of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+gc.set_threshold(20_000)  # importing and tracing make many objects that live long
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Warnings are errors, so a table of embeddings that becomes a compiled constant fails its test.
@@ -39,9 +41,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """Tracing makes many objects, and the collector need not look through every import each time."""
+    """The garbage collector need not look through every import each time."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def _empty_if_large(folder):

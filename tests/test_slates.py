@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import special
-from support import stream_of
+from support import slow, stream_of
 
 import ocbjax as ocb
 from ocbjax import models, objectives
@@ -340,7 +340,7 @@ def check_learned(learned, least, *, features=False):
     assert learned.certificate.value < value
 
 
-@pytest.mark.parametrize("features", [False, True])
+@pytest.mark.parametrize("features", [False, slow(True)])
 def test_learn_gives_a_certified_slate_policy_that_saves(features, tmp_path):
     learned = ocb.learn(ocb.Logs(**pages(8000, 0, features=features)[0]))
     check_learned(learned, 0.85, features=features)
@@ -352,17 +352,20 @@ def test_learn_gives_a_certified_slate_policy_that_saves(features, tmp_path):
         assert loaded.sample(KEY, [[1.0]], action_features=[[9.0]]).tolist() == [[0, -1]]
 
 
+@pytest.mark.slow
 def test_learn_takes_a_stream_with_one_reward_a_page():
     given = pages(12_000, 0)[0]
     logs = ocb.Logs(**given | {"reward": given["reward"].sum(axis=1)}, reward_range=(0, 2))
     check_learned(ocb.learn(stream_of(logs, 3), method=ocb.Holdout(model="linear")), 0.75)
 
 
+@pytest.mark.slow
 def test_learn_takes_an_objective_and_an_assumption():
     method = ocb.Holdout(model="linear", objective=objectives.Cascade())
     check_learned(ocb.learn(ocb.Logs(**pages(8000, 0)[0]), method=method, assume="independent"), 0.8)
 
 
+@pytest.mark.slow
 def test_items_are_matched_by_name_and_an_unknown_one_is_never_shown():
     names = list("abcde")
     policy = ocb.learn(ocb.Logs(**pages(8000, 0)[0], action_names=names)).policy

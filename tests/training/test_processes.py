@@ -11,6 +11,8 @@ import one_of_two_processes as worker
 import pytest
 from support import bandit_logs, click_rates
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
