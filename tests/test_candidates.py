@@ -288,6 +288,7 @@ def test_wide_correlated_features_are_crossed_as_well_as_by_a_tuned_regression()
     assert gains[0] > 0.97 * max(gains[1:])
 
 
+@pytest.mark.slow
 def test_a_stream_with_text_features_is_learned_and_matched_by_name():
     given, rate, logger = world(3000)
     sign = np.where(given["action_features"][..., 0] > 0, "up", "down").astype(object)

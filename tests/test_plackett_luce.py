@@ -18,11 +18,9 @@ DRAWS = 40_000
 def every_slate(scores, size):
     slates = np.array(list(itertools.permutations(range(len(scores)), size)))
     scores = np.asarray(scores, float)
-    log_probs = [
-        sum(scores[a] - special.logsumexp(np.delete(scores, slate[:i])) for i, a in enumerate(slate))
-        for slate in slates
-    ]
-    return slates, np.exp(log_probs)
+    holds = np.eye(len(scores))[slates]
+    left = np.where(holds.cumsum(axis=1) > holds, -np.inf, scores)
+    return slates, np.exp(np.sum(scores[slates] - special.logsumexp(left, axis=2), axis=1))
 
 
 def assert_drawn_from(counts, probs):
@@ -114,8 +112,7 @@ def test_empty_slots_change_no_gradient(shift):
 
 
 @pytest.mark.parametrize("size", [1, 4])
-@pytest.mark.parametrize("shift", [(1e5, 1e5), (-1e5, -1e5), (1e5, -1e5)])
-def test_huge_scores_change_no_draw_probability_or_gradient(shift, size):
+def test_huge_scores_change_no_draw_probability_or_gradient(size):
     @jax.jit
     def outcomes(scores):
         slates = plackett_luce_sample(jax.random.key(0), scores, slate_size=size, draws=2000)
@@ -129,9 +126,10 @@ def test_huge_scores_change_no_draw_probability_or_gradient(shift, size):
 
     scores = np.array([3, -10, 7, 0, 21, -4, 12, 1, -17]) / 16  # exact in float32 after any of the shifts
     leads = np.isin(np.arange(9), [1, 6])
-    small = outcomes(scores + leads * min(shift[0] - shift[1], 200))
-    for got, expected in zip(outcomes(scores + np.where(leads, *shift)), small, strict=True):
-        np.testing.assert_allclose(got, expected, atol=1e-6, equal_nan=False)
+    for shift in [(1e5, 1e5), (-1e5, -1e5), (1e5, -1e5)]:
+        small = outcomes(scores + leads * min(shift[0] - shift[1], 200))
+        for got, expected in zip(outcomes(scores + np.where(leads, *shift)), small, strict=True):
+            np.testing.assert_allclose(got, expected, atol=1e-6, equal_nan=False)
 
 
 RNG = np.random.default_rng(0)

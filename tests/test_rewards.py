@@ -119,9 +119,9 @@ def test_the_covariance_gradient_always_counts_the_doubly_robust_correction():
     logs, rng = random_logs(n_actions=50_000), np.random.default_rng(2)
     table = rng.normal(size=(50_000, 3)).astype(np.float32)
     reward = ocb.Reward.from_logs(logs, predict=lambda context, ids: jnp.zeros(ids.shape))
-    value = ocb.objectives.Covariance(log=False, draws=4000).surrogate(
+    estimator = ocb.objectives.Covariance(log=False, draws=4000)
+    value = jax.jit(lambda queries, **given: estimator.surrogate(queries, reward, **given))(
         jnp.zeros((ROWS, 3)),
-        reward,
         embeddings=table,
         index=ocb.retrieval.ExactIndex.build(table),
         key=jax.random.key(0),

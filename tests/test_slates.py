@@ -247,6 +247,7 @@ def test_the_slots_probabilities_serve_as_a_target():
     assert ocb.evaluate(logs, target, estimator="slate_cascade").slots == pytest.approx(true_slots("cascade"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", USERS)
 def test_each_interval_covers_the_value_and_the_gain_over_a_baseline(users):
     truth, estimator, misses = true_slots(users).sum(), ESTIMATORS[users][0], 0

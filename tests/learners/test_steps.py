@@ -74,6 +74,7 @@ def test_its_printed_points_are_what_it_plays(tmp_path):
     assert np.mean(points[young, 1] - points[young, 0]) == pytest.approx(0.65 * 24 - 0.25 * 30, abs=2)
 
 
+@pytest.mark.slow
 def test_a_stream_gets_steps_too():
     assert share_of_the_best_gain(ocb.Holdout().fit(stream_of(campaign(), 2), jax.random.key(0))) > 0.95
 

@@ -56,6 +56,7 @@ def stretches(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_run_killed_while_it_saves_resumes_to_the_same_result(tmp_path, stretches):
     script = f"""

@@ -83,11 +83,13 @@ def test_the_steps_of_holdout_on_sets_of_labels_export(exported_losses):
     assert names(exported_losses[0].objectives) >= {"Imitation", "ControlVariate"}
 
 
+@pytest.mark.slow
 def test_the_steps_of_pac_bayes_export(exported_losses):
     ocb.learn(LOGS, method=ocb.PacBayes(steps=2))
     assert "NegativeBound" in names(exported_losses)
 
 
+@pytest.mark.slow
 def test_the_steps_of_the_recommender_export(exported_losses, blocks):
     relevant = np.argsort(-CONTEXT @ EMBEDDINGS.T)[:, :3]
     ocb.learn_recommender(CONTEXT, EMBEDDINGS, relevant, index=blocks, steps=2)
@@ -107,6 +109,7 @@ def fitted_blob():
     return ocb.fit_blob(events, organic=ocb.fit_blo(events, dim=2, steps=2), steps=2)
 
 
+@pytest.mark.slow
 def test_the_steps_of_blo_and_blob_export(exported_losses):
     fitted_blob()
     assert len(names(exported_losses)) == 2

@@ -116,6 +116,7 @@ def test_learn_gives_the_one_device_certificate(mesh, scans, method):
     assert split.policy.certificate == split.certificate
 
 
+@pytest.mark.slow
 def test_the_recommender_trains_alike(mesh, scans):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(60, 4)).astype(np.float32)
@@ -128,6 +129,7 @@ def test_the_recommender_trains_alike(mesh, scans):
     assert split.validation_reward == pytest.approx(alone.validation_reward, abs=0.02)
 
 
+@pytest.mark.slow
 def test_blo_and_blob_train_alike(mesh, scans):
     rng = np.random.default_rng(0)
     is_ad = rng.random(600) < 0.5

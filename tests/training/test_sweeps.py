@@ -46,6 +46,7 @@ def test_what_needs_the_host_is_refused(tmp_path):
         jax.vmap(lambda rate: run(0, rate, 0.0, checkpoint=tmp_path))(jnp.ones(2))
 
 
+@pytest.mark.slow
 def test_sixteen_penalties_compile_once_and_equal_their_runs(compilations):
     start, optimizer, key = ocb.models.Linear(3, 3), optax.sgd(0.5), jax.random.key(0)
 
