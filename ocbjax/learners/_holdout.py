@@ -144,10 +144,8 @@ class Holdout:
     def fit(self, logs: Logs | LogStream, key: Array) -> Any:
         """The policy that these options learn from all of `logs`, with no certificate. It is a `Learner`."""
         chunks = own_chunks(logs, None)
-        policy = self._learner(Runtime(), self.train_fraction or default_fraction(Census.of(logs).groups))(
-            logs, key
-        )
-        return marked(policy, None, chunks, None)
+        fraction = self.train_fraction or default_fraction(Census.of(logs).groups)
+        return marked(self._learner(Runtime(), fraction)(logs, key), None, chunks, None)
 
     def _learner(self, runtime: Runtime, train_fraction: float, by_slot: BySlot | None = None) -> Learner:
         if self._predictor is not None:

@@ -19,7 +19,6 @@ from ocbjax.objectives._catalogue import (
 )
 from ocbjax.objectives._estimates import IPS, SNIPS, ControlVariate, Direct, DoublyRobust
 from ocbjax.objectives._estimator import (
-    LOG_WEIGHT_CAP as LOG_WEIGHT_CAP,
     Declaration,
     Estimate,
     Estimator,

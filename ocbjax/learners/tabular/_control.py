@@ -17,7 +17,7 @@ from ocbjax.learners.tabular._shrunk import Shrunk, most_features
 from ocbjax.logs import Logs
 from ocbjax.models import host_scores
 from ocbjax.policies import run
-from ocbjax.streams import LogStream, in_parts
+from ocbjax.streams import LogStream
 
 _MOST_ROWS = 50_000
 _MOST_CELLS = 2**22
@@ -30,7 +30,7 @@ def control_model(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Calla
 
     It is `Shrunk`, fitted on a sample of these logs of single actions. Every process gets the same.
     """
-    sample = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
+    sample = sample_of(logs, seed, mesh)
     sample = thinned(sample, _most_rows(sample.context.shape[1]), seed)
     if (schema := fit_schema(sample)) and schema.columns:
         sample = thinned(sample, _most_rows(sum(column.width for column in schema.columns)), seed)

@@ -70,8 +70,7 @@ class Tabular:
         if self.lbfgs and isinstance(logs, LogStream):
             raise ValueError('optimizer="lbfgs" needs all the rows at once, which a stream never holds')
         seed, mesh = seed_of(key), self.runtime.mesh
-        whole = isinstance(logs, Logs) and not in_parts(logs, mesh)
-        sample = logs if isinstance(logs, Logs) and whole else sample_of(logs, seed, mesh)
+        whole, sample = not in_parts(logs, mesh), sample_of(logs, seed, mesh)
         _checks.scorable(sample.space.n_scores, "give Holdout(embeddings=...)")
         encoding = Encoding.fit(sample, standardise=self.standardise, actions=reads_pairs(self.model))
         # A rival learns from the sample alone, which would waste logs that are far longer.
@@ -82,9 +81,8 @@ class Tabular:
         sample = encoding.applied(sample)
         steps: list[Callable[[Logs], Logs]] = [encoding.applied]
         if sample.space.slots and not self.objectives:
-            steps.append(
-                unrolling := Unrolling.fit(sample, with_feature=not isinstance(self.model, nnx.Module))
-            )
+            unrolling = Unrolling.fit(sample, with_feature=not isinstance(self.model, nnx.Module))
+            steps.append(unrolling)
             learner = dataclasses.replace(self, regresses=True)
             model, _ = learner._fit(unrolling(sample), None if whole else _prepared(logs, steps, mesh), seed)
             certified = Census.of(logs, mesh).groups * (1 / self.train_fraction - 1)

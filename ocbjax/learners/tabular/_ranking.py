@@ -15,7 +15,7 @@ from ocbjax._coded import joined
 from ocbjax.learners.tabular._sampling import thinned
 from ocbjax.logs import Logs
 from ocbjax.models import Ranker
-from ocbjax.objectives import LOG_WEIGHT_CAP, BySlot
+from ocbjax.objectives import BySlot, capped_weights
 from ocbjax.policies import run
 from ocbjax.spaces import ActionSpace, OneOf
 
@@ -69,10 +69,8 @@ def ranker(
 
     The best slate is seldom in the logs, so the coldest policy earns the most, and can show the least.
     """
-    logs, padding = (
-        thinned(logs, max(_MOST_CELLS // math.prod(logs.space.shape), 1000), seed),
-        unrolling.offsets.shape[1],
-    )
+    logs = thinned(logs, max(_MOST_CELLS // math.prod(logs.space.shape), 1000), seed)
+    padding = unrolling.offsets.shape[1]
     logits = np.asarray(
         run(Ranker(model, padding, 1.0), None, logs.context, action_features=logs.action_features)
     )
@@ -116,9 +114,7 @@ def _weights(scores: NDArray[Any], logs: Logs, by_slot: BySlot | None) -> NDArra
     )
     log_w = np.where(logs.action < 0, 0, log_prob - logs._slot_log_propensity)
     if by_slot is None:
-        return np.exp(np.minimum(log_w.sum(axis=1), LOG_WEIGHT_CAP))
-    log_w, shares = (
-        np.cumsum(log_w, axis=1) if by_slot._reads == "conditional" else log_w,
-        _by_slot(logs).mean(axis=0) + 1e-9,
-    )
-    return np.exp(np.minimum(log_w, LOG_WEIGHT_CAP)) @ shares / shares.sum()
+        return capped_weights(log_w.sum(axis=1))
+    log_w = np.cumsum(log_w, axis=1) if by_slot._reads == "conditional" else log_w
+    shares = _by_slot(logs).mean(axis=0) + 1e-9
+    return capped_weights(log_w) @ shares / shares.sum()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ocbjax import _devices
 from ocbjax.logs import Logs
-from ocbjax.streams import LogStream, lots
+from ocbjax.streams import LogStream, in_parts, lots
 
 _MOST_SAMPLED_ROWS = 50_000
 _MOST_SAMPLED_CELLS = 2**24
@@ -17,7 +17,12 @@ _FEWEST_SAMPLED_ROWS = 4096
 
 
 def sample_of(logs: Logs | LogStream, seed: int, mesh: Mesh | None) -> Logs:
-    """Of logs in parts, for every process: the groups that draw the lowest lots, which then name them."""
+    """Whole logs are their own sample. Of logs in parts, every process gets the same.
+
+    That holds the groups that draw the lowest lots, which then name them.
+    """
+    if isinstance(logs, Logs) and not in_parts(logs, mesh):
+        return logs
     own: list[Logs] = []
     grouped = False
     for number, chunk in enumerate(logs if isinstance(logs, LogStream) else [logs]):

@@ -17,7 +17,7 @@ from ocbjax.learners.tree._table import Table
 from ocbjax.logs import Logs
 from ocbjax.policies import Greedy
 from ocbjax.spaces import OneOf
-from ocbjax.streams import LogStream, first_row, in_parts
+from ocbjax.streams import LogStream, first_row
 
 _MOST_ACTIONS = 1000
 _MOST_SCORES, _MOST_ROWS = 2**23, 2**19
@@ -35,7 +35,7 @@ class Tree:
     def __call__(self, logs: Logs | LogStream, key: Array) -> Greedy:
         _require_single_actions(first_row(logs))
         seed, mesh = seed_of(key), self.mesh
-        logs = logs if isinstance(logs, Logs) and not in_parts(logs, mesh) else sample_of(logs, seed, mesh)
+        logs = sample_of(logs, seed, mesh)
         choices = max(logs.n_actions, 0 if logs.eligible is None else _MOST_RANKINGS)
         table = Table.of(logs, fit_schema(logs), min(_MOST_ROWS, _MOST_SCORES // choices), seed)
         steps, eligible = table.steps(), None if logs.eligible is None else logs.eligible[table.rows]

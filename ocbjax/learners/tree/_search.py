@@ -81,10 +81,8 @@ class Search:
         if not isinstance(node, Split):
             return self.scores[rows, node]
         answers, earned = self.table.answers(node.question, rows), np.empty(len(rows))
-        earned[answers], earned[~answers] = (
-            self._earned(node.yes, rows[answers]),
-            self._earned(node.no, rows[~answers]),
-        )
+        earned[answers] = self._earned(node.yes, rows[answers])
+        earned[~answers] = self._earned(node.no, rows[~answers])
         return earned
 
     def _lead(self, gain: Floats, rows: Rows) -> float:
@@ -152,10 +150,8 @@ class Search:
         scores -= scores.mean(axis=1, keepdims=True)
         views = self._views(rows, scores)
         groups = [view.group.take(self.table.codes[view.column].take(rows)) for view in views]
-        sizes, values = (
-            [view.group.max() + 1 for view in views],
-            np.column_stack([scores, np.ones(len(rows))]),
-        )
+        sizes = [view.group.max() + 1 for view in views]
+        values = np.column_stack([scores, np.ones(len(rows))])
         running = [
             _sums(group, size, values).cumsum(axis=0) for group, size in zip(groups, sizes, strict=True)
         ]
