@@ -438,7 +438,7 @@ class Logs:
             raise ValueError(f"{name} has {width} actions but {self.space}")
         if eligible is None:
             return
-        self.space.check_eligible(eligible)
+        self.space._check_eligible(eligible)
         played = self.space._log_uniform(self.action, eligible) > -np.inf
         _checks.require("the logged action", self.action, played, "must be eligible")
         if self.logging_probs is not None and self.logging_probs.shape == eligible.shape:

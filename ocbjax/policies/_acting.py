@@ -97,7 +97,7 @@ def _checked(policy: Any, rows: int, eligible: Any, action_features: Any) -> Can
         eligible = eligible.to_frame().T if hasattr(eligible, "iloc") else [eligible]  # with its labels
     given = Candidates(eligible, action_features).checked(rows, policy.action_columns, policy.action_names)
     if eligible is not None:
-        policy._space_of(given.width).check_eligible(given.eligible)
+        policy._space_of(given.width)._check_eligible(given.eligible)
     return given
 
 

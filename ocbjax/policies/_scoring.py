@@ -82,7 +82,7 @@ class ScoringPolicy(Certifiable, Acting, abc.ABC):
             self.action_encoder, Candidates(eligible, action_features), context, self.action_names
         )
         if isinstance(found.eligible, np.ndarray):
-            self._space_of(found.eligible.shape[-1]).check_eligible(found.eligible)
+            self._space_of(found.eligible.shape[-1])._check_eligible(found.eligible)
         return found
 
     @property

@@ -103,7 +103,7 @@ class ActionSpace(Protocol):
         """The greedy policy's actions."""
         return _in_turn(self, scores, {"eligible": eligible}, lambda table: table.argmax(axis=-1))
 
-    def check_eligible(self, eligible: NDArray[np.bool_]) -> None:
+    def _check_eligible(self, eligible: NDArray[np.bool_]) -> None:
         """Raise a ValueError that names the first row whose mask leaves no action."""
         if eligible.ndim != 2:
             raise ValueError(f"eligible must have shape [n, {self.n_scores}], got {eligible.shape}")

@@ -62,10 +62,10 @@ class Slates(ActionSpace):
         _checks.require("a slate", slates, ~repeats, "must not repeat an item")
         return slates
 
-    def check_eligible(self, eligible: NDArray[np.bool_]) -> None:
+    def _check_eligible(self, eligible: NDArray[np.bool_]) -> None:
         if eligible.ndim == 3 and eligible.shape[1] != self.size:
             raise ValueError(f"eligible has {eligible.shape[1]} slots, which does not fit {self}")
-        OneOf(self.n_items).check_eligible(eligible if eligible.ndim == 2 else eligible.max(axis=1))
+        OneOf(self.n_items)._check_eligible(eligible if eligible.ndim == 2 else eligible.max(axis=1))
 
     def _available(self, action: Any, eligible: Any = None) -> Any:
         """[n, size, n_items]: what each slot may take, given those above it. In NumPy if `action` is."""
