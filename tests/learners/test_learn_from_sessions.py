@@ -95,7 +95,7 @@ def test_the_loss_is_a_softmax_of_each_hidden_item_among_the_rivals():
     rng = np.random.default_rng(0)
     table, correction = rng.normal(size=(11, 4)), rng.normal(size=11)
     shown, hidden = np.isin(np.arange(7), [0, 2, 4]), np.isin(np.arange(7), [1, 3, 5])
-    batch = _steps.Batch(np.arange(7), np.array([0, 0, 0, 0, 1, 1, 1]), shown, hidden)
+    batch = _steps.Stretches(np.arange(7), np.array([0, 0, 0, 0, 1, 1, 1]), shown, hidden)
     vectors = table[:, :3] / np.linalg.norm(table[:, :3], axis=1, keepdims=True)
     terms = []
     for seen, wanted in (([0, 2], 1), ([0, 2], 3), ([4], 5)):
