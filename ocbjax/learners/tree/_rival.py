@@ -18,8 +18,7 @@ _MOST_ROWS, _MOST_SCORES = 2**18, 2**22
 _MOST_COLUMNS = 200  # more are pixels or embeddings, in which no single one has a threshold
 _MOST_ACTIONS, _FEWEST_ROWS_OF_AN_ACTION = 32, 200
 _HOPELESS = -8.0  # in nats
-_MOST_HEAD_START, _NATS_OF_AN_ERROR = 2.5, 3.0
-_TRUE_STEPS = 0.05  # the least share of what they explain that no ramp can
+_MOST_HEAD_START, _NATS_OF_AN_ERROR = 1.0, 8.0
 _NEVER = -1e4  # the points of an action that was never played
 
 
@@ -38,13 +37,12 @@ class Stepwise:
             return None
         table = Table.of(logs, schema, min(_MOST_ROWS, _MOST_SCORES // logs.n_actions), seed)
         steps = table.steps()
-        return cls(table, steps) if len(steps.regions) > 1 and steps.sharpness > _HOPELESS else None
+        return cls(table, steps) if len(steps.regions) > 1 and steps.lead > _HOPELESS else None
 
     @property
     def head_start(self) -> float:
-        """Sharpness is measured on all the rows, so it tells much that a fifth of them cannot."""
-        most = _MOST_HEAD_START * (self.steps.sharpness > _TRUE_STEPS * self.steps.explained)
-        return float(np.clip((self.steps.sharpness + 1) / _NATS_OF_AN_ERROR, -_MOST_HEAD_START, most))
+        """The lead is measured on all the rows, so it tells much that a fifth of them cannot."""
+        return min(self.steps.lead / _NATS_OF_AN_ERROR, _MOST_HEAD_START)
 
     def trial(self, split: Callable[[Logs], tuple[Logs, Logs]]) -> Floats:
         """Fitted on the first part, its rewards [rows, actions] for the second."""

@@ -28,8 +28,7 @@ _PARENTS_OF_A_ROUND = 4  # beside those that were never scanned
 _HALVED_COLUMNS = 8
 _FEWEST_ROWS = 5  # of each action on each side of a cut, for each unit of the rewards' kurtosis
 _COST_OF_A_QUESTION, _COST_OF_A_REGION = 4.0, 2.0  # in nats
-_COST_OF_A_THRESHOLD, _COST_OF_A_SLOPE = 2.0, 0.6
-_RAMP = 0.5  # its width, as a share of the rows
+_COST_OF_A_CHOICE, _COST_OF_A_COEFFICIENT = 2.0, 0.5
 _TINY = 1e-12
 
 
@@ -38,8 +37,7 @@ class Steps(NamedTuple):
     scale: Spread
     regions: list[list[Question]]  # the first is everything
     effects: Floats  # [regions, actions]
-    explained: float  # in nats, of how the actions differ
-    sharpness: float  # how much more that is than with slopes, and ramps in the steps' places
+    lead: float  # in nats, over a slope for each column, in explaining how the actions differ
 
     @classmethod
     def fit(cls, table: Binned, action: Rows, reward: Floats, unit: Rows, n_actions: int) -> Self:
@@ -53,7 +51,7 @@ class Steps(NamedTuple):
         scale = Spread.fit(table, error - means[action] + level.mean)
         search = _Search(table, action, n_actions, unit[order], error / scale(table))
         search.run()
-        return cls(level, scale, list(map(search.asked, search.regions)), search.effects, *search.verdict())
+        return cls(level, scale, list(map(search.asked, search.regions)), search.effects, search.lead())
 
     @property
     def questions(self) -> list[Question]:
@@ -112,48 +110,28 @@ class _Search:
             evidence = self._grow(self._parents()) or self._grow(self._halves())
             # Steps would chase smooth effects for ever, so they stop when a few more could not catch up.
             hope = _PATIENCE * (evidence + _COST_OF_A_QUESTION + 1)
-            if not evidence or (done % _PATIENCE == 0 and self.verdict()[1] + hope < 0):
+            if not evidence or (done % _PATIENCE == 0 and self.lead() + hope < 0):
                 break
         for _ in range(2):
             self._place(frozenset().union(*self.regions))
             self._solve()
 
-    def verdict(self) -> tuple[float, float]:
-        """What the steps explain, and their sharpness. Regions and thresholds pay for having been picked."""
-        numbers = {number for region in self.regions for number, _ in region}
-        ramps = {number: self._ramp(number) for number in numbers}
-        steps, soft = np.ones((2, len(self.regions), len(self.arm)), np.float32)
-        for place, region in enumerate(self.regions):
-            for number, answer in region:
-                steps[place] *= self.answers[number] == answer
-                soft[place] *= ramps[number] if answer else 1 - ramps[number]
+    def lead(self) -> float:
+        """What the steps explain beyond slopes. Coefficients pay, and so do questions, for being picked."""
+        steps = np.array([self._inside(region) for region in self.regions], np.float32)
         slopes = [
             special.ndtri(self._quantiles(column)).astype(np.float32).take(self.table.codes[column])
             for column in self.ordered
         ]
-        thresholds = sum(self.questions[number].column in self.ordered for number in numbers)
-        costs = (
-            _COST_OF_A_THRESHOLD * thresholds
-            + len(self.regions[1:])
-            - len(slopes) * (len(self.slices) - 1) * _COST_OF_A_SLOPE
-        )
-        explained = self._explained(steps)
-        return explained, explained - self._explained(np.vstack([soft, *slopes])) - costs
+        more = (len(steps[1:]) - len(slopes)) * (len(self.slices) - 1)
+        questions = {number for region in self.regions for number, _ in region}
+        costs = _COST_OF_A_COEFFICIENT * more + _COST_OF_A_CHOICE * len(questions)
+        return self._explained(steps) - self._explained(np.vstack([steps[0], *slopes])) - costs
 
     def _quantiles(self, column: int) -> Floats:
         """The middle one of each bin of numbers."""
         mass = np.bincount(self.table.codes[column], minlength=len(self.table.bins[column]))[1:]
         return np.append(0.5, (mass.cumsum() - mass / 2 + 0.5) / (mass.sum() + 1))
-
-    def _ramp(self, number: int) -> np.ndarray:
-        """The answers to a question, blurred over many quantiles around its threshold."""
-        column, yes = self.questions[number]
-        if column not in self.ordered or yes[1:].all() or not yes[1:].any():
-            return self.answers[number]
-        quantiles = self._quantiles(column)[1:]
-        beyond = quantiles - (quantiles[yes[1:]].max() + quantiles[~yes[1:]].min()) / 2
-        ramp = np.append(yes[0], (0.5 - beyond / _RAMP).clip(0, 1))
-        return ramp.astype(np.float32).take(self.table.codes[column])
 
     def _explained(self, features: np.ndarray) -> float:
         """The log-likelihood that they gain by having a coefficient for each arm, and not one for all."""
