@@ -89,15 +89,15 @@ def test_an_action_that_was_never_logged_is_never_played():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_smooth_effects_give_steps_no_head_start(seed):
+def test_slopes_give_steps_no_head_start_and_curves_stay_with_a_network(seed):
     rng = np.random.default_rng(seed)
     context = rng.normal(size=(ROWS, 5))
     linear = play(
         rng, context, special.expit(context @ rng.normal(0, 0.3, (5, 3))), np.full((ROWS, 3), 1 / 3)
     )
-    for logs in (linear, bandit_logs(4000, seed)):
-        rival = Stepwise.of(logs, None, 0)
-        assert rival is None or rival.head_start <= 0
+    rival = Stepwise.of(linear, None, 0)
+    assert rival is None or rival.head_start <= 0
+    assert "points" not in str(ocb.Holdout().fit(bandit_logs(4000, seed), jax.random.key(seed)))
 
 
 def test_rows_that_repeat_within_groups_show_no_step():
