@@ -104,7 +104,8 @@ def choose(
             favourite, errors = len(options) - 1, _SHRUNK_LEAD
             most = np.mean(rate.max(axis=1) - _played(rate, validation))
     promise, error = _promises(np.stack(w), validation, favourite)
-    best = np.argmax(promise - np.minimum(errors * error, most))
+    standing = promise - np.minimum(errors * error, most)
+    best = standing.argmax() if standing.max() > standing[favourite] else favourite
     place, greedy, steps = _devices.gathered(options[best], mesh)[0]
     candidate = candidates[int(place)] if place >= 0 else None
     return Choice(candidate, bool(greedy), int(steps), bool(place == _RIVAL))
