@@ -1,5 +1,6 @@
 """Propensities for logs that do not give one in each row: those of a test's design, or estimates."""
 
+import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -93,23 +94,23 @@ def estimated(logs: Any) -> NDArray[np.float64]:
     ][: None if width and count > 1 else 1]
     fold, found = (logs._dealt(_FOLDS, 0) % _FOLDS)[logs._units()], np.zeros((len(classifiers), len(logs)))
     most = min(_MOST_FITTED_ROWS, _MOST_FITTED_CELLS // max(width, 1))
+    size = rows_at_once(max(width, logs.n_actions))
+
+    def of_rows(model: Any, played: NDArray[np.intp], rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        counts = np.tile(played.astype(float), (len(rows), 1))
+        if model is not None:
+            counts[:, model.classes_] = played.sum() * model.predict_proba(schema.encode(table[rows]))
+        # Half a play more keeps every weight finite.
+        counts = (counts + 0.5) * (1 if logs.eligible is None else logs.eligible[rows])
+        return np.log(counts[np.arange(len(rows)), logs.action[rows]] / counts.sum(axis=1))
+
     for number in range(_FOLDS):
         others = np.random.default_rng(number).permutation(np.flatnonzero(fold != number))
         own, some = np.flatnonzero(fold == number), others[:most]
         played = np.bincount(logs.action[others], minlength=logs.n_actions)
         for classifier, log_propensity in zip(classifiers, found, strict=True):
-            if usable := classifier is not None and len(np.unique(logs.action[some])) > 1:
-                classifier.fit(schema.encode(table[some]), logs.action[some])
-
-            def of_rows(
-                rows: NDArray[np.intp], model: Any = usable and classifier, played: Any = played
-            ) -> Any:
-                counts = np.tile(played.astype(float), (len(rows), 1))
-                if model:
-                    counts[:, model.classes_] = played.sum() * model.predict_proba(schema.encode(table[rows]))
-                # Half a play more keeps every weight finite.
-                counts = (counts + 0.5) * (1 if logs.eligible is None else logs.eligible[rows])
-                return np.log(counts[np.arange(len(rows)), logs.action[rows]] / counts.sum(axis=1))
-
-            log_propensity[own] = in_chunks(of_rows, own, rows_at_once(max(width, logs.n_actions)), pad=False)
+            model = None
+            if classifier is not None and len(np.unique(logs.action[some])) > 1:
+                model = classifier.fit(schema.encode(table[some]), logs.action[some])
+            log_propensity[own] = in_chunks(functools.partial(of_rows, model, played), own, size, pad=False)
     return found[found.sum(axis=1).argmax()]
