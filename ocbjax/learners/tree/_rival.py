@@ -17,7 +17,6 @@ from ocbjax.spaces import OneOf
 _MOST_ROWS, _MOST_SCORES = 2**18, 2**22
 _MOST_COLUMNS = 200  # more are pixels or embeddings, in which no single one has a threshold
 _MOST_ACTIONS, _FEWEST_ROWS_OF_AN_ACTION = 32, 200
-_HOPELESS = -8.0  # in nats
 _MOST_HEAD_START, _NATS_OF_AN_ERROR = 1.0, 8.0
 _NEVER = -1e4  # the points of an action that was never played
 
@@ -29,7 +28,7 @@ class Stepwise:
 
     @classmethod
     def of(cls, logs: Logs, schema: Schema | None, seed: int) -> Self | None:
-        """None for logs on which it has no chance."""
+        """None for logs that it does not suit, or on which slopes explain as much."""
         if type(logs.space) is not OneOf or logs.action_features is not None:
             return None
         most_actions = min(_MOST_ACTIONS, len(logs) / _FEWEST_ROWS_OF_AN_ACTION)
@@ -37,7 +36,7 @@ class Stepwise:
             return None
         table = Table.of(logs, schema, min(_MOST_ROWS, _MOST_SCORES // logs.n_actions), seed)
         steps = table.steps()
-        return cls(table, steps) if len(steps.regions) > 1 and steps.lead > _HOPELESS else None
+        return cls(table, steps) if len(steps.regions) > 1 and steps.lead > 0 else None
 
     @property
     def head_start(self) -> float:
