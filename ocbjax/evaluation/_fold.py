@@ -120,9 +120,8 @@ class Evidence:
         for role, policy in self.inputs.policies.items():
             if getattr(policy, "_trained_on", None):
                 seen = as_trained_on(logs, getattr(policy, "_schema", None))
-                if ESTIMATED in getattr(
-                    policy.certificate, "faults", ()
-                ):  # its fingerprint has no propensities
+                # A fingerprint of logs with estimated propensities leaves those out.
+                if ESTIMATED in getattr(policy.certificate, "faults", ()):
                     seen = seen._replace(_estimated=True)
                 self._seen[role] += Fingerprint.of_all([seen], mesh, **read_by(policy))
 

@@ -29,9 +29,8 @@ from ocbjax.training import Loss, Runtime
 
 _PILOT_GROUPS = 1000
 _FOR_ANY_LEARNER = ("learner", "train_fraction", "group_limit")
-_FOR_A_PREDICTOR = ("explore", "train_fraction", "group_limit")
-_FOR_A_TREE = ("model", "depth", "explore", "standardise", "train_fraction", "group_limit")
-_FOR_STEPS = ("explore", "train_fraction", "group_limit")
+_NOT_OF_TRAINING = ("explore", "train_fraction", "group_limit")  # these say nothing of how to fit a model
+_FOR_A_TREE = ("model", "depth", "standardise", *_NOT_OF_TRAINING)
 _DEPTH = 3
 
 
@@ -165,7 +164,7 @@ class Holdout:
                 objectives=self._objectives,
                 lbfgs=self.optimizer == "lbfgs",
                 by_slot=by_slot,
-                rival=None if self._beyond(_FOR_STEPS) else Stepwise.of,
+                rival=None if self._beyond(_NOT_OF_TRAINING) else Stepwise.of,
                 train_fraction=train_fraction,
                 **shared,
             )
@@ -188,7 +187,7 @@ class Holdout:
         _checks.fraction("explore", self.explore, closed=True)
         if self._predictor is not None:
             given = "learner" if self.learner is self._predictor else "model"
-            self._require_only((given, *_FOR_A_PREDICTOR), f"is not for a {type(self._predictor).__name__}")
+            self._require_only((given, *_NOT_OF_TRAINING), f"is not for a {type(self._predictor).__name__}")
         else:
             check_model(self.model, "tree")
         if self.model == "tree":

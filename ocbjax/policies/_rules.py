@@ -102,7 +102,7 @@ class Greedy(RulePolicy):
         return str(self._in_words or repr(self))
 
     def _repr_html_(self) -> str | None:
-        return self._in_words.html() if self._in_words else None
+        return rules.html() if (rules := self._in_words) else None
 
     @property
     def _in_words(self) -> Rules | None:

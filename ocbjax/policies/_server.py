@@ -30,9 +30,8 @@ class Server:
     """What a policy need work out only once. Flattening a Flax module takes longer than running it."""
 
     def __init__(self, policy: Any) -> None:
-        self.names: Any = policy.action_names and np.array(
-            [*policy.action_names, ""]
-        )  # the last is for id -1
+        # The last name is that of id -1, an empty slot.
+        self.names: Any = policy.action_names and np.array([*policy.action_names, ""])
         self._scores, space = policy._scores_held, getattr(policy, "space", None)
         self._slots = (space and space.slots) or 1
         schemas = policy._schema, getattr(getattr(policy, "action_encoder", None), "schema", None)

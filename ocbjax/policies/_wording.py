@@ -80,4 +80,4 @@ def _worded(condition: Condition, column: Column) -> str:
 
 def _number(value: float) -> str:
     """With all its digits, since it is the very threshold that is applied."""
-    return repr(value + 0.0).removesuffix(".0")
+    return cells.shown(value + 0.0, {})
